@@ -1,0 +1,3 @@
+from bisect_tool.cli.main import main
+
+main()

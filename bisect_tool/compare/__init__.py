@@ -1,0 +1,1 @@
+"""When two tensors agree, and how they differ."""

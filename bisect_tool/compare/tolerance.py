@@ -1,0 +1,61 @@
+"""How far apart two floats may be, and what that distance is measured against."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+DEFAULT_TOLERANCE = {"fp32": 1e-3, "fp16": 1e-2}
+# What a sum of many terms can lose to honest rounding, with room to spare.
+ROUNDING = {"fp32": 1e-5, "fp16": 2e-3}
+
+OWN_SCALE_BELOW = 1 / 30  # A column or channel this much smaller than its tensor is another quantity.
+RELATIVE_FLOOR = 1e-3
+ENOUGH_ROWS = 8  # With fewer, a small column may just be a value that happens to lie near zero.
+SHORT_ROW = 32
+GAP = 100
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    relative: float
+    floor: float = 1e-3
+    """The least scale of any tensor, so that an output that cancels to nearly zero raises no alarm."""
+
+    def inside(self) -> "Tolerance":
+        """For inner tensors, whose tiny values a later node may well scale up."""
+        return replace(self, floor=1e-30)
+
+    def at(self, relative: float) -> "Tolerance":
+        return replace(self, relative=relative)
+
+
+def scale_of(magnitude: np.ndarray, floor: float) -> np.ndarray | float:
+    """What each element's error is divided by, given the reference's finite absolute values."""
+    if magnitude.ndim == 0:
+        return max(float(magnitude), floor)
+    columns = magnitude.reshape(-1, magnitude.shape[-1]).max(axis=0)
+    largest = float(columns.max())
+    if largest <= floor:
+        return floor
+    least = max(largest * RELATIVE_FLOOR, floor)
+    scale = _own_scales(columns, magnitude.size // columns.size, largest, least)
+    if magnitude.ndim >= 3:
+        channels = magnitude.reshape(*magnitude.shape[:2], -1).max(axis=2).max(axis=0)
+        by_channel = _own_scales(channels, magnitude.size // channels.size, largest, least)
+        if isinstance(by_channel, np.ndarray):
+            scale = np.minimum(scale, by_channel.reshape(-1, *[1] * (magnitude.ndim - 2)))
+    return scale
+
+
+def _own_scales(peaks: np.ndarray, rows: int, largest: float, least: float) -> np.ndarray | float:
+    small = peaks < largest * OWN_SCALE_BELOW
+    if not small.any():
+        return largest
+    if rows >= ENOUGH_ROWS:
+        return np.where(small, np.maximum(peaks, least), largest).astype(peaks.dtype)
+    # One detection, say: its score stands out from its box by a gap that no spread of one quantity has.
+    ceiling = float(peaks[small].max())
+    if peaks.size <= SHORT_ROW and ceiling > 0 and float(peaks[~small].min(initial=math.inf)) > ceiling * GAP:
+        return np.where(small, max(ceiling, least), largest).astype(peaks.dtype)
+    return largest

@@ -1,0 +1,125 @@
+"""Models read from the user's files, and written for a converter."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_tensor, uses_external_data
+
+from bisect_tool.errors import UsageError
+from bisect_tool.graph.model import Graph
+from bisect_tool.graph.protos import all_nodes, all_tensors
+from bisect_tool.text import printable, quoted, size_text
+
+MAX_FILE_BYTES = 2**31 - 1  # Protobuf's own limit. Larger models keep their weights in external data.
+MAX_NODES = 1_000_000
+INLINE_BYTES = 256 * 2**20  # Below this, external weights are simply read in.
+SMALL_TENSOR_BYTES = 4096  # Shapes and axes, which converters need to see in the graph.
+COPY_CHUNK_BYTES = 16 * 2**20
+
+
+def load_graph(path: Path) -> Graph:
+    model = _parse(path)
+    _check_contents(model, path)
+    _read_external_data(model, path)
+    graph = Graph(model, path.parent.resolve())
+    known = {*graph.producer, *graph.inputs, *graph.weights}
+    for name in (*graph.consumers, *graph.outputs):
+        if name not in known:
+            raise UsageError(f"{quoted(str(path))} is not a valid ONNX model: nothing produces tensor {quoted(name)}.")
+    return graph
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def external_files(model: onnx.ModelProto, data_folder: Path | None) -> list[Path]:
+    locations = {ExternalDataInfo(tensor).location for tensor in all_tensors(model) if uses_external_data(tensor)}
+    return [(data_folder or Path()) / location for location in sorted(locations)]
+
+
+def save_model(model: onnx.ModelProto, path: Path, data_folder: Path | None = None) -> None:
+    """Write a model that stands alone: weights still in `data_folder` are copied to `<name>.data` beside it."""
+    if external_files(model, data_folder):
+        original, model = model, onnx.ModelProto()
+        model.CopyFrom(original)
+        _copy_external_data(model, data_folder or Path(), path.with_name(f"{path.name}.data"))
+    path.write_bytes(model.SerializeToString())
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    expected = "Expected an ONNX model file, such as one from torch.onnx.export."
+    shown = quoted(str(path))
+    if not path.is_file():
+        raise UsageError(f"{shown} {'is not a file' if path.exists() else 'does not exist'}. {expected}")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise UsageError(
+            f"{shown} is {size_text(path.stat().st_size)}, and an ONNX file holds at most 2 GiB. "
+            "Save the model with external data."
+        )
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"{shown} cannot be read: {error.strerror}.") from None
+    except DecodeError:
+        raise UsageError(f"{shown} is not an ONNX model, is cut short, or nests too deeply. {expected}") from None
+    if not (model.graph.output and model.opset_import):
+        raise UsageError(f"{shown} is not an ONNX model, or is cut short: it has no outputs or no opset. {expected}")
+    return model
+
+
+def _check_contents(model: onnx.ModelProto, path: Path) -> None:
+    for count, node in enumerate(all_nodes(model), 1):
+        if count > MAX_NODES:
+            raise UsageError(f"{quoted(str(path))} has more than {MAX_NODES:,} nodes, which is the limit.")
+        if not all(isinstance(name, str) for name in (node.name, node.op_type, *node.input, *node.output)):
+            raise UsageError(f"{quoted(str(path))} is not a valid ONNX model: a name in it is not UTF-8 text.")
+
+
+def _read_external_data(model: onnx.ModelProto, path: Path) -> None:
+    folder = path.parent.resolve()
+    tensors = [tensor for tensor in all_tensors(model) if uses_external_data(tensor)]
+    try:
+        sizes = [_external_range(tensor, folder)[2] for tensor in tensors]
+        small_model = sum(sizes) <= INLINE_BYTES
+        for tensor, size in zip(tensors, sizes, strict=True):
+            if small_model or size <= SMALL_TENSOR_BYTES:
+                load_external_data_for_tensor(tensor, str(folder))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise UsageError(
+            f"The external data of {quoted(str(path))} cannot be used: {printable(str(error), 400)}. "
+            "Expected the weights in plain files in the model's own folder."
+        ) from None
+
+
+def _external_range(tensor: onnx.TensorProto, folder: Path) -> tuple[Path, int, int]:
+    info = ExternalDataInfo(tensor)
+    file = (folder / info.location).resolve()
+    if not file.is_relative_to(folder.resolve()):
+        raise ValueError(f"{info.location!r} is outside the model's folder")
+    if not file.is_file():
+        raise ValueError(f"{info.location!r} is missing")
+    offset = info.offset or 0
+    available = file.stat().st_size - offset
+    length = available if info.length is None else info.length
+    if not 0 <= length <= available:
+        raise ValueError(f"{info.location!r} is cut short")
+    return file, offset, length
+
+
+def _copy_external_data(model: onnx.ModelProto, folder: Path, destination: Path) -> None:
+    with destination.open("wb") as sink:
+        for tensor in filter(uses_external_data, all_tensors(model)):
+            file, offset, length = _external_range(tensor, folder)
+            start = sink.seek(-sink.tell() % 65536, os.SEEK_CUR)  # Runtimes map aligned weights instead of reading.
+            with file.open("rb") as source:
+                source.seek(offset)
+                for done in range(0, length, COPY_CHUNK_BYTES):
+                    sink.write(source.read(min(COPY_CHUNK_BYTES, length - done)))
+            del tensor.external_data[:]
+            for key, value in (("location", destination.name), ("offset", start), ("length", length)):
+                tensor.external_data.add(key=key, value=str(value))

@@ -1,0 +1,56 @@
+"""Other places where a graph repeats a group of nodes."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import onnx
+
+from bisect_tool.graph.model import Graph, Node
+
+Site = tuple[Node, ...]
+
+
+def repeats_of(graph: Graph, group: Sequence[Node], within: Collection[Node]) -> list[Site]:
+    """Groups of the same operators in the same modes, wired in the same way. No two share a node."""
+    taken = set(group)
+    sites = []
+    for candidate in graph.operators:
+        if candidate.op_type != group[-1].op_type or candidate in taken:
+            continue
+        match = _match(graph, group, candidate)
+        if match and all(node in within and node not in taken for node in match):
+            taken.update(match)
+            sites.append(match)
+    return sites
+
+
+def _mode(node: Node) -> tuple[object, ...]:
+    """Sizes and coefficients may differ between two sites of one fault. Named modes may not."""
+    attributes = {
+        (each.name, each.s if each.type == onnx.AttributeProto.STRING else b"") for each in node.proto.attribute
+    }
+    return node.proto.domain, node.op_type, attributes
+
+
+def _match(graph: Graph, group: Sequence[Node], last: Node) -> Site | None:
+    if _mode(last) != _mode(group[-1]):
+        return None
+    twins = {group[-1]: last}
+    pending = [group[-1]]
+    while pending:
+        node = pending.pop()
+        for neighbour, candidates in _neighbours(graph, node, twins[node]):
+            if neighbour in group and neighbour not in twins:
+                fitting = (each for each in candidates if _mode(each) == _mode(neighbour))
+                twin = next((each for each in fitting if each not in twins.values()), None)
+                if twin is None:
+                    return None
+                twins[neighbour] = twin
+                pending.append(neighbour)
+    return tuple(sorted(twins.values())) if len(twins) == len(group) else None
+
+
+def _neighbours(graph: Graph, node: Node, twin: Node) -> Iterator[tuple[Node, list[Node]]]:
+    for producer in graph.producers_of(node):
+        yield producer, list(graph.producers_of(twin))
+    for consumer in graph.consumers_of(node):
+        yield consumer, list(graph.consumers_of(twin))

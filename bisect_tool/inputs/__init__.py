@@ -1,0 +1,1 @@
+"""Input tensors, read from files or generated."""

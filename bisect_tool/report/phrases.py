@@ -1,0 +1,89 @@
+"""Sentences that the terminal and the reports share. They are plain text: each renderer escapes them."""
+
+from pathlib import PurePath
+
+from bisect_tool.search.result import Finding, Operator, Result, Verdict
+from bisect_tool.text import counted, printable, quoted
+
+
+def model_name(result: Result) -> str:
+    return printable(PurePath(result.model.path).name, 80)
+
+
+def target_name(result: Result) -> str:
+    precision = "" if result.target.precision == "fp32" else f" in {result.target.precision}"
+    return printable(f"{result.target.name} {result.target.version}".strip() + precision, 80)
+
+
+def headline(result: Result) -> str:
+    model, target = model_name(result), target_name(result)
+    return {
+        Verdict.MATCH: f"{model} gives the same outputs on {target}",
+        Verdict.DIVERGES: f"{model} gives other outputs on {target}",
+        Verdict.FAILS: f"{model} does not run on {target}",
+        Verdict.INCONCLUSIVE: f"{model} could not be compared on {target}",
+    }[result.verdict]
+
+
+def output_lines(result: Result, most: int = 4) -> list[str]:
+    ranked = sorted(result.outputs, key=lambda each: not each.differs)
+    rest = [f"and {counted(len(ranked) - most, 'more output')}"] if len(ranked) > most else []
+    return [f"{quoted(each.tensor)}: {each}" for each in ranked[:most]] + rest
+
+
+def signature(operator: Operator) -> str:
+    attributes = ", ".join(f"{name}={value}" for name, value in operator.attributes.items())
+    return printable(f"{operator.op_type}({attributes})" if attributes else operator.op_type, 300)
+
+
+def data_flow(operator: Operator) -> str:
+    return printable(f"{', '.join(operator.inputs)} -> {', '.join(operator.outputs)}", 300)
+
+
+def tie_facts(finding: Finding) -> str:
+    tie = finding.tie
+    assert tie
+    gap = "" if tie.gap is None else f" The widest gap between contested values is {tie.gap:.2g}."
+    noise = " The noise in them could not be read." if tie.noise is None else f" The measured noise is {tie.noise:.2g}."
+    chosen = "The same set was chosen." if finding.effect == "order" else "Another set was chosen."
+    return f"{tie.moved:,} of {counted(tie.choices, 'choice')} moved.{gap}{noise} {chosen}"
+
+
+def contest_table(finding: Finding) -> tuple[list[str], list[list[str]]]:
+    """Headings and rows, without the columns that are empty."""
+    assert finding.tie
+    headings = ["at", "reference chose", "its value", "target chose", "its value", "as the target had it"]
+    rows = [
+        [
+            str(list(each.position)),
+            each.reference_choice,
+            each.reference_score,
+            each.target_choice,
+            each.rival_score,
+            each.target_saw,
+        ]
+        for each in finding.tie.contests
+    ]
+    filled = [column for column in range(len(headings)) if any(row[column] for row in rows)]
+    return [headings[column] for column in filled], [[printable(row[column], 40) for column in filled] for row in rows]
+
+
+def contributors_text(finding: Finding) -> str:
+    parts = (f"{printable(each.op_type, 40)} x{each.nodes} {each.effect:.0%}" for each in finding.contributors[:5])
+    return f"Output error from each operator's own errors alone: {', '.join(parts)}"
+
+
+def remarks(result: Result) -> list[str]:
+    """What qualifies the verdict."""
+    lines = (
+        [f"The search did not finish. {result.reason}"] if result.reason and result.outputs + result.findings else []
+    )
+    if result.unlisted:
+        lines.append(f"The proof came across {counted(result.unlisted, 'more cause')}. --all lists every one.")
+    lines += [f"Also wrong, but without effect on the outputs: {each.summary}" for each in result.harmless]
+    return lines + list(result.warnings)
+
+
+def cost(result: Result) -> str:
+    cached = f", {counted(result.stats.cached_probes, 'probe')} from the cache" if result.stats.cached_probes else ""
+    return f"{counted(result.stats.conversions, 'conversion')}{cached}, {result.stats.seconds:.1f} s"

@@ -1,0 +1,100 @@
+"""The run folder and its `report.json`."""
+
+import itertools
+import json
+import re
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from bisect_tool.errors import UsageError
+from bisect_tool.search.result import Result
+from bisect_tool.text import printable, quoted
+
+FORMAT = 1
+REPORT = "report.json"
+INPUTS = "inputs.npz"
+LOG = "target.log"
+RUNS = Path("bisect-runs")
+MAX_REPORT_BYTES = 512 * 2**20
+
+
+def check_free(out: Path) -> None:
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        problem = "already holds files" if out.is_dir() else "is a file"
+        raise UsageError(f"--out {quoted(str(out))} {problem}. Expected a new or empty folder.")
+
+
+def claim_folder(out: Path | None, title: str, first: Result) -> Path:
+    """A folder that no other run writes to. It has a valid report from the start, whatever happens later."""
+    stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{re.sub(r'[^A-Za-z0-9_-]+', '_', title)[:60]}"
+    fresh = (RUNS / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
+    for folder in [out] if out else fresh:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(
+                f"{quoted(str(folder))} cannot be made: {error.strerror}. Name another with --out."
+            ) from None
+        try:
+            with (folder / REPORT).open("xb") as file:
+                file.write(encode(first))
+            return folder
+        except FileExistsError:
+            continue
+        except PermissionError:
+            raise UsageError(f"{quoted(str(folder))} cannot be written to. Name another with --out.") from None
+    raise UsageError(f"--out {quoted(str(out))} is in use by another run. Expected a new or empty folder.")
+
+
+def encode(result: Result) -> bytes:
+    fields = msgspec.to_builtins(replace(result, folder=None))
+    del fields["folder"]
+    # A path can hold bytes that are no text, which msgspec refuses and the standard library escapes.
+    return json.dumps({"format": FORMAT, **fields}, indent=1, allow_nan=False).encode() + b"\n"
+
+
+def write_report(result: Result, folder: Path) -> None:
+    replace_file(folder / REPORT, encode(result))
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """All or nothing, so that a full disk leaves the file as it was."""
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_run(path: Path) -> Result:
+    """`path` is a run folder, or its `report.json`."""
+    file = path if path.is_file() else path / REPORT
+    shown = quoted(str(path))
+    if not file.is_file():
+        raise UsageError(f"{shown} is not a run. Expected a folder with a {REPORT}, such as one under {RUNS}/.")
+    if file.stat().st_size > MAX_REPORT_BYTES:
+        raise UsageError(f"{shown} is not a run: its report is over 512 MiB.")
+    try:
+        fields = json.loads(file.read_bytes())
+        if fields["format"] > FORMAT:
+            raise UsageError(f"{shown} was written by a newer bisect-model. Upgrade to open it.")
+        return replace(msgspec.convert({**fields, "folder": None}, Result, dec_hook=_path), folder=file.parent)
+    except (OSError, ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
+        raise UsageError(f"{shown} has no readable {REPORT}: {printable(str(error), 200)}") from None
+
+
+def latest_run() -> Path:
+    reports = sorted(RUNS.glob(f"*/{REPORT}"), key=lambda report: report.stat().st_mtime)
+    if not reports:
+        raise UsageError(
+            f"There is no run under {RUNS}/. Name a run folder, or make one: bisect-model MODEL --target T"
+        )
+    return reports[-1].parent
+
+
+def _path(_: type, value: str) -> Path:
+    return Path(value)

@@ -1,0 +1,156 @@
+"""A folder that shows one finding to a converter's maintainer, with nothing of ours installed."""
+
+import os
+import re
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from string import Template
+
+import numpy as np
+
+from bisect_tool.compare.difference import compare
+from bisect_tool.compare.tolerance import Tolerance
+from bisect_tool.graph.files import save_model
+from bisect_tool.runs.arrays import save_npz
+from bisect_tool.search.exhibits import Exhibit
+from bisect_tool.search.result import Experiment, Support
+from bisect_tool.targets.contract import How
+from bisect_tool.targets.converter import Converter
+from bisect_tool.targets.process import QUIET
+
+SCRIPT = "reproduce.py"
+DIFFERS = "DIFFERS"
+SCRIPT_SECONDS = 600
+HANG_SECONDS = 20
+
+# No text from the model goes into the script: names stay in the .onnx and .npz files.
+TEMPLATE = Template('''"""Converts $model, runs it on inputs.npz, and compares the result with expected.npz.
+
+    pip install $install
+    python reproduce.py
+
+It exits with an error for as long as the fault is there. expected.npz is from onnxruntime with optimisation off.$remark
+"""
+
+$imports
+from pathlib import Path
+
+import numpy as np
+$target
+
+here = Path(__file__).resolve().parent
+inputs, expected = (dict(np.load(here / name)) for name in ("inputs.npz", "expected.npz"))
+with tempfile.TemporaryDirectory() as scratch:
+    os.chdir(scratch)
+    actual = run(str(here / "$model"), inputs, expected)
+    os.chdir(here)
+
+wrong = False
+for (name, want), got, allowed in zip(expected.items(), actual, $allowed):
+    got = got.reshape(()) if want.shape == () and got.size == 1 else got
+    if got.shape != want.shape:
+        wrong = True
+        print(f"{name!a} $differs: shape {got.shape}, expected {want.shape}")
+    elif (off := ~np.isclose(got, want, rtol=0, atol=allowed, equal_nan=True)).any():
+        wrong = True
+        print(f"{name!a} $differs in {off.sum()} of {off.size} values")
+        print("  expected", np.asarray(want)[off][:6], "\\n  actual  ", np.asarray(got)[off][:6])
+    else:
+        print(f"{name!a} agrees")
+sys.exit(wrong)
+''')
+
+
+def write_reproducer(folder: Path, exhibit: Exhibit, converter: Converter) -> Experiment:
+    """Write the folder and run its script. A script that does not show the fault is not offered."""
+    folder.mkdir(parents=True)
+    model = "model.onnx"
+    save_model(exhibit.model, folder / model, exhibit.data_folder)
+    if (prepared := converter.prepared(exhibit.model, converter.precision)) is not exhibit.model:
+        model = f"model.{converter.precision}.onnx"
+        save_model(prepared, folder / model, exhibit.data_folder)
+    save_npz(folder / "inputs.npz", exhibit.feeds)
+    save_npz(folder / "expected.npz", exhibit.expected)
+    if exhibit.actual:
+        save_npz(folder / "actual.npz", exhibit.actual)
+    (folder / SCRIPT).write_text(_script(exhibit, converter, model), encoding="utf-8")
+    shown = False
+    try:
+        shown = shows_fault(folder, exhibit, converter)
+    finally:
+        if not shown:
+            (folder / SCRIPT).unlink()
+    if shown:
+        return Experiment("reproducer", Support.SUPPORTS, f"{SCRIPT} was run in a fresh process, and shows it.")
+    text = f"A stand-alone script did not show it in a fresh process, so the reproducer has its files and no {SCRIPT}."
+    return Experiment("reproducer", Support.INCONCLUSIVE, text)
+
+
+def _script(exhibit: Exhibit, converter: Converter, model: str) -> str:
+    backend = converter.backend
+    target = backend.script(converter.options, converter.precision)
+    modules = ["os", *(["shutil"] if "shutil." in target else []), "sys", "tempfile"]
+    version = converter.version if re.fullmatch(r"\d+(\.\d+)*\w*", converter.version) else backend.version
+    return TEMPLATE.substitute(
+        model=model,
+        install=" ".join([*backend.install_flags, *(f'"{each}"' for each in backend.requirements(version))]),
+        remark=f"\n{exhibit.remark}" if exhibit.remark else "",
+        imports="\n".join(f"import {module}" for module in modules),
+        target=target,
+        allowed=[_allowed(exhibit, name) for name in exhibit.expected],
+        differs=DIFFERS,
+    )
+
+
+def _allowed(exhibit: Exhibit, name: str) -> float:
+    """One absolute tolerance, which passes rounding and still catches the fault in a column of small values."""
+    expected = exhibit.expected[name]
+    if expected.dtype.kind != "f":
+        return 0
+    allowed = exhibit.threshold * float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    if name in exhibit.actual:
+        seen = compare(name, expected, exhibit.actual[name], Tolerance(exhibit.threshold).inside()).max_abs
+        allowed = min(allowed, seen / 2) if seen else allowed
+    return float(f"{allowed:.2g}")
+
+
+def shows_fault(folder: Path, exhibit: Exhibit, converter: Converter) -> bool:
+    failure = exhibit.failure
+    hangs = failure is not None and failure.how is How.HUNG
+    code, said = _run_script(folder, converter, HANG_SECONDS if hangs else SCRIPT_SECONDS)
+    if failure is None:
+        return code == 1 and DIFFERS in said
+    if hangs or code is None:
+        return hangs and code is None
+    if failure.how is How.CRASHED:
+        return code not in (0, 1) or "died with" in said
+    # The script must fail in the converter's words, and not for a reason of its own.
+    words = set(re.findall(r"[a-z]{4,}", failure.words.lower()))
+    return code != 0 and 2 * sum(word in said.lower() for word in words) > len(words)
+
+
+def _run_script(folder: Path, converter: Converter, seconds: float) -> tuple[int | None, str]:
+    scratch = converter.worker.scratch
+    with subprocess.Popen(
+        [converter.worker.python, (folder / SCRIPT).absolute()],
+        cwd=scratch,
+        env={**os.environ, **QUIET, "TMPDIR": str(scratch)},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+        start_new_session=True,
+    ) as process:
+        try:
+            said = process.communicate(timeout=seconds)[0]
+        except subprocess.TimeoutExpired:
+            return None, ""
+        finally:
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
+    with converter.worker.log.open("a", encoding="utf-8") as log:
+        log.write(f"--- {SCRIPT}\n{said}")
+    return process.returncode, said

@@ -1,0 +1,130 @@
+"""One level below the node: the attribute or the switch that cures it, and the pattern of its error."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import onnx
+
+from bisect_tool.compare.difference import differs
+from bisect_tool.compare.patterns import error_pattern
+from bisect_tool.graph.describe import attribute_text
+from bisect_tool.graph.protos import default_opset
+from bisect_tool.search.culprit import Culprit, named
+from bisect_tool.search.halving import minimise
+from bisect_tool.search.lab import Lab, Probe
+from bisect_tool.search.result import Answer, Cause, Kind
+from bisect_tool.search.shrink import redeclared
+from bisect_tool.targets.contract import How, Switch
+from bisect_tool.targets.reference import ReferenceFailure
+from bisect_tool.text import printable
+
+MOST_ATTRIBUTE_PROBES = 8
+# Optional, though their schemas give no default, since it depends on the rank.
+PER_AXIS_DEFAULTS = {"strides": [1], "dilations": [1], "pads": [0, 0]}
+
+
+def find_causes(culprit: Culprit, baseline: Probe) -> None:
+    lab, probe = culprit.lab, culprit.probe
+    if lab.dynamic_shapes is not None and probe and len(probe.nodes) and _is_cured(culprit, _fixed_shapes(lab, probe)):
+        culprit.causes.append(Cause("shapes", "It only goes wrong with dynamic dims. With fixed shapes it is right."))
+    if culprit.kind is Kind.DRIFT and not culprit.outer:
+        _find_switch(culprit, baseline)  # Only the whole model can show that drift is gone.
+    if probe is None or not culprit.nodes or culprit.kind in (Kind.TIE, Kind.DRIFT, Kind.NONDETERMINISTIC):
+        return
+    if probe.failure and probe.failure.how is How.HUNG:
+        culprit.not_run("causes", "No attribute or setting was tried, since each try that hangs costs a whole timeout.")
+        return
+    lab.journal.doing(f"Looking for what cures {named(culprit.nodes)}")
+    if len(culprit.nodes) == 1 and culprit.kind is not Kind.PRECISION:
+        _find_attributes(culprit, probe)
+    if culprit.kind is not Kind.REFERENCE:
+        _find_switch(culprit, probe)
+    limit = probe.tolerance.at(culprit.threshold or probe.tolerance.relative)
+    patterns = (
+        error_pattern(probe.expected[name], value, limit) for name, value in probe.wrong(limit.relative).items()
+    )
+    if pattern := next(filter(None, patterns), None):
+        culprit.causes.append(Cause("pattern", pattern))
+
+
+def _is_cured(culprit: Culprit, probe: Probe) -> bool:
+    return probe.answer(culprit.threshold) is Answer.GOOD
+
+
+def _fixed_shapes(lab: Lab, probe: Probe) -> Probe:
+    return lab.vary(probe, redeclared(lab, probe.model, probe.feeds))
+
+
+def _find_attributes(culprit: Culprit, probe: Probe) -> None:
+    lab = culprit.lab
+    if lab.dynamic_shapes is not None:
+        return  # A variant has fixed shapes, and those would be what cures it.
+    for text, ignored, model in islice(_valid_variants(culprit, probe), MOST_ATTRIBUTE_PROBES):
+        variant = lab.vary(probe, model)
+        lab.journal.record("cause", f"{named(culprit.nodes)} {text[0]}", variant.answer(culprit.threshold))
+        if _is_cured(culprit, variant):
+            same = not probe.failure and not any(
+                differs(variant.expected[name], value, probe.tolerance) for name, value in probe.actual.items()
+            )
+            culprit.causes.append(Cause("attribute", ignored if same and ignored else text[1]))
+
+
+def _valid_variants(culprit: Culprit, probe: Probe) -> Iterator[tuple[tuple[str, str], str, onnx.ModelProto]]:
+    verb = "fails" if probe.failure else "differs" if culprit.kind is Kind.REFERENCE else "is wrong"
+    who = "The reference" if culprit.kind is Kind.REFERENCE else "The target"
+    node = culprit.nodes[0].proto
+
+    def variant(edit: Callable[[onnx.NodeProto], None]) -> onnx.ModelProto | None:
+        model = onnx.ModelProto()
+        model.CopyFrom(probe.model)
+        edit(next(each for each in model.graph.node if each.output == node.output))
+        try:
+            return redeclared(culprit.lab, model, probe.feeds)
+        except ReferenceFailure:
+            return None
+
+    defaults = _defaults(node, default_opset(probe.model))
+    for attribute in node.attribute:
+        default = defaults.pop(attribute.name, None)
+        if attribute.HasField("g") or (default is not None and attribute_text(default) == attribute_text(attribute)):
+            continue
+        shown = printable(f"{attribute.name}={attribute_text(attribute)}", 80)
+        if model := variant(lambda each, attribute=attribute: each.attribute.remove(attribute)):  # type: ignore[misc]
+            ignored = f"{who} ignores {shown}: it gives what the node gives without it." if who == "The target" else ""
+            yield (f"without {shown}", f"It {verb} only with {shown}."), ignored, model
+    # Converters crash on attributes that are left out far more often than they miscompute them.
+    for default in defaults.values() if probe.failure or not node.attribute else ():
+        shown = f"{default.name}={attribute_text(default)}"
+        if model := variant(lambda each, default=default: each.attribute.append(default)):  # type: ignore[misc]
+            yield (f"with {shown}", f"It {verb} only while the default {shown} is left out."), "", model
+
+
+def _defaults(node: onnx.NodeProto, opset: int) -> dict[str, onnx.AttributeProto]:
+    if not onnx.defs.has(node.op_type, opset, node.domain):
+        return {}
+    attributes = onnx.defs.get_schema(node.op_type, opset, node.domain).attributes
+    defaults = {name: each.default_value for name, each in sorted(attributes.items()) if each.default_value.name}
+    if axes := next((len(each.ints) for each in node.attribute if each.name == "kernel_shape"), 0):
+        per_axis = {name: value * axes for name, value in PER_AXIS_DEFAULTS.items() if name in attributes}
+        defaults = {name: onnx.helper.make_attribute(name, value) for name, value in per_axis.items()} | defaults
+    return defaults
+
+
+def _find_switch(culprit: Culprit, probe: Probe) -> None:
+    lab = culprit.lab
+
+    def cures(switch: Switch, values: list[str]) -> bool:
+        options = {**lab.target.options, switch.option: ",".join(values)}
+        return _is_cured(culprit, lab.vary(probe, options=options))
+
+    for switch in lab.target.switches:
+        if switch.option in lab.target.options:
+            continue
+        if not cures(switch, list(switch.values)):
+            lab.journal.record("cause", f"with the {switch.option} switch", Answer.BAD)
+            continue
+        fewest = minimise(switch.values, lambda values, switch=switch: cures(switch, values))  # type: ignore[misc]
+        option = f"{switch.option}={','.join(fewest)}"
+        lab.journal.record("cause", f"with {option}", Answer.GOOD)
+        culprit.causes.append(Cause("switch", f"It is right with --option {option}, which {switch.meaning}.", option))
+        return

@@ -1,0 +1,209 @@
+"""What kind of fault a reduced group shows."""
+
+import numpy as np
+
+from bisect_tool.compare.choices import STEPPING, choice_of
+from bisect_tool.compare.difference import differs, distance, error_of
+from bisect_tool.graph.model import Node
+from bisect_tool.graph.slicing import Tensors, cut
+from bisect_tool.search.culprit import Culprit, named
+from bisect_tool.search.lab import Lab, Probe
+from bisect_tool.search.replay import chose_fairly
+from bisect_tool.search.result import Answer, Cause, Kind
+from bisect_tool.search.rounds import stepping_nodes
+from bisect_tool.search.shrink import shrunk
+from bisect_tool.targets.reference import ReferenceFailure, layered, run_reference
+from bisect_tool.targets.third_opinion import NoOpinion, third_opinion
+
+MOST_GROUP_NODES = 48
+REPEATED_RUNS = 2
+
+
+def classify(lab: Lab, probe: Probe, threshold: float) -> Culprit:
+    """`probe` is a group that is wrong on right inputs, and from which no node can be dropped.
+
+    A culprit of kind `tie` or `drift` means that the group is innocent, and only shows the target's noise.
+    """
+    faint = threshold if probe.error <= lab.tolerance.relative else None
+    differences = probe.differences(faint)
+    culprit = Culprit(Kind.OPERATOR, lab, probe.nodes, probe, faint, differences=differences, seen=probe.actual)
+    worst = max(differences, key=lambda difference: difference.error)
+    culprit.supported("alone", f"Converted alone and given the reference's inputs, it is still wrong: {worst}.")
+    if _only_chose_otherwise(lab, probe):
+        culprit.kind = Kind.TIE
+    elif len(probe.nodes) > 1:
+        _take_apart(culprit, threshold)
+    return culprit
+
+
+def _only_chose_otherwise(lab: Lab, probe: Probe) -> bool:
+    steps = {choice_of(node): node for node in stepping_nodes(lab, probe.nodes)}
+    wrong = probe.wrong()
+    exact = len(probe.nodes) == 1
+    moved = [name for name in wrong if name in steps]
+    # An unsorted TopK's values move with its indices.
+    excused = {
+        name for each in moved for name in (steps[each].writes if steps[each].attribute("sorted") == 0 else [each])
+    }
+    return (
+        excused.issuperset(wrong)
+        and bool(moved)
+        and all(chose_fairly(lab, steps[name], lab.values, lab.values[name], wrong[name], exact) for name in moved)
+    )
+
+
+def _take_apart(culprit: Culprit, threshold: float) -> None:
+    """Convert the nodes one by one, each fed by the one before. What is right so and wrong together is a fusion."""
+    lab, group = culprit.lab, culprit.probe
+    assert group
+    if len(group.nodes) > MOST_GROUP_NODES:
+        culprit.kind = Kind.DRIFT
+        return
+    passed_on: dict[str, np.ndarray] = {}
+    untestable = []
+    for node in group.nodes:
+        lab.journal.doing(f"Converting {named([node])} alone")
+        single = _alone_on(lab, group, node, passed_on)
+        lab.journal.record(
+            "reduce", f"{named([node])} alone", single.answer(threshold) if single else Answer.UNTESTABLE
+        )
+        if single is None or single.failure:
+            untestable.append(node)
+            passed_on |= dict(lab.reference.rerun([node], passed_on, tolerant=True))
+        else:
+            passed_on |= single.actual
+    ends = layered(passed_on, lab.values)
+    if max(error_of(lab.values[name], ends[name], group.tolerance) for name in group.wrong(threshold)) > threshold:
+        culprit.kind = Kind.DRIFT
+        return
+    culprit.kind = Kind.FUSION
+    culprit.supported("apart", "Converted one node at a time, the same nodes give the right result.")
+    if untestable:
+        culprit.not_run("apart", f"{named(untestable)} cannot be converted alone, so the reference stood in.")
+
+
+def _alone_on(lab: Lab, group: Probe, node: Node, passed_on: Tensors) -> Probe | None:
+    outputs = [name for name in lab.graph.used_outputs(node) if name in lab.values]
+    inputs = {name: passed_on[name].astype(lab.values[name].dtype) for name in node.reads if name in passed_on}
+    part = cut(lab.graph, [node], outputs, layered(inputs, lab.values), lab.dynamic_shapes)
+    try:
+        return lab.vary(group, part.model, part.feeds)
+    except ReferenceFailure:
+        return None
+
+
+def is_rounding_noise(culprit: Culprit) -> bool:
+    """Rounding errors change wholly when the inputs move in their last bits. A wrong formula's error stays."""
+    lab, probe = culprit.lab, culprit.probe
+    assert probe
+    names = list(probe.wrong(culprit.threshold))
+    try:
+        nudged = lab.vary(probe, feeds=_nudged(probe.feeds, 2 * lab.rounding))
+    except ReferenceFailure:
+        return False
+    if nudged.failure or any(nudged.actual[name].shape != probe.expected[name].shape for name in names):
+        return False
+    first, second = (
+        np.nan_to_num(
+            np.concatenate([np.subtract(p.actual[n], p.expected[n], dtype=np.float64).ravel() for n in names])
+        )
+        for p in (probe, nudged)
+    )
+    noise = bool(np.linalg.norm(first - second) > 0.5 * np.linalg.norm(first))
+    lab.journal.record("reduce", f"{named(probe.nodes)} on nudged inputs: the error {'changes' if noise else 'stays'}")
+    if not noise:
+        culprit.supported("nudge", "With the inputs nudged in their last bits the error stays, so it is not rounding.")
+    return noise
+
+
+def refine(culprit: Culprit) -> None:
+    """Shrink a wrong group's tensors, and see whether a more exact kind than `operator` or `fusion` fits."""
+    lab = culprit.lab
+    assert culprit.probe
+    lab.journal.doing(f"Checking {named(culprit.nodes)} further")
+    probe = culprit.probe = shrunk(lab, culprit.probe, lambda each: each.answer(culprit.threshold))
+    if _is_unsteady(culprit, probe) or _is_narrow_type(culprit, probe) or _is_ill_conditioned(culprit, probe):
+        return
+    if culprit.kind is Kind.OPERATOR:
+        _ask_third_opinion(culprit, probe)
+
+
+def _is_unsteady(culprit: Culprit, probe: Probe) -> bool:
+    again = culprit.lab.vary(probe, warmups=REPEATED_RUNS)
+    if again.failure or not any(
+        differs(probe.actual[name], again.actual[name], probe.tolerance) for name in again.actual
+    ):
+        return False
+    if again.answer(culprit.threshold) is Answer.GOOD:
+        culprit.kind = Kind.NONDETERMINISTIC
+        culprit.supported("repeat", "Run again on the same inputs, the same converted model gave the right result.")
+    else:
+        culprit.causes.append(
+            Cause("pattern", "The wrong values change from run to run, as uninitialised memory does.")
+        )
+    return True
+
+
+def _is_narrow_type(culprit: Culprit, probe: Probe) -> bool:
+    lab, wrong = culprit.lab, probe.wrong(culprit.threshold)
+    if lab.target.precision != "fp32":
+        answer = lab.vary(probe, precision="fp32").answer(culprit.threshold)
+        lab.journal.record("reduce", f"{named(culprit.nodes)} alone in fp32", answer)
+        if answer is Answer.GOOD:
+            culprit.kind = Kind.PRECISION
+            culprit.supported("fp32", "Converted in fp32, it is right.")
+            return True
+        if answer is Answer.BAD:
+            culprit.supported("fp32", "It is wrong in fp32 too.")
+    expected = probe.expected
+    if all(expected[n].dtype == np.int64 and np.array_equal(expected[n].astype(np.int32), wrong[n]) for n in wrong):
+        culprit.kind = Kind.PRECISION
+    return culprit.kind is Kind.PRECISION
+
+
+def _is_ill_conditioned(culprit: Culprit, probe: Probe) -> bool:
+    names = list(probe.wrong(culprit.threshold))
+    if any(node.op_type in STEPPING or node.op_type in ("Cast", "Mod") for node in probe.nodes):
+        return False  # These jump by nature.
+    try:
+        moved = run_reference(probe.model, _nudged(probe.feeds, 4e-7), culprit.lab.graph.data_folder)
+    except ReferenceFailure:
+        return False
+    own, theirs = (distance(names, probe.expected, each, probe.tolerance) for each in (moved, probe.actual))
+    if own < theirs / 3:
+        return False
+    culprit.kind = Kind.PRECISION
+    culprit.supported("nudge", "With the inputs nudged in their last bits, the reference's own result moves as far.")
+    return True
+
+
+def _ask_third_opinion(culprit: Culprit, probe: Probe) -> None:
+    if culprit.lab.graph.has_body(culprit.nodes[0]):
+        return
+    try:
+        opinion = third_opinion(probe.model, probe.feeds)
+    except NoOpinion as reason:
+        culprit.not_run("third opinion", f"onnx.reference was not asked for a third opinion: {reason}.")
+        return
+    limit = probe.tolerance.at(culprit.threshold or probe.tolerance.relative)
+    with_reference, with_target = (
+        not any(differs(opinion[name], side[name], limit) for name in probe.errors)
+        for side in (probe.expected, probe.actual)
+    )
+    if with_reference:
+        culprit.supported("third opinion", "onnx.reference agrees with the reference.")
+    elif with_target:
+        culprit.kind = Kind.REFERENCE
+        culprit.supported("third opinion", "onnx.reference agrees with the target, against onnxruntime.")
+    else:
+        culprit.unsettled("third opinion", "onnx.reference gives a third result, so the operator may be ill-defined.")
+
+
+def _nudged(feeds: Tensors, by: float) -> dict[str, np.ndarray]:
+    random = np.random.default_rng(0)
+    return {
+        name: np.asarray(value * random.uniform(1 - by, 1 + by, value.shape), value.dtype)
+        if value.dtype.kind == "f"
+        else value
+        for name, value in feeds.items()
+    }

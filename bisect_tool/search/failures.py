@@ -1,0 +1,186 @@
+"""Why a model does not convert or run: the nodes that the target refuses, or dies on."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from bisect_tool.errors import SetupError, UsageError
+from bisect_tool.graph.describe import attributes_of
+from bisect_tool.graph.model import Graph, Node
+from bisect_tool.graph.patterns import Site, repeats_of
+from bisect_tool.graph.protos import declare, default_opset
+from bisect_tool.search.classify import classify, refine
+from bisect_tool.search.culprit import Culprit, named
+from bisect_tool.search.lab import Lab, Probe
+from bisect_tool.search.reduce import Judge, reduce
+from bisect_tool.search.result import Answer, Kind
+from bisect_tool.search.rounds import Round
+from bisect_tool.search.shrink import shrunk
+from bisect_tool.search.topology import Topology
+from bisect_tool.targets.contract import Failure, How
+from bisect_tool.text import counted, printable
+
+MOST_HINTS = 3
+MOST_SITE_PROBES = 16
+LARGE_GROUP = 16
+
+
+def fails_like(graph: Graph, symptom: Failure, strictly: bool = True) -> Judge:
+    """A slice can fail for reasons of its own, so only the baseline's way of failing counts as bad."""
+    known = _vocabulary(graph, symptom.words)
+
+    def judge(probe: Probe) -> Answer:
+        failure = probe.failure
+        if failure is None:
+            return Answer.GOOD
+        if (failure.how, failure.stage) != (symptom.how, symptom.stage):
+            return Answer.UNTESTABLE
+        same_words = failure.how is not How.REFUSED or not strictly or _vocabulary(graph, failure.words) <= known
+        return Answer.BAD if same_words else Answer.UNTESTABLE
+
+    return judge
+
+
+def _vocabulary(graph: Graph, words: str) -> set[str]:
+    """A message without the names and numbers that change from slice to slice."""
+    parts = (part.strip(".:") for part in re.split(r"""[\s'"`(),=\[\]{}|;<>]+""", words))
+    names = (graph.by_label, graph.producer, graph.inputs, graph.weights)
+    return {part for part in parts if not re.search(r"[\d/]", part) and not any(part in each for each in names)}
+
+
+@dataclass
+class FailureSearch:
+    round: Round
+    hints: bool
+    suspects: Callable[[], list[Node]] = list
+
+    def find(self) -> Culprit:
+        lab, symptom = self.round.lab, self.round.baseline.failure
+        assert symptom
+        lab.hurried = symptom.how is How.HUNG
+        judge = fails_like(lab.graph, symptom)
+        probe = self._from_words(symptom, judge) if self.hints else None
+        probe = probe or self._from_topology(judge)
+        if symptom.how is How.REFUSED and (probe is None or len(probe.nodes) > LARGE_GROUP):
+            judge = fails_like(lab.graph, symptom, strictly=False)
+            probe = self._from_topology(judge) or probe
+        lab.hurried = False
+        if probe and symptom.how is How.HUNG:
+            probe = lab.vary(probe)  # With the full time, in case it was merely slow.
+        if probe is None or judge(probe) is not Answer.BAD:
+            culprit = Culprit(Kind.UNEXPLAINED, lab, tuple(self.suspects()))
+            culprit.unsettled("bisect", "The failure first shows at these nodes, but no part of the model fails alone.")
+            return culprit
+        return self._wrong_shape_in(probe) or self._culprit(probe, judge)
+
+    def _from_words(self, symptom: Failure, judge: Judge) -> Probe | None:
+        """Converters often name the node or its operator, and then one small conversion settles it."""
+        lab = self.round.lab
+        said = set(re.findall(r"[a-z][a-z0-9]*", symptom.words.lower()))
+        nodes = [node for node in sorted(self.round.active) if not lab.graph.is_static(node)]
+        by_name = [node for node in nodes if len(node.label) > 3 and node.label in symptom.words]
+        for node in (by_name or [node for node in nodes if node.op_type.lower() in said])[:MOST_HINTS]:
+            if probe := reduce(lab, [node], [node], judge, (), 0):
+                return probe
+        return None
+
+    def _from_topology(self, judge: Judge) -> Probe | None:
+        topology = Topology(self.round)
+        self.suspects = lambda: topology.suspects
+        boundary = topology.bisect(judge)
+        scope = set(boundary.probe.nodes)
+        return reduce(self.round.lab, boundary.suspects, scope, judge, (), len(scope))
+
+    def _wrong_shape_in(self, group: Probe) -> Culprit | None:
+        """A node that gives the wrong shape makes an innocent one fail further on."""
+        lab = self.round.lab
+        for node in group.nodes[:-1][:LARGE_GROUP]:
+            alone = lab.alone([node])
+            if any(value.shape != alone.expected[name].shape for name, value in alone.actual.items()):
+                culprit = classify(lab, alone, lab.tolerance.relative)
+                culprit.supported(
+                    "together", f"Together with the nodes after it, {named(group.nodes)}, {group.failure}."
+                )
+                refine(culprit)
+                return culprit
+        return None
+
+    def _culprit(self, probe: Probe, judge: Judge) -> Culprit:
+        lab, failure = self.round.lab, probe.failure
+        assert failure
+        kind = Kind.UNSUPPORTED if failure.how is How.REFUSED else Kind.CRASH
+        culprit = Culprit(kind, lab, probe.nodes, probe)
+        culprit.supported("alone", f"Converted alone, it fails as the whole model does: {failure}.")
+        if len(probe.nodes) > 1:
+            culprit.supported("apart", "With any one of these nodes left out, it no longer fails that way.")
+        if failure.how is not How.HUNG:
+            culprit.repeats = self._repeats(probe, judge)
+            culprit.probe = shrunk(lab, probe, judge)
+        return culprit
+
+    def _repeats(self, probe: Probe, judge: Judge) -> list[Site]:
+        """Sites with the same attributes, types and shapes share one probe."""
+        lab = self.round.lab
+        answers = {_form(lab, probe.nodes): Answer.BAD}
+        candidates = repeats_of(lab.graph, probe.nodes, self.round.active)
+        for site in candidates:
+            if _form(lab, site) not in answers and len(answers) <= MOST_SITE_PROBES:
+                lab.journal.doing(f"Trying the same pattern at {named(site)}")
+                answers[_form(lab, site)] = judge(lab.alone(site))
+        sites = [site for site in candidates if answers.get(_form(lab, site)) is Answer.BAD]
+        if candidates:
+            lab.journal.record("prove", f"{len(sites):,} of {counted(len(candidates), 'similar site')} fail too")
+        return sites
+
+
+def _form(lab: Lab, site: Site) -> str:
+    def tensor(name: str) -> object:
+        if name not in lab.values:
+            return list(lab.graph.initializers[name].dims) if name in lab.graph.initializers else None
+        return lab.values[name].shape, lab.values[name].dtype.name, name in lab.graph.static
+
+    return repr(
+        [
+            (node.label if lab.graph.has_body(node) else attributes_of(node.proto), [*map(tensor, node.reads)])
+            for node in site
+        ]
+    )
+
+
+def refuses_everything(lab: Lab, baseline: Probe) -> Culprit | None:
+    """Before blaming a node, see that the target can run anything at all. Raises if it cannot."""
+    source = lab.graph.model
+
+    def trivial(ir_version: int, opset: int, **settings: object) -> Probe:
+        feeds = {"x": np.array([[-1, 2, -3, 4]], np.float32)}
+        node = onnx.helper.make_node("Relu", ["x"], ["y"], name="relu")
+        graph = onnx.helper.make_graph([node], "trivial", [declare("x", feeds["x"])], [declare("y", feeds["x"])])
+        model = onnx.helper.make_model(
+            graph, ir_version=ir_version, opset_imports=[onnx.helper.make_opsetid("", opset)]
+        )
+        return lab.vary(baseline, model, feeds, **settings)
+
+    lab.journal.doing("Checking that the target can run anything")
+    opset = max(default_opset(source), 7)
+    same = trivial(source.ir_version, opset)
+    if same.failure is None:
+        return None
+    said = printable(" ".join(same.failure.words.splitlines()), 400)
+    if trivial(7, 13).failure is None:
+        culprit = Culprit(Kind.UNSUPPORTED, lab, (), same, proved=True)
+        culprit.supported(
+            "trivial", f"One Relu fails at IR version {source.ir_version} and opset {opset}, and runs at 7 and 13."
+        )
+        return culprit
+    if lab.target.options and trivial(7, 13, options={}).failure is None:
+        raise UsageError(
+            f"The target fails on any model with these --option values: {said} `bisect-model targets` lists its options."
+        )
+    if lab.target.precision != "fp32" and trivial(7, 13, precision="fp32").failure is None:
+        raise SetupError(f"The target cannot run any {lab.target.precision} model on this machine: {said}")
+    raise SetupError(
+        f"The target fails even on a model of one Relu, so its set-up or --probe-timeout is at fault: {said}"
+    )

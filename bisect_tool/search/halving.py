@@ -1,0 +1,57 @@
+"""The two searches that everything else is built on. They know nothing of graphs."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from bisect_tool.search.result import Answer
+
+T = TypeVar("T")
+MOST_UNTESTABLE = 12
+
+
+def first_bad(good: int, bad: int, ask: Callable[[int, int, int], Answer]) -> tuple[int, int]:
+    """Narrow the gap between a good and a bad position. `ask` gets the position, and the two bounds so far.
+
+    Invariant: `good` is good and `bad` is bad. They end up adjacent unless what lies between is untestable.
+    """
+    skipped: set[int] = set()
+    while True:
+        inside = sorted(position for position in skipped if good < position < bad)
+        if len(inside) >= MOST_UNTESTABLE:
+            return good, bad
+        # Untestable positions come in runs, so try the middle of the widest stretch that has none.
+        marks = [good, *inside, bad]
+        low, high = max(zip(marks, marks[1:], strict=False), key=lambda pair: pair[1] - pair[0])
+        if high - low < 2:
+            return good, bad
+        position = (low + high) // 2
+        match ask(position, good, bad):
+            case Answer.GOOD:
+                good = position
+            case Answer.BAD:
+                bad = position
+            case Answer.UNTESTABLE:
+                skipped.add(position)
+
+
+def minimise(items: Sequence[T], holds: Callable[[list[T]], bool], budget: int = 200) -> list[T]:
+    """Drop items, the last ones first, while `holds` stays true.
+
+    Invariant: `holds` is true of what is kept. Unless the budget of calls runs out, no one item can be dropped.
+    """
+    kept = list(items)
+    chunk = max(len(kept) // 2, 1)
+    while len(kept) > 1:
+        before = end = len(kept)
+        while end > 0 and len(kept) > 1:
+            start = max(end - chunk, 0)
+            rest = kept[:start] + kept[end:]
+            if rest:
+                if (budget := budget - 1) < 0:
+                    return kept
+                kept = rest if holds(rest) else kept
+            end = start
+        if chunk == 1 and len(kept) == before:
+            break
+        chunk = max(min(chunk // 2, len(kept) // 2), 1)
+    return kept

@@ -1,0 +1,68 @@
+"""From a suspect to the fewest nodes that still go wrong on right inputs."""
+
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+
+from bisect_tool.graph.model import Graph, Node
+from bisect_tool.search.culprit import named
+from bisect_tool.search.halving import minimise
+from bisect_tool.search.lab import Lab, Probe
+from bisect_tool.search.result import Answer
+
+Judge = Callable[[Probe], Answer]
+
+
+def grow(
+    lab: Lab, suspects: Sequence[Node], scope: Collection[Node], judge: Judge, watch: Collection[str], most: int
+) -> tuple[list[Node], Probe] | None:
+    """The suspects and as few of their neighbours as show the fault, by doubling. Nearest first."""
+    nearest = _by_distance(lab.graph, suspects, scope, most)
+    size = len(suspects)
+    while True:
+        probe = _try(lab, nearest[:size], judge, watch)
+        if judge(probe) is Answer.BAD:
+            return nearest[:size], probe
+        if size >= len(nearest):
+            return None
+        size *= 2
+
+
+def reduce(
+    lab: Lab, suspects: Sequence[Node], scope: Collection[Node], judge: Judge, watch: Collection[str], most: int
+) -> Probe | None:
+    """None if no group of up to `most` nodes around the suspects shows the fault."""
+    grown = grow(lab, suspects, scope, judge, watch, most)
+    if grown is None:
+        return None
+    nodes, smallest = grown
+
+    def still_bad(group: list[Node]) -> bool:
+        nonlocal smallest
+        probe = _try(lab, group, judge, watch)
+        smallest = probe if judge(probe) is Answer.BAD else smallest
+        return smallest is probe
+
+    minimise(nodes, still_bad)
+    return smallest
+
+
+def _try(lab: Lab, nodes: Sequence[Node], judge: Judge, watch: Collection[str]) -> Probe:
+    lab.journal.doing(f"Reducing: {named(nodes)} alone")
+    watched = [name for node in sorted(nodes) for name in node.writes if name in watch]
+    probe = lab.probe(nodes, [*lab.graph.sinks(nodes), *watched])
+    lab.journal.record("reduce", f"{named(nodes)} alone", judge(probe))
+    return probe
+
+
+def _by_distance(graph: Graph, suspects: Sequence[Node], scope: Collection[Node], most: int) -> list[Node]:
+    reached = dict.fromkeys(sorted(suspects, reverse=True))
+    pending = deque(reached)
+    while pending and len(reached) < most:
+        node = pending.popleft()
+        for neighbour in (*graph.producers_of(node), *graph.consumers_of(node)):
+            if neighbour in scope and neighbour not in reached:
+                reached[neighbour] = None
+                pending.append(neighbour)
+    if most >= len(scope):  # Nodes with no path between them can still be merged wrongly.
+        reached |= dict.fromkeys(sorted(scope, reverse=True))
+    return list(reached)[: max(most, len(suspects))]

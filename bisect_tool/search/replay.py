@@ -1,0 +1,137 @@
+"""Each node run in the reference on the target's own inputs, which tells its own error from what it inherits."""
+
+from collections.abc import Collection, Iterable
+from functools import cached_property
+
+import numpy as np
+
+from bisect_tool.compare.choices import choice_of, is_fair
+from bisect_tool.compare.difference import error_of
+from bisect_tool.graph.model import Node
+from bisect_tool.graph.slicing import Tensors
+from bisect_tool.search.lab import Lab
+from bisect_tool.search.result import NodeError
+from bisect_tool.search.rounds import Round
+from bisect_tool.search.survey import Survey
+from bisect_tool.targets.reference import layered
+from bisect_tool.targets.tensors import Picked, TensorStore
+
+
+class Replay:
+    def __init__(self, round_: Round, survey: Survey) -> None:
+        self.round, self.survey, self.lab = round_, survey, round_.lab
+        self.seen = survey.values
+        self.own: dict[str, float] = {}
+        """Each kept tensor's own error, in running order. A fair choice between near equals is no error."""
+        self.fair_steps: list[Node] = []
+        """The steps that chose fairly, and otherwise than the reference."""
+        lab = self.lab
+        lab.journal.doing("Replaying each node on the target's own inputs")
+        around_steps = {name for node in round_.steps for name in (*node.reads, choice_of(node))}
+        replayed = TensorStore(lab.reference.scratch, lab.reference.memory // 8)
+        inside = lab.tolerance.inside()
+        for name, value in lab.reference.rerun(round_.active, self.seen, tolerant=True):
+            lab.journal.check_clock()
+            if name in self.seen:
+                self.own[name] = error_of(value, self.seen[name], inside)
+            if name in around_steps:
+                replayed[name] = value
+        for node in round_.steps:
+            self._judge_step(node, replayed)
+
+    def _judge_step(self, node: Node, replayed: Tensors) -> None:
+        lab, choice = self.lab, choice_of(node)
+        if choice not in self.own:
+            return
+        inputs = layered(self.seen, replayed, lab.values)
+        if not chose_fairly(lab, node, inputs, replayed[choice], self.seen[choice], self.knows_inputs_of(node)):
+            return
+        for name in node.writes if node.attribute("sorted") == 0 else [choice]:
+            if name in self.own:
+                self.own[name] = 0.0
+        if not np.array_equal(self.seen[choice], lab.values[choice]):
+            self.fair_steps.append(node)
+
+    def knows_inputs_of(self, node: Node) -> bool:
+        graph = self.lab.graph
+        computed = (name for name in node.reads if graph.producer.get(name) in self.round.active)
+        return all(name in self.seen or name in graph.static for name in computed)
+
+    def above(self, threshold: float) -> list[str]:
+        return [name for name, error in self.own.items() if error > threshold]
+
+    def behind(self, tensor: str) -> list[Node]:
+        """The nodes that share this tensor's own error: its producer, and those whose outputs the target lost."""
+        graph = self.lab.graph
+        group = {graph.producer[tensor]}
+        pending = list(group)
+        while pending:
+            for name in pending.pop().reads:
+                source = graph.producer.get(name)
+                hidden = name not in self.seen and name not in graph.static
+                if hidden and source and source in self.round.active and source not in group:
+                    group.add(source)
+                    pending.append(source)
+        return sorted(group)
+
+    def errors_of(self, tensors: Collection[str]) -> tuple[Tensors, Tensors]:
+        """These tensors' own errors, to put into the reference: whole values, and offsets where that is possible.
+
+        An offset carries the node's own error alone. A whole value carries what it inherited too.
+        """
+        reference = self.lab.reference
+        wanted = set(tensors)
+        nodes = {node for name in tensors for node in self.behind(name)}
+        offsets = TensorStore(reference.scratch, reference.memory // 8)
+        for name, value in reference.rerun(nodes, self.seen, tolerant=True):
+            if name in wanted and value.dtype.kind == "f" and value.shape == self.seen[name].shape:
+                with np.errstate(invalid="ignore", over="ignore"):
+                    offset = np.asarray(self.seen[name] - value, value.dtype)
+                if np.isfinite(offset).all():
+                    offsets[name] = offset
+        return Picked({name: self.seen for name in tensors if name not in offsets}), offsets
+
+    @cached_property
+    def choices(self) -> Tensors:
+        """The target's fair choices, to hold the reference to."""
+        outputs = (node.writes if node.attribute("sorted") == 0 else [choice_of(node)] for node in self.fair_steps)
+        return Picked({name: self.seen for names in outputs for name in names if name in self.seen})
+
+    @cached_property
+    def step_inputs(self) -> list[str]:
+        """Holding a choice hides whatever went into it, so these must be explained as well as the outputs."""
+        return [name for node in self.fair_steps for name in node.reads if name in self.seen]
+
+    def without(self, tensors: Iterable[str]) -> "Replay":
+        """As if the target had lost these tensors."""
+        dropped = set(tensors) - set(self.round.outputs)
+        kept = Picked({name: source for name, source in self.seen.sources.items() if name not in dropped})
+        return Replay(self.round, Survey(kept, self.survey.how, self.survey.faithful)) if dropped else self
+
+    @cached_property
+    def total(self) -> dict[str, float]:
+        inside = self.lab.tolerance.inside()
+        return {name: error_of(self.lab.values[name], self.seen[name], inside) for name in self.own}
+
+    def table(self) -> tuple[NodeError, ...]:
+        def worst(errors: dict[str, float], node: Node) -> float | None:
+            known = [errors[name] for name in node.writes if name in errors]
+            return float(f"{max(known):.3g}") if known else None
+
+        operators = self.lab.graph.operators
+        return tuple(NodeError(n.label, n.op_type, worst(self.own, n), worst(self.total, n)) for n in operators)
+
+
+def chose_fairly(lab: Lab, node: Node, values: Tensors, due: np.ndarray, chosen: np.ndarray, exact: bool) -> bool:
+    """`values` has the node's inputs: the target's own if `exact`, else ones within the tolerance of those."""
+    inputs = lab.reference.inputs_of(node, values)
+    scores = inputs[1] if node.op_type == "NonMaxSuppression" else inputs[0]
+    largest = float(np.abs(scores[np.isfinite(scores)].astype(np.float64)).max(initial=0))
+    slack = 0.0 if exact or scores.dtype.kind != "f" else lab.tolerance.relative * largest
+
+    def choose(first: np.ndarray) -> np.ndarray:
+        given = {name: values[name] for name in node.reads if name in values} | {node.proto.input[0]: np.asarray(first)}
+        return dict(lab.reference.rerun([node], given, tolerant=True)).get(choice_of(node), due)
+
+    with np.errstate(invalid="ignore"):
+        return is_fair(node, inputs, due, chosen, slack, choose)

@@ -1,0 +1,99 @@
+"""One round of the search: the nodes still in question, and what the target makes of them.
+
+Each finding is cut out for the next round, which feeds its readers the reference's values instead.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from bisect_tool.compare.choices import choice_of, is_stepping
+from bisect_tool.compare.difference import differs, error_of
+from bisect_tool.graph.model import Node
+from bisect_tool.graph.slicing import Tensors
+from bisect_tool.search.lab import Lab, Probe
+from bisect_tool.targets.reference import NOTHING, ReferenceFailure, layered
+from bisect_tool.targets.tensors import Picked
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    lab: Lab
+    active: frozenset[Node]
+    baseline: Probe
+
+    def without(self, nodes: Iterable[Node]) -> "Round":
+        active = self.active.difference(nodes)
+        self.lab.journal.doing("Converting the model with the finding cut out")
+        return Round(self.lab, active, self.lab.probe(active, self.lab.graph.frontier(active)))
+
+    @property
+    def outputs(self) -> list[str]:
+        return list(self.baseline.expected)
+
+    @cached_property
+    def is_clean(self) -> bool:
+        if not self.baseline.expected:
+            return True
+        return not self.baseline.failure and not reaches_outputs(self.lab, self.baseline.wrong())
+
+    @cached_property
+    def steps(self) -> list[Node]:
+        return stepping_nodes(self.lab, self.active)
+
+    def hybrid(self, replace: Tensors, offsets: Tensors = NOTHING, also: Iterable[str] = ()) -> Tensors | None:
+        return hybrid(self.lab, self.active, [*self.outputs, *also], replace, offsets)
+
+    def reproduces(self, values: Tensors) -> bool:
+        """Whether these are the outputs that the target gave."""
+        actual, limit = self.baseline.actual, self.lab.tolerance
+        return all(name in values and not differs(actual[name], values[name], limit) for name in actual)
+
+
+def stepping_nodes(lab: Lab, nodes: Iterable[Node]) -> list[Node]:
+    values = lab.values
+    return [
+        node
+        for node in sorted(nodes)
+        if node.reads
+        and not lab.graph.is_static(node)
+        and (first := next((name for name in node.reads if name in values), None))
+        and is_stepping(node, values[first])
+        and choice_of(node) in values
+    ]
+
+
+def hybrid(
+    lab: Lab, within: Collection[Node], wanted: Iterable[str], replace: Tensors, offsets: Tensors = NOTHING
+) -> Tensors | None:
+    """The reference's `wanted` tensors with some of the target's behaviour put in. None if that breaks it."""
+    lab.journal.check_clock()
+    graph, wanted = lab.graph, set(wanted)
+    changed = [name for name in replace if replace[name] is not lab.values[name]]
+    nodes = {*graph.downstream([*changed, *offsets], within), *(graph.producer[name] for name in offsets)}
+    try:
+        computed = {name: value for name, value in lab.reference.rerun(nodes, replace, offsets) if name in wanted}
+    except ReferenceFailure:
+        return None
+    return layered(replace, computed, lab.values)
+
+
+def reaches_outputs(lab: Lab, wrong: Tensors, offsets: Tensors = NOTHING) -> bool:
+    """Whether these values, put into the reference, change the model's outputs."""
+    if not wrong and not offsets:
+        return False
+    expected = lab.reference.outputs
+    if any(name in expected and differs(expected[name], wrong[name], lab.tolerance) for name in wrong):
+        return True
+    inside = lab.tolerance.inside()
+    faint = not offsets and all(error_of(lab.values[name], wrong[name], inside) < lab.gross for name in wrong)
+    # Any noise can flip a tie further on, and that would not make the noise a fault.
+    held = [choice_of(node) for node in stepping_nodes(lab, lab.graph.operators)] if faint else []
+    values = hybrid(
+        lab, set(lab.graph.operators), expected, layered(wrong, Picked(dict.fromkeys(held, lab.values))), offsets
+    )
+    return values is None or changes_outputs(lab, values)
+
+
+def changes_outputs(lab: Lab, values: Tensors) -> bool:
+    return any(differs(value, values[name], lab.tolerance) for name, value in lab.reference.outputs.items())

@@ -1,0 +1,105 @@
+"""The target's inner tensors, got in one go, and whether looking at them changed the program."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from bisect_tool.compare.choices import choice_of
+from bisect_tool.compare.difference import distance
+from bisect_tool.graph.slicing import Tensors
+from bisect_tool.search.result import Answer
+from bisect_tool.search.rounds import Round
+from bisect_tool.targets.contract import Outcome
+from bisect_tool.targets.tensors import Picked
+from bisect_tool.text import counted
+
+# Runtimes fold these into the node before, whose name then holds the value after them.
+FUSED_ACTIVATIONS = frozenset({"Clip", "Relu"})
+
+
+@dataclass(frozen=True)
+class Survey:
+    values: Picked
+    """The target's value of each tensor that it kept, outputs included."""
+    how: str
+    faithful: bool
+    """Whether the outputs were still the baseline's."""
+
+
+def full_surveys(round_: Round) -> Iterator[Survey]:
+    """Each way to see every tensor, the least intrusive first."""
+    lab = round_.lab
+    graph = lab.graph
+    tensors = [
+        name
+        for node in sorted(round_.active)
+        for name in graph.used_outputs(node)
+        if name in lab.values and name not in graph.static and lab.values[name].size
+    ]
+    if lab.target.reads_inner:
+        unfused = [name for name in tensors if not any(n.op_type in FUSED_ACTIVATIONS for n in graph.consumers[name])]
+        if (survey := _take(round_, unfused, "read from the converted model", inside=True)) is not None:
+            yield survey
+    if (survey := _take(round_, tensors, "exposed as outputs")) is not None:
+        yield survey
+
+
+def tap_surveys(round_: Round) -> Iterator[Survey]:
+    """Only the tensors around the nodes that select or step, which disturbs fusions far less."""
+    lab = round_.lab
+    outputs = [
+        name for node in round_.steps for name in dict.fromkeys([choice_of(node), *lab.graph.used_outputs(node)])
+    ]
+    inputs = [name for node in round_.steps for name in node.reads if lab.graph.producer.get(name) in round_.active]
+    inputs = [name for name in inputs if name not in lab.graph.static and name in lab.values]
+    for tensors in ([*inputs, *outputs], outputs) if inputs else [outputs]:
+        if tensors and (survey := _take(round_, list(dict.fromkeys(tensors)), "tapped where the model selects")):
+            yield survey
+
+
+def _take(round_: Round, tensors: Sequence[str], how: str, inside: bool = False) -> Survey | None:
+    lab, baseline = round_.lab, round_.baseline
+    sources: dict[str, Tensors] = {}
+    faithful = True
+    for window in _windows(round_, [name for name in tensors if name not in baseline.expected], inside):
+        lab.journal.doing(f"Survey: {counted(len(window), 'tensor')} to be {how}")
+        outcome = (lab.look_inside if inside else lab.watch)(baseline, window) if window else baseline.outcome
+        if outcome.failure:
+            lab.journal.record("survey", f"with its tensors {how}, {outcome.failure}", Answer.UNTESTABLE)
+            return None
+        faithful = faithful and round_.reproduces(outcome.values)
+        sources |= {name: _better_reading(round_, name, outcome) for name in outcome.values}
+    if len(sources) * 2 < len(tensors):
+        lab.journal.record("survey", f"too few tensors can be {how}", Answer.UNTESTABLE)
+        return None
+    seen = f"{sum(name in sources for name in tensors):,} of {counted(len(tensors), 'tensor')} {how}"
+    lab.journal.record("survey", f"{seen}; {'same outputs' if faithful else 'looking changed the outputs'}")
+    return Survey(Picked(sources), seen, faithful)
+
+
+def _windows(round_: Round, tensors: list[str], inside: bool) -> Iterator[list[str]]:
+    """The target holds all exposed tensors at once, so each conversion exposes no more than memory allows."""
+    reference = round_.lab.reference
+    budget = reference.memory // 4
+    if inside:  # Reading keeps every tensor, however few are wanted.
+        if sum(reference.values[name].nbytes for name in tensors) <= budget:
+            yield tensors
+        return
+    window: list[str] = []
+    room = budget
+    for name in tensors:
+        size = reference.values[name].nbytes
+        if window and size > room:
+            yield window
+            window, room = [], budget
+        window.append(name)
+        room -= size
+    yield window
+
+
+def _better_reading(round_: Round, name: str, outcome: Outcome) -> Tensors:
+    """Taking the better of two layouts could hide a transposition, but a survey only names suspects."""
+    if name not in outcome.alternatives:
+        return outcome.values
+    lab = round_.lab
+    readings = (outcome.values, outcome.alternatives)
+    return min(readings, key=lambda reading: distance([name], lab.values, reading, lab.tolerance.inside()))

@@ -1,0 +1,104 @@
+"""Ties: a node that selects or steps chose fairly, and otherwise than the reference."""
+
+import numpy as np
+
+from bisect_tool.compare.choices import Effect, choice_of, contested, only_reordered
+from bisect_tool.compare.difference import compare, error_of
+from bisect_tool.graph.model import Node
+from bisect_tool.graph.slicing import Tensors
+from bisect_tool.search.classify import classify
+from bisect_tool.search.culprit import Culprit, named
+from bisect_tool.search.lab import Probe
+from bisect_tool.search.prove import explains
+from bisect_tool.search.replay import Replay
+from bisect_tool.search.result import Answer, Kind, Tie
+from bisect_tool.search.rounds import Round, reaches_outputs
+from bisect_tool.targets.reference import layered
+from bisect_tool.targets.tensors import Picked
+
+MOST_STEPS_TRIED = 8
+
+
+def tie_in(replay: Replay) -> Culprit | None:
+    """The first fair choice that changes the outputs, unless its scores were already far off."""
+    lab, round_ = replay.lab, replay.round
+    inside = lab.tolerance.inside()
+    for node in replay.fair_steps[:MOST_STEPS_TRIED]:
+        seen = [name for name in node.reads if name in replay.seen]
+        if any(error_of(lab.values[name], replay.seen[name], inside) > lab.gross for name in seen):
+            return None
+        if reaches_outputs(lab, Picked({name: replay.choices for name in node.writes if name in replay.choices})):
+            break
+    else:
+        return None
+    exact = replay.knows_inputs_of(node)
+    culprit = tie_at(round_, node, replay.seen, exact)
+    if culprit.kind is Kind.TIE:
+        later = _later_ties(replay, node)
+        culprit.repeats = [(each,) for each in later if each.op_type == node.op_type]
+        culprit.proved = explains(replay)
+        if culprit.proved:
+            culprit.supported("substitute", "With the target's choice put into the reference, its outputs come back.")
+        lab.journal.record(
+            "prove",
+            f"the target's choice at {named([node])} {'brings back the baseline' if culprit.proved else 'explains only a part'}",
+        )
+    return culprit
+
+
+def tie_at(round_: Round, node: Node, seen: Tensors, exact: bool, shown_by: Probe | None = None) -> Culprit:
+    """Describe a choice already judged fair. `exact` says that `seen` has the target's own inputs to the node."""
+    lab, choice = round_.lab, choice_of(node)
+    alone = lab.probe([node], [*lab.graph.used_outputs(node), choice])
+    lab.journal.record("reduce", f"{named([node])} alone", alone.answer())
+    if alone.answer() is Answer.BAD and (real := classify(lab, alone, lab.tolerance.relative)).kind is not Kind.TIE:
+        return real
+
+    inputs = lab.reference.inputs_of(node, lab.values)
+    its_inputs = lab.reference.inputs_of(node, layered(seen, lab.values)) if exact else None
+    found = contested(node, inputs, its_inputs, lab.values[choice], seen[choice])
+    baseline = round_.baseline
+    reordered = found.effect is Effect.ORDER and all(
+        only_reordered(baseline.expected[name], baseline.actual[name], lab.tolerance) for name in baseline.errors
+    )
+    noise = None if its_inputs is None else _noise(inputs, its_inputs)
+    culprit = Culprit(Kind.TIE, lab, (node,), alone if alone.answer() is Answer.BAD else shown_by, effect=found.effect)
+    culprit.tie = Tie(found.moved, found.choices, found.gap, noise, reordered, found.contests)
+    culprit.seen = Picked({name: seen for name in (*node.reads, *node.writes) if name in seen})
+    outputs = (name for name in node.writes if name in seen)
+    culprit.differences = tuple(compare(name, lab.values[name], seen[name], lab.tolerance) for name in outputs)
+    if exact:
+        culprit.supported("replay", "On the target's own inputs, its choice is a right one.")
+    else:
+        culprit.supported("margin", "Its choice is a right one for inputs within the tolerance of the reference's.")
+        culprit.not_run("replay", "The target's own inputs to it cannot be read without changing the result.")
+    if alone.answer() is Answer.GOOD:
+        culprit.supported(
+            "alone", "Converted alone and given the reference's inputs, it chooses as the reference does."
+        )
+    elif alone.answer() is Answer.BAD:
+        culprit.supported("alone", "Converted alone, it breaks ties between equal values in another way.")
+    else:
+        culprit.not_run("alone", f"It cannot be tried alone: {alone.failure}.")
+    return culprit
+
+
+def _later_ties(replay: Replay, first: Node) -> list[Node]:
+    """The other steps that are ties in their own right, and do not just follow from the earlier choices."""
+    lab, choices = replay.lab, replay.choices
+    if len(replay.fair_steps) == 1:
+        return []
+    nodes = lab.graph.downstream(choices, replay.round.active)
+    due = {name: value for name, value in lab.reference.rerun(nodes, choices, tolerant=True) if name in choices}
+    return [
+        node
+        for node in replay.fair_steps
+        if node > first
+        and not np.array_equal(due.get(choice_of(node), lab.values[choice_of(node)]), choices[choice_of(node)])
+    ]
+
+
+def _noise(inputs: list[np.ndarray], seen: list[np.ndarray]) -> float:
+    with np.errstate(invalid="ignore"):
+        gaps = [np.abs(a.astype(np.float64) - b) for a, b in zip(inputs, seen, strict=True) if a.shape == b.shape]
+    return max((float(np.nan_to_num(gap).max(initial=0)) for gap in gaps), default=0.0)

@@ -1,0 +1,153 @@
+"""A culprit as a finding: what it is, what it means for the outputs, and what to do."""
+
+import onnx
+
+from bisect_tool.compare.choices import Effect
+from bisect_tool.graph.describe import attributes_of
+from bisect_tool.graph.model import Node
+from bisect_tool.search.culprit import Culprit
+from bisect_tool.search.lab import Lab
+from bisect_tool.search.result import Finding, Kind, Operator
+from bisect_tool.text import counted, listed, printable, quoted, shape_text
+
+MOST_OPERATORS = 32
+REPORT = "Report it upstream: paste report.md into an issue, and attach the reproducer."
+
+
+def finding_of(culprit: Culprit, harmless: bool = False) -> Finding:
+    chain = [culprit]
+    while chain[-1].outer:
+        chain.append(chain[-1].outer)
+    outer_proofs = [each for outer in chain[1:] for each in outer.experiments if each.name in ("substitute", "cut out")]
+    failure = culprit.probe.failure if culprit.probe else None
+    sites = sorted([culprit.nodes, *culprit.repeats]) if culprit.nodes else []
+    return Finding(
+        kind=culprit.kind,
+        nodes=tuple(node.label for node in culprit.nodes),
+        summary=_summary(culprit),
+        sites=tuple(tuple(node.label for node in site) for site in sites),
+        effect=culprit.effect,
+        proved=all(each.proved for each in chain),
+        operators=tuple(operator_of(culprit.lab, node) for node in culprit.nodes[:MOST_OPERATORS]),
+        differences=culprit.differences,
+        experiments=tuple(dict.fromkeys([*culprit.experiments, *outer_proofs])),
+        causes=tuple(culprit.causes),
+        words=failure.words if failure else None,
+        tie=culprit.tie,
+        contributors=culprit.contributors,
+        meaning="On these inputs its error reaches no output. On others it may." if harmless else _meaning(culprit),
+        advice=_advice(culprit),
+    )
+
+
+def operator_of(lab: Lab, node: Node) -> Operator:
+    def described(name: str) -> str:
+        constant = "const " if name in lab.graph.static else ""
+        if weight := lab.graph.initializers.get(name):
+            return f"const {onnx.helper.tensor_dtype_to_np_dtype(weight.data_type)}{shape_text(weight.dims)}"
+        return f"{constant}{lab.values[name].dtype}{shape_text(lab.values[name].shape)}" if name in lab.values else "?"
+
+    inputs = tuple(described(name) if name else "none" for name in node.proto.input)
+    return Operator(node.label, node.op_type, attributes_of(node.proto), inputs, tuple(map(described, node.writes)))
+
+
+def _subject(nodes: tuple[Node, ...]) -> str:
+    operators = [printable(node.op_type, 60) for node in nodes]
+    if len(nodes) == 1:
+        return f"{operators[0]} {quoted(nodes[0].label)}"
+    return f"{listed(operators, most=10)} (ending at {quoted(max(nodes).label)})"
+
+
+def _summary(culprit: Culprit) -> str:
+    again = f" The same happens at {counted(len(culprit.repeats), 'more site')}." if culprit.repeats else ""
+    if not culprit.nodes:
+        if culprit.kind is Kind.UNSUPPORTED:
+            return "The target refuses any model of this opset and IR version."
+        return "No experiment showed which node is at fault."
+    subject, several = _subject(culprit.nodes), len(culprit.nodes) > 1
+    failure = culprit.probe.failure if culprit.probe else None
+    match culprit.kind:
+        case Kind.OPERATOR:
+            shape = any(each.shape != each.target_shape for each in culprit.differences)
+            text = f"{subject} gives {'the wrong shape' if shape else 'wrong values'} on right inputs."
+        case Kind.FUSION:
+            text = f"{subject} are each right alone, and wrong when converted together."
+        case Kind.TIE:
+            change = "the same ones, in another order" if culprit.effect is Effect.ORDER else "differently"
+            text = f"{subject} meets equal or nearly equal values, and chooses {change}."
+        case Kind.PRECISION:
+            precision = culprit.lab.target.precision
+            where = "the number type that the target uses" if precision == "fp32" else precision
+            text = f"{subject} {'need' if several else 'needs'} more range or digits than {where} has."
+        case Kind.DRIFT:
+            return f"No node is at fault. Small errors add up, most of all from {_contributors(culprit)}."
+        case Kind.UNSUPPORTED | Kind.CRASH:
+            assert failure
+            who = "The converter" if failure.stage == "convert" else "The runtime"
+            verb = {"refused": "refuses", "crashed": "crashes on", "hung": "hangs on"}[failure.how]
+            text = f"{who} {verb} {subject}{' together' if several else ''}."
+        case Kind.REFERENCE:
+            text = f"The target is right about {subject}, and onnxruntime, the reference, is wrong."
+        case Kind.NONDETERMINISTIC if _draws(culprit):
+            text = f"{subject} draws random numbers, so no two runs agree."
+        case Kind.NONDETERMINISTIC:
+            text = f"The target gives different answers from run to run, first at {subject}."
+        case Kind.UNEXPLAINED:
+            return f"No experiment settled the cause. Still suspect: {subject}."
+    return text + again
+
+
+def _draws(culprit: Culprit) -> bool:
+    return any(map(culprit.lab.graph.is_random, culprit.nodes))
+
+
+def _contributors(culprit: Culprit) -> str:
+    return " and ".join(printable(each.op_type, 60) for each in culprit.contributors[:2])
+
+
+def _meaning(culprit: Culprit) -> str:
+    match culprit.kind:
+        case Kind.TIE if culprit.tie and culprit.tie.outputs_reordered:
+            return "This is no bug. The outputs hold the same values, in another order."
+        case Kind.TIE if culprit.effect is Effect.ORDER:
+            return "This is no bug. The same set is chosen, but later nodes depend on its order, so values change."
+        case Kind.TIE:
+            return "This is no bug, but the choice does change: what is this close to the line can fall on either side."
+        case Kind.DRIFT:
+            return "This is no bug. The model is sensitive enough for rounding to move its outputs past the tolerance."
+        case Kind.REFERENCE:
+            return "The converted model follows ONNX's own evaluator. It is onnxruntime's outputs that are off."
+        case Kind.NONDETERMINISTIC if _draws(culprit):
+            return "This is no bug. Outputs that depend on these numbers cannot be compared."
+        case Kind.UNSUPPORTED | Kind.CRASH:
+            return "The model cannot be used on this target as it is."
+        case Kind.UNEXPLAINED:
+            return "The difference is real. Its cause is not known."
+    return "The converted model's outputs are wrong because of it."
+
+
+def _advice(culprit: Culprit) -> tuple[str, ...]:
+    cures = [f"Use the setting that cures it: --option {each.option}." for each in culprit.causes if each.option]
+    cures += ["Export the model with fixed shapes." for each in culprit.causes if each.kind == "shapes"]
+    match culprit.kind:
+        case Kind.TIE if culprit.tie and culprit.tie.outputs_reordered:
+            return ("Compare results regardless of order. In CI, --allow tie makes this exit 0.",)
+        case Kind.TIE:
+            return ("Check with a real input whether such close values occur, and whether their choice matters.",)
+        case Kind.DRIFT:
+            wider = [] if culprit.lab.target.precision == "fp32" else ["Keep the largest contributors in float32."]
+            return (*cures, *wider, "Judge it by accuracy on real data. If that holds, raise --tolerance.")
+        case Kind.PRECISION:
+            return (*cures, "Keep these nodes in a wider type, or rescale their inputs to fit.")
+        case Kind.REFERENCE:
+            return ("Report it to onnxruntime, and check which result the model was trained with.",)
+        case Kind.NONDETERMINISTIC if _draws(culprit):
+            return ("Export in evaluation mode, or make the random numbers an input of the model.",)
+        case Kind.UNEXPLAINED:
+            return ("Try a real input, or the other --strategy. report.json lists every probe that was made.",)
+        case Kind.UNSUPPORTED if not culprit.nodes:
+            return ("Export the model with a lower opset, or use a newer release of the target.",)
+    avoid = (
+        "Export the model without that attribute value." if any(c.kind == "attribute" for c in culprit.causes) else ""
+    )
+    return (*(cures or [avoid or "Express this step with other operators when you export the model."]), REPORT)

@@ -1,0 +1,1 @@
+"""The reference, and the converters and runtimes that are compared with it."""

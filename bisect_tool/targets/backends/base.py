@@ -1,0 +1,109 @@
+"""What a target's file provides, and what it is given."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+MODEL_FILE = "model.onnx"
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    optional: bool = False
+    """Leave it out, and do not fail, if the converter lost it."""
+
+
+@dataclass
+class Task:
+    """One model to convert and run. Both happen with `folder`, which holds a copy of it, as the working folder."""
+
+    folder: Path
+    inputs: dict[str, np.ndarray]
+    outputs: list[TensorSpec]
+    inner: list[TensorSpec]
+    """Tensors to read from inside the artifact, for a back end that `reads_inner`."""
+    options: dict[str, str]
+    precision: str
+    notes: list[str] = field(default_factory=list)
+    """Whatever the user should know about how the model was run."""
+    extra_conversions: int = 0
+
+
+# A tensor's name and its value. A second value for an inner tensor is another layout that fits as well.
+Readings = Iterator[tuple[str, np.ndarray]]
+
+
+class Died(Exception):
+    """A program that the back end started was killed by a signal."""
+
+
+@dataclass(frozen=True)
+class Switch:
+    """A setting worth trying on a fault."""
+
+    option: str
+    values: tuple[str, ...]
+    """One value, or the items of a comma-separated list, of which the fewest that cure the fault are sought."""
+    meaning: str
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    summary: str
+    package: str
+    """The converter's distribution. The target's version is its version."""
+    version: str
+    """The version that we test."""
+    python: str
+    requirements: Callable[[str], list[str]]
+    issues: str
+    load: Callable[[], None]
+    """Import the converter, once for the worker's life."""
+    convert: Callable[[Task], None]
+    run: Callable[[Task], Readings]
+    script: Callable[[Mapping[str, str], str], str]
+    """From options and precision, Python source that defines `run(model, inputs, expected)` for a reproducer."""
+    options: Mapping[str, str]
+    switches: tuple[Switch, ...] = ()
+    reported: tuple[str, ...] = ()
+    """More distributions whose versions belong in a report."""
+    install_flags: tuple[str, ...] = ()
+    reads_inner: bool = False
+    converts_in_worker: bool = False
+    """For a converter in plain Python, which cannot corrupt the worker and is quicker the second time."""
+    simulates_fp16: bool = False
+    bundled: bool = False
+    """It is among our own dependencies, so it needs no install when no version is asked for."""
+
+
+def typed(text: str) -> Any:
+    """An option's value as a number, boolean or list, if it reads as one."""
+    try:
+        return json.loads(text.lower() if text.lower() in ("true", "false") else text)
+    except ValueError:
+        return text
+
+
+def choose(options: Mapping[str, str], key: str, choices: Mapping[str, Any]) -> Any:
+    """The meaning of an option with a few named values. The first is the default."""
+    value = options.get(key, next(iter(choices))).lower()
+    if value not in choices:
+        raise ValueError(f"{key} must be one of {', '.join(choices)}")
+    return choices[value]
+
+
+def others(options: Mapping[str, str], known: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in options.items() if key not in known}
+
+
+YES_OR_NO = {"true": True, "false": False, "1": True, "0": False}

@@ -1,0 +1,129 @@
+"""MNN's converter and its CPU runtime.
+
+`MNN.tools` is never imported: it runs `pip install` and reports to a server. `_tools` is the converter behind it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .base import MODEL_FILE, YES_OR_NO, Backend, Readings, Switch, Task, choose, others
+
+ARTIFACT = "model.mnn"
+WINOGRAD_MEMORY_LEVEL = 3  # In Interpreter::HintMode. Level 0 keeps the smallest, most exact tiles.
+OPTIONS = {
+    "winograd": "true (default) or false: Winograd convolutions with large tiles, which add noise near 0.001",
+    "threads": "how many threads run the model (default 1)",
+    "any other": "a flag of MNNConvert, such as weightQuantBits=8, or transformerFuse= for one without a value",
+}
+
+
+def _flags(options: Mapping[str, str], precision: str) -> list[str]:
+    flags = [f"--{key}={value}" if value else f"--{key}" for key, value in others(options, OPTIONS).items()]
+    return [*flags, "--fp16"] if precision == "fp16" else flags
+
+
+def _runtime(options: Mapping[str, str], precision: str) -> dict[str, Any]:
+    config: dict[str, Any] = {"backend": 0, "numThread": int(options.get("threads", "1"))}
+    return {**config, "precision": "low"} if precision == "fp16" else config
+
+
+def load() -> None:
+    import _tools  # noqa: F401
+    import MNN  # noqa: F401
+
+
+def convert(task: Task) -> None:
+    import _tools
+
+    files = ["--modelFile", MODEL_FILE, "--MNNModel", ARTIFACT]
+    _tools.mnnconvert(["mnnconvert", "-f", "ONNX", *files, *_flags(task.options, task.precision)])
+    if not Path(ARTIFACT).exists():  # It returns True whatever happens.
+        raise RuntimeError("The converter wrote no model.")
+
+
+def run(task: Task) -> Readings:
+    from MNN import expr, nn
+
+    runtime = nn.create_runtime_manager((_runtime(task.options, task.precision),))
+    if not choose(task.options, "winograd", YES_OR_NO):
+        runtime.set_hint(WINOGRAD_MEMORY_LEVEL, 0)
+    if Path(f"{ARTIFACT}.weight").exists():
+        runtime.set_external(f"{ARTIFACT}.weight")
+    kept = set(expr.load_as_dict(ARTIFACT))
+    inputs = [name for name in task.inputs if name in kept]  # The converter drops unused inputs.
+    outputs = [spec.name for spec in task.outputs if spec.name in kept or not spec.optional]
+    module = nn.load_module_from_file(ARTIFACT, inputs, outputs, runtime_manager=runtime)
+    results = module.forward([_variable(task.inputs[name]) for name in inputs])
+    if len(results) != len(outputs):
+        raise RuntimeError("The runtime returned no output.")
+    if task.precision == "fp16":
+        task.notes.append(
+            "MNN stores convolution weights in fp16, and computes in fp16 only on CPUs that can, such as ARMv8.2. "
+            "On x86 this run checks the weights' rounding alone."
+        )
+    for name, result in zip(outputs, results):
+        plain = expr.convert(result, expr.NCHW) if result.data_format == expr.NC4HW4 else result
+        yield name, np.zeros(plain.shape) if 0 in plain.shape else np.asarray(plain.read()).reshape(plain.shape)
+
+
+def _variable(array: np.ndarray) -> Any:
+    from MNN import expr
+
+    narrow = {"uint8": expr.uint8, "int8": expr.int8}
+    if array.dtype.name in narrow:
+        return expr.const(np.array(array.ravel()), list(array.shape), expr.NCHW, narrow[array.dtype.name])
+    dtype, element = (np.float32, expr.float) if array.dtype.kind == "f" else (np.int32, expr.int)
+    return expr.const(np.array(array.ravel(), dtype), list(array.shape), expr.NCHW, element)
+
+
+def script(options: Mapping[str, str], precision: str) -> str:
+    hint = "" if choose(options, "winograd", YES_OR_NO) else f"\n    runtime.set_hint({WINOGRAD_MEMORY_LEVEL}, 0)"
+    flags = ["-f", "ONNX", "--MNNModel", ARTIFACT, *_flags(options, precision)]
+    return f'''
+import _tools  # the converter behind the mnnconvert command
+from MNN import expr, nn
+
+
+def variable(array):
+    kind = "float" if array.dtype.kind == "f" else array.dtype.name if array.dtype.name.endswith("int8") else "int"
+    data = array.ravel().astype({{"float": "float32", "int": "int32"}}.get(kind, kind))
+    return expr.const(data, list(array.shape), expr.NCHW, getattr(expr, kind))
+
+
+def run(model, inputs, expected):
+    _tools.mnnconvert(["mnnconvert", "--modelFile", model, *{flags!r}])
+    assert os.path.exists("{ARTIFACT}"), "the converter wrote no model"
+    runtime = nn.create_runtime_manager(({_runtime(options, precision)!r},)){hint}
+    names = [name for name in inputs if name in expr.load_as_dict("{ARTIFACT}")]
+    module = nn.load_module_from_file("{ARTIFACT}", names, list(expected), runtime_manager=runtime)
+    outputs = module.forward([variable(inputs[name]) for name in names])
+    assert outputs, "the runtime returned no output"
+    outputs = [expr.convert(y, expr.NCHW) if y.data_format == expr.NC4HW4 else y for y in outputs]
+    return [np.zeros(y.shape) if 0 in y.shape else np.array(y.read()).reshape(y.shape) for y in outputs]
+'''
+
+
+BACKEND = Backend(
+    name="mnn",
+    summary="MNNConvert and the MNN runtime",
+    package="MNN",
+    version="3.6.1",
+    python=">=3.11,<3.13",
+    requirements=lambda version: [f"MNN=={version}", "numpy<3"],
+    issues="https://github.com/alibaba/MNN/issues",
+    load=load,
+    convert=convert,
+    run=run,
+    script=script,
+    options=OPTIONS,
+    switches=(
+        Switch("winograd", ("false",), "avoids large Winograd tiles: RuntimeManager.set_hint(3, 0)"),
+        Switch("useGeluApproximation", ("0",), "is MNNConvert's flag to keep the exact GELU"),
+        Switch("convertMatmulToConv", ("0",), "is MNNConvert's flag to keep MatMul as it is"),
+    ),
+)

@@ -1,0 +1,165 @@
+"""pnnx and the ncnn runtime. pnnx's Python package needs torch, so the program in its wheel is run directly."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .base import MODEL_FILE, Backend, Died, Readings, Switch, Task, others, typed
+
+OPTIONS = {
+    "optlevel": "0, 1 or 2 (default): how much pnnx optimises",
+    "any other": "a field of ncnn.Option, such as use_winograd_convolution=false",
+}
+NO_BATCH_AXIS = 233
+
+
+def _flags(options: Mapping[str, str], precision: str) -> list[str]:
+    return [f"fp16={int(precision == 'fp16')}", f"optlevel={int(options.get('optlevel', '2'))}"]
+
+
+def _fields(options: Mapping[str, str], precision: str) -> dict[str, Any]:
+    half = {f"use_fp16_{part}": precision == "fp16" for part in ("packed", "storage", "arithmetic")}
+    given = {key: typed(value) for key, value in others(options, OPTIONS).items()}
+    return {**half, "use_bf16_storage": False, **given}
+
+
+def _program() -> str:
+    spec = importlib.util.find_spec("pnnx")
+    program = spec and shutil.which("pnnx", path=str(Path(spec.origin or "").parent))
+    if not program:
+        raise ModuleNotFoundError("No module named 'pnnx'")
+    return program
+
+
+def load() -> None:
+    import ncnn  # noqa: F401
+
+    _program()
+
+
+def convert(task: Task) -> None:
+    done = subprocess.run([_program(), MODEL_FILE, *_traced_inputs(task), *_flags(task.options, task.precision)])
+    if done.returncode < 0:
+        raise Died(-done.returncode)
+    if not Path("model_ncnn.py").exists():
+        raise RuntimeError("The converter wrote no model.")
+
+
+def _traced_inputs(task: Task) -> list[str]:
+    if all(value.dtype == np.float32 and value.ndim for value in task.inputs.values()):
+        shapes = ",".join(f"[{','.join(map(str, value.shape))}]f32" for value in task.inputs.values())
+        return [f"inputshape={shapes}"] if shapes else []
+    # inputshape cannot spell a scalar, and its made-up integers can be out of range as indices.
+    for position, value in enumerate(task.inputs.values()):
+        np.save(f"in{position}.npy", value)
+    return ["input=" + ",".join(f"in{position}.npy" for position in range(len(task.inputs)))]
+
+
+def run(task: Task) -> Readings:
+    import ncnn
+
+    net = ncnn.Net()
+    for key, value in _fields(task.options, task.precision).items():
+        setattr(net.opt, key, value)
+    if net.load_param("model.ncnn.param") or net.load_model("model.ncnn.bin"):
+        raise RuntimeError("The runtime cannot load the converted model.")
+    if task.precision == "fp16":
+        task.notes.append(
+            "pnnx stores the weights in fp16, and ncnn computes in fp16 only on CPUs that can, such as ARMv8.2. "
+            "On x86 this run checks the weights' rounding alone."
+        )
+    # No names survive, and only this generated script says which axis of a blob was taken as the batch.
+    usage = Path("model_ncnn.py").read_text(encoding="utf-8")
+    extractor = net.create_extractor()
+    for position, value in enumerate(task.inputs.values()):
+        data = np.array(value, np.float32 if value.dtype.kind == "f" else np.int32, order="C", ndmin=1)
+        style, axis = _batch_axis(usage, f"in{position}")
+        data = np.ascontiguousarray(data.squeeze(axis)) if style == "squeeze" else data
+        mat = ncnn.Mat(data, batch_index=axis) if style == "batch_index" else ncnn.Mat(data)
+        extractor.input(f"in{position}", mat.clone())
+    for position, spec in enumerate(task.outputs):
+        status, mat = extractor.extract(f"out{position}")
+        if status or mat.empty():
+            if spec.optional:
+                continue
+            raise RuntimeError(f"The runtime cannot compute an output (status {status}).")
+        style, axis = _batch_axis(usage, f"out{position}")
+        value = mat.numpy(batch_index=axis) if style == "batch_index" else mat.numpy()
+        value = np.array(np.expand_dims(value, axis) if style == "squeeze" else value)
+        if not spec.dtype.startswith("float") and value.dtype == np.float32 and _holds_integer_bits(value):
+            value = value.view(np.int32)
+        same_but_for_ones = [size for size in value.shape if size != 1] == [size for size in spec.shape if size != 1]
+        yield spec.name, value.reshape(spec.shape) if same_but_for_ones else value  # ncnn has no rank above 4.
+
+
+def _batch_axis(usage: str, blob: str) -> tuple[str, int]:
+    found = re.search(rf"\b{blob}\.[^\n]*?(batch_index|squeeze)[=(](\d+)", usage)
+    return (found[1], int(found[2])) if found else ("", NO_BATCH_AXIS)
+
+
+def _holds_integer_bits(value: np.ndarray) -> bool:
+    """A Mat has no type. Read as floats, integers are denormals or NaN; real floats here would be whole numbers."""
+    return not bool((value == np.round(value)).all())
+
+
+def script(options: Mapping[str, str], precision: str) -> str:
+    return f"""
+import importlib.util
+import re
+import subprocess
+
+import ncnn
+
+
+def run(model, inputs, expected):
+    pnnx = os.path.join(os.path.dirname(importlib.util.find_spec("pnnx").origin), "pnnx")
+    shutil.copy(model, "m.onnx")
+    subprocess.run([pnnx, "m.onnx", *{_flags(options, precision)!r}], check=True)
+    net = ncnn.Net()
+    for key, value in {_fields(options, precision)!r}.items():
+        setattr(net.opt, key, value)
+    assert not (net.load_param("m.ncnn.param") or net.load_model("m.ncnn.bin")), "ncnn cannot load the model"
+    batch = dict(re.findall(r"(\\w+)\\.numpy\\(.*?batch_index=(\\d+)", Path("m_ncnn.py").read_text()))
+    axis = lambda blob: {{"batch_index": int(batch[blob])}} if blob in batch else {{}}
+    extractor, outputs = net.create_extractor(), []
+    for i, x in enumerate(inputs.values()):
+        x = np.array(x, "float32" if x.dtype.kind == "f" else "int32", ndmin=1)
+        extractor.input(f"in{{i}}", ncnn.Mat(x, **axis(f"in{{i}}")).clone())
+    for i, want in enumerate(expected.values()):
+        status, mat = extractor.extract(f"out{{i}}")
+        assert not status, "ncnn cannot compute an output"
+        y = np.array(mat.numpy(**axis(f"out{{i}}")))
+        outputs.append(y.reshape(want.shape) if y.squeeze().shape == want.squeeze().shape else y)
+    return outputs
+"""
+
+
+BACKEND = Backend(
+    name="ncnn",
+    summary="pnnx and ncnn",
+    package="pnnx",
+    version="20261020",
+    python=">=3.11,<3.14",
+    requirements=lambda version: [f"pnnx=={version}", f"ncnn<=1.0.{version}", "numpy<3"],
+    install_flags=("--no-deps",),
+    issues="https://github.com/Tencent/ncnn/issues",
+    load=load,
+    convert=convert,
+    run=run,
+    script=script,
+    options=OPTIONS,
+    switches=(
+        Switch("use_winograd_convolution", ("false",), "turns ncnn's Winograd convolutions off"),
+        Switch("use_packing_layout", ("false",), "turns ncnn's packed layouts off"),
+        Switch("optlevel", ("1",), "makes pnnx optimise less"),
+    ),
+    reported=("ncnn",),
+)

@@ -1,0 +1,116 @@
+"""onnxruntime with its graph optimisations on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .base import MODEL_FILE, Backend, Readings, Switch, Task, choose, others
+
+OPTIONS = {
+    "level": "all (default), extended, basic or none: how much the graph is optimised",
+    "disabled_optimizers": "passes to leave out, with commas between them",
+    "provider": "the execution provider (default CPUExecutionProvider)",
+    "session.*, optimization.*": "any session configuration entry",
+}
+LEVELS = {"all": "ENABLE_ALL", "extended": "ENABLE_EXTENDED", "basic": "ENABLE_BASIC", "none": "DISABLE_ALL"}
+# A release ignores the names that it does not have.
+PASSES = """
+    EliminateIdentity EliminateSlice UnsqueezeElimination EliminateDropout ExpandElimination CastElimination
+    CastChainElimination PreShapeNodeElimination NoopElimination DivMulFusion FuseReluClip GemmSumFusion
+    GemmTransposeFusion NotWhereFusion ConvAddFusion ConvMulFusion ConvBNFusion Pad_Fusion
+    MatMul_BatchNormalization_Fusion ClipQuantRewrite ReluQuantRewrite LabelEncoderFusion DoubleQDQPairsRemover
+    ConstantSharing CommonSubexpressionElimination ConstantFolding MatMulAddFusion ReshapeFusion
+    SliceConcatToSpaceToDepthFusion GeluFusion GeluFusionL1 GeluFusionL2 LayerNormFusion LayerNormFusionL1
+    LayerNormFusionL2 QDQPropagationTransformer WeightBiasQuantization WhereDummyDq TransposeOptimizer
+    TransposeOptimizer_CPUExecutionProvider QDQS8ToU8Transformer Avx2WeightS8ToU8Transformer
+    QDQSelectorActionTransformer GemmActivationFusion MatMulIntegerToFloatFusion DynamicQuantizeMatMulFusion
+    DQMatMulNBitsFusion ConvActivationFusion SimplifiedLayerNormFusion AttentionFusion EmbedLayerNormFusion
+    GatherSliceToSplitFusion GatherToSliceFusion MatmulTransposeFusion BiasGeluFusion GroupQueryAttentionFusion
+    SkipLayerNormFusion BiasSkipLayerNormFusion FastGeluFusion QuickGeluFusion SwiGluFusion BiasSoftmaxFusion
+    BiasDropoutFusion MatMulScaleFusion MatMulActivationFusion MatMulNBitsFusion QDQFinalCleanupTransformer
+    NchwcTransformer NhwcTransformer ConvAddActivationFusion
+"""
+
+
+def _settings(options: Mapping[str, str]) -> tuple[str, dict[str, str], dict[str, Any]]:
+    entries = others(options, OPTIONS)
+    for key in entries:
+        if "." not in key:
+            raise ValueError(f"there is no option {key!r}")
+    arguments: dict[str, Any] = {"providers": [options.get("provider", "CPUExecutionProvider")]}
+    if "disabled_optimizers" in options:
+        arguments["disabled_optimizers"] = options["disabled_optimizers"].split(",")
+    return "ORT_" + choose(options, "level", LEVELS), entries, arguments
+
+
+def load() -> None:
+    import onnxruntime  # noqa: F401
+
+
+def convert(task: Task) -> None:
+    """Nothing is written: the graph is optimised as the session is made."""
+
+
+def run(task: Task) -> Readings:
+    import onnxruntime
+
+    level, entries, arguments = _settings(task.options)
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    for key, value in entries.items():
+        settings.add_session_config_entry(key, value)
+    session = onnxruntime.InferenceSession(MODEL_FILE, settings, **arguments)
+    if arguments["providers"][0] not in session.get_providers():
+        raise ValueError(f"the provider is not available; these are: {onnxruntime.get_available_providers()}")
+    session.disable_fallback()
+    if task.precision == "fp16":
+        task.notes.append(
+            "fp16 is simulated: every input, weight and node output is rounded to float16, "
+            "and the sums inside a node stay in float32."
+        )
+    names = [spec.name for spec in task.outputs]
+    yield from zip(names, session.run(names, task.inputs))
+
+
+def script(options: Mapping[str, str], precision: str) -> str:
+    level, entries, arguments = _settings(options)
+    configuration = "".join(f"\n    options.add_session_config_entry{entry!r}" for entry in entries.items())
+    return f"""
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
+
+
+def run(model, inputs, expected):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}{configuration}
+    session = onnxruntime.InferenceSession(model, options, **{arguments!r})
+    return session.run(list(expected), inputs)
+"""
+
+
+def requirements(version: str) -> list[str]:
+    built_for_numpy_1 = [int(part) for part in version.split(".")[:2]] < [1, 19]
+    return [f"onnxruntime=={version}", "numpy<2" if built_for_numpy_1 else "numpy<3"]
+
+
+BACKEND = Backend(
+    name="onnxruntime",
+    summary="onnxruntime, optimised against unoptimised",
+    package="onnxruntime",
+    version="1.32.0",
+    python=">=3.11,<3.14",
+    requirements=requirements,
+    issues="https://github.com/microsoft/onnxruntime/issues",
+    load=load,
+    convert=convert,
+    run=run,
+    script=script,
+    options=OPTIONS,
+    switches=(
+        Switch("disabled_optimizers", tuple(PASSES.split()), "leaves out that optimiser pass"),
+        Switch("level", ("none",), "turns graph optimisation off"),
+    ),
+    simulates_fp16=True,
+    bundled=True,
+)

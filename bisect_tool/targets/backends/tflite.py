@@ -1,0 +1,263 @@
+"""onnx2tf and the LiteRT interpreter."""
+
+from __future__ import annotations
+
+import gc
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .base import MODEL_FILE, YES_OR_NO, Backend, Readings, Switch, Task, TensorSpec, choose, others, typed
+
+OPTIONS = {
+    "resolver": "xnnpack (default), builtin or reference: which kernels LiteRT uses",
+    "input_layout": "onnx (default) keeps the inputs as they are; channel-last is what stock onnx2tf does",
+    "simplify": "true (default) or false: run onnxsim first, as stock onnx2tf does",
+    "threads": "how many threads run the model (default 1)",
+    "any other": "a keyword of onnx2tf.convert, such as enable_batchmatmul_unfold=true",
+}
+RESOLVERS = {"xnnpack": "AUTO", "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "reference": "BUILTIN_REF"}
+KEEPS_LAYOUT = {"onnx": True, "channel-last": False}
+ARTIFACT = "model.tflite"
+NAMES = "model_tensor_correspondence_report.json"
+
+
+def _arguments(options: Mapping[str, str]) -> dict[str, Any]:
+    # Left to run onnxsim itself, onnx2tf starts three processes and overwrites its input.
+    fixed = {"not_use_onnxsim": True, "not_use_opname_auto_generate": True, "verbosity": "error"}
+    return {**fixed, **{key: typed(value) for key, value in others(options, OPTIONS).items()}}
+
+
+def _file_name(precision: str) -> str:
+    return "model_float16.tflite" if precision == "fp16" else "model_float32.tflite"
+
+
+def _renamed(name: str) -> str:
+    return name.replace(":", "__")
+
+
+def load() -> None:
+    import ai_edge_litert.interpreter  # noqa: F401
+    import onnx2tf.onnx2tf  # noqa: F401
+    import onnxsim  # noqa: F401
+
+    gc.freeze()  # onnx2tf collects twice a conversion, which otherwise takes longer than a small conversion.
+
+
+def convert(task: Task) -> None:
+    import onnx
+
+    written = _convert(onnx.load(MODEL_FILE), task, ARTIFACT)
+    if (written / NAMES).exists():
+        (written / NAMES).replace(NAMES)
+    if choose(task.options, "input_layout", KEEPS_LAYOUT):
+        task.notes.append(
+            "Inputs were kept in the ONNX layout. Stock onnx2tf makes them channel-last: "
+            "--option input_layout=channel-last checks that."
+        )
+    if task.precision == "fp16":
+        task.notes.append(
+            "This runs onnx2tf's float16 file, which is meant for a GPU delegate. LiteRT's CPU kernels refuse many "
+            "of its operators; --target onnxruntime --precision fp16 simulates float16 without that hardware."
+        )
+
+
+def _convert(model: Any, task: Task, destination: str) -> Path:
+    import onnx2tf
+    import onnxsim
+
+    if choose(task.options, "simplify", YES_OR_NO):
+        try:
+            model = onnxsim.simplify(model)[0]
+        except Exception as error:  # Stock onnx2tf also goes on with the model as it is.
+            print(f"onnxsim gave up: {error}")
+    arguments = _arguments(task.options)
+    if choose(task.options, "input_layout", KEEPS_LAYOUT):
+        arguments["keep_shape_absolutely_input_names"] = [_renamed(name) for name in task.inputs]
+    shared = task.folder.parent / "onnx2tf"  # It compiles its schema again for every new output folder.
+    for stale in shared.glob("model_*"):
+        stale.unlink()
+    onnx2tf.convert(onnx_graph=model, output_folder_path=str(shared), **arguments)
+    shutil.move(shared / _file_name(task.precision), destination)
+    return shared
+
+
+def run(task: Task) -> Readings:
+    interpreter = _invoke(ARTIFACT, task, keep_all=bool(task.inner))
+    ambiguous = {}
+    for spec, value in _outputs(interpreter, task):
+        readings = _readings(value, spec)
+        if len(readings) > 1 and not spec.optional:
+            ambiguous[spec.name] = readings
+        else:
+            yield from ((spec.name, reading) for reading in readings)
+        if readings[0] is not value and not spec.optional:
+            task.notes.append("An output is channel-last in the .tflite file, and was transposed back to compare it.")
+    if ambiguous:
+        yield from _settled(ambiguous, task)
+    if task.inner:
+        yield from _inner(interpreter, task.inner)
+
+
+def _invoke(path: str, task: Task, keep_all: bool = False) -> Any:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    interpreter = Interpreter(
+        model_path=path,
+        num_threads=int(task.options.get("threads", "1")),
+        experimental_op_resolver_type=getattr(OpResolverType, choose(task.options, "resolver", RESOLVERS)),
+        experimental_preserve_all_tensors=keep_all,
+    )
+    by_name = {_renamed(name): value for name, value in task.inputs.items()}
+    feeds = {}
+    for detail, in_order in zip(interpreter.get_input_details(), task.inputs.values()):
+        value = by_name.get(detail["name"], in_order)
+        if not choose(task.options, "input_layout", KEEPS_LAYOUT) and 3 <= value.ndim <= 5:
+            moved = np.moveaxis(value, 1, -1)
+            value = moved if all(a in (-1, b) for a, b in zip(detail["shape_signature"], moved.shape)) else value
+        if value.ndim == 0:
+            value = value.reshape(detail["shape"])
+        if tuple(detail["shape"]) != value.shape:
+            interpreter.resize_tensor_input(detail["index"], value.shape)
+        feeds[detail["index"]] = np.array(value, detail["dtype"], order="C")
+    interpreter.allocate_tensors()
+    for index, value in feeds.items():
+        interpreter.set_tensor(index, value)
+    interpreter.invoke()
+    return interpreter
+
+
+def _outputs(interpreter: Any, task: Task) -> list[tuple[TensorSpec, np.ndarray]]:
+    details = interpreter.get_output_details()
+    if len(details) != len(task.outputs):
+        raise RuntimeError(f"The converted model has {len(details)} outputs instead of {len(task.outputs)}.")
+    outputs = []
+    for spec, detail in zip(task.outputs, details):  # Names change, and the order is kept.
+        try:
+            empty = 0 in detail["shape"]
+            outputs.append((spec, np.zeros(detail["shape"]) if empty else interpreter.get_tensor(detail["index"])))
+        except ValueError:
+            if not spec.optional:
+                raise
+    return outputs
+
+
+def _readings(value: np.ndarray, spec: TensorSpec) -> list[np.ndarray]:
+    """A tensor is in the ONNX layout or in its channel-last form. Usually only one of them fits its shape."""
+    if not 3 <= value.ndim <= 5 or (moved := np.moveaxis(value, -1, 1)).shape != spec.shape:
+        return [value]
+    if value.shape != spec.shape:
+        return [moved]
+    return [value] if np.array_equal(value, moved, equal_nan=True) else [value, moved]
+
+
+def _settled(ambiguous: dict[str, list[np.ndarray]], task: Task) -> Readings:
+    """A twin whose outputs are flattened has no layout to choose, so it shows which reading the converter meant."""
+    import onnx
+
+    twin, twin_values = "twin.tflite", {}
+    try:
+        if not Path(twin).exists():
+            model = onnx.load(MODEL_FILE)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([-1], np.int64), "flat_shape__"))
+            for output in model.graph.output:
+                if output.name in ambiguous:
+                    flat = f"{output.name}_flat__"
+                    model.graph.node.append(onnx.helper.make_node("Reshape", [output.name, "flat_shape__"], [flat]))
+                    element = output.type.tensor_type.elem_type
+                    output.CopyFrom(onnx.helper.make_tensor_value_info(flat, element, [ambiguous[output.name][0].size]))
+            task.extra_conversions += 1
+            _convert(model, task, twin)
+        twin_values = {spec.name: value for spec, value in _outputs(_invoke(twin, task), task)}
+    except (Exception, SystemExit) as error:
+        print(f"The flattened twin failed: {error}")
+    for name, readings in ambiguous.items():
+        flat = twin_values.get(name, np.empty(0))
+        agreement = [
+            np.isclose(each.ravel(), flat, 1e-3, 1e-5, equal_nan=True).mean() if each.size == flat.size else 0
+            for each in readings
+        ]
+        if max(agreement) < 0.9:
+            task.notes.append("An output's shape fits two layouts, and a flattened twin could not tell which it has.")
+        yield name, readings[int(np.argmax(agreement))]
+
+
+def _inner(interpreter: Any, wanted: list[TensorSpec]) -> Readings:
+    records = json.loads(Path(NAMES).read_text(encoding="utf-8"))["records"] if Path(NAMES).exists() else []
+    resolved = {record["onnx_output_name"]: record["resolved_tflite_tensor_name"] for record in records}
+    indices = {detail["name"]: detail["index"] for detail in interpreter.get_tensor_details()}
+    for spec in wanted:
+        name = _renamed(spec.name)
+        index = indices.get(resolved.get(name, name))
+        try:
+            value = None if index is None else interpreter.tensor(index)()
+        except ValueError:  # It is in the file, but nothing writes it.
+            continue
+        for reading in [] if value is None else _readings(value, spec):
+            if reading.shape == spec.shape or reading.size != np.prod(spec.shape):  # Else in a layout of its own.
+                yield spec.name, reading
+
+
+def script(options: Mapping[str, str], precision: str) -> str:
+    keeps_layout = choose(options, "input_layout", KEEPS_LAYOUT)
+    simplify = "onnxsim.simplify(onnx.load(model))[0]" if choose(options, "simplify", YES_OR_NO) else "onnx.load(model)"
+    keep = '\n        keep_shape_absolutely_input_names=[name.replace(":", "__") for name in inputs],'
+    move = "\n        x = np.moveaxis(x, 1, -1) if 3 <= x.ndim <= 5 else x"
+    return f"""
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnx
+import onnx2tf
+import onnxsim
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+
+def run(model, inputs, expected):
+    onnx2tf.convert(
+        onnx_graph={simplify},
+        output_folder_path="out",{keep if keeps_layout else ""}
+        **{_arguments(options)!r},
+    )
+    resolver = OpResolverType.{choose(options, "resolver", RESOLVERS)}
+    interpreter = Interpreter("out/{_file_name(precision)}", experimental_op_resolver_type=resolver)
+    feeds = {{}}
+    for detail, x in zip(interpreter.get_input_details(), inputs.values()):{"" if keeps_layout else move}
+        x = feeds[detail["index"]] = np.array(x if x.ndim else x.reshape(detail["shape"]), detail["dtype"], order="C")
+        if x.shape != tuple(detail["shape"]):
+            interpreter.resize_tensor_input(detail["index"], x.shape)
+    interpreter.allocate_tensors()
+    for index, x in feeds.items():
+        interpreter.set_tensor(index, x)
+    interpreter.invoke()
+    outputs = [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
+    # An output may come back channel-last.
+    moved = [np.moveaxis(y, -1, 1) if y.ndim >= 3 else y for y in outputs]
+    return [b if a.shape != want.shape == b.shape else a for a, b, want in zip(outputs, moved, expected.values())]
+"""
+
+
+BACKEND = Backend(
+    name="tflite",
+    summary="onnx2tf and LiteRT",
+    package="onnx2tf",
+    version="2.6.9",
+    python=">=3.12,<3.14",
+    requirements=lambda version: [f"onnx2tf=={version}"],  # It pins its own dependencies.
+    issues="https://github.com/PINTO0309/onnx2tf/issues",
+    load=load,
+    convert=convert,
+    run=run,
+    script=script,
+    options=OPTIONS,
+    switches=(
+        Switch("resolver", ("builtin",), "runs LiteRT without XNNPACK"),
+        Switch("resolver", ("reference",), "runs LiteRT's slow reference kernels"),
+        Switch("simplify", ("false",), "skips onnxsim: onnx2tf --not_use_onnxsim"),
+    ),
+    reported=("ai-edge-litert", "onnxsim", "onnx"),
+    reads_inner=True,
+    converts_in_worker=True,
+)

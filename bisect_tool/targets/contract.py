@@ -1,0 +1,82 @@
+"""All that the search knows of a target."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import onnx
+
+from bisect_tool.targets.backends.base import Switch, TensorSpec
+
+__all__ = ["Failure", "How", "Job", "Outcome", "Switch", "Target", "TensorSpec", "spec_of"]
+
+
+@dataclass(frozen=True)
+class Job:
+    model: onnx.ModelProto
+    feeds: Mapping[str, np.ndarray]
+    outputs: Sequence[TensorSpec]
+    """One for each of the model's outputs, in order."""
+    inner: Sequence[TensorSpec] = ()
+    data_folder: Path | None = None
+    options: Mapping[str, str] | None = None
+    """In place of the user's. So is `precision`."""
+    precision: str | None = None
+    warmups: int = 0
+    """Runs before the one that counts, to see whether the answer changes."""
+    timeout: float = math.inf
+
+
+class How(StrEnum):
+    REFUSED = "refused"
+    CRASHED = "crashed"
+    HUNG = "hung"
+
+
+@dataclass(frozen=True)
+class Failure:
+    how: How
+    stage: str
+    """`convert` or `run`."""
+    words: str
+
+    def __str__(self) -> str:
+        who = "the converter" if self.stage == "convert" else "the runtime"
+        return f"{who} {({How.REFUSED: 'refuses it', How.CRASHED: 'crashes', How.HUNG: 'hangs'})[self.how]}"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    values: Mapping[str, np.ndarray] = field(default_factory=dict)
+    failure: Failure | None = None
+    alternatives: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """For optional tensors whose layout is not known: the other reading."""
+    notes: tuple[str, ...] = ()
+    conversions: int = 0
+    cached: bool = False
+
+
+class Target(Protocol):
+    @property
+    def options(self) -> Mapping[str, str]: ...
+
+    @property
+    def precision(self) -> str: ...
+
+    @property
+    def switches(self) -> Sequence[Switch]: ...
+
+    @property
+    def reads_inner(self) -> bool:
+        """Whether `Job.inner` works, so that inner tensors need no new conversion."""
+
+    def run(self, job: Job) -> Outcome:
+        """Convert and run. Whatever the converter does to itself is an outcome, not an exception."""
+
+
+def spec_of(name: str, like: np.ndarray, optional: bool = False) -> TensorSpec:
+    return TensorSpec(name, like.shape, like.dtype.name, optional)

@@ -1,0 +1,107 @@
+"""One virtual environment for each version of each target, made by uv on first use."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from bisect_tool.errors import SetupError
+from bisect_tool.targets.folders import cache_home
+from bisect_tool.targets.registry import BACKENDS, TargetChoice
+from bisect_tool.text import printable
+
+FINISHED = "bisect-model-finished"  # Written last, so that a half-made environment is made again.
+
+
+def folder_of(choice: TargetChoice) -> Path:
+    return cache_home() / "environments" / f"{choice.backend.name}-{choice.version}"
+
+
+def python_of(choice: TargetChoice) -> Path:
+    if not choice.needs_environment:
+        return Path(sys.executable)
+    return folder_of(choice) / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def is_installed(choice: TargetChoice) -> bool:
+    return not choice.needs_environment or ((folder_of(choice) / FINISHED).exists() and python_of(choice).exists())
+
+
+def installed() -> list[TargetChoice]:
+    names = (marker.parent.name.partition("-") for marker in sorted(cache_home().glob(f"environments/*/{FINISHED}")))
+    return [TargetChoice(BACKENDS[name], version) for name, _, version in names if name in BACKENDS]
+
+
+def install(choice: TargetChoice, announce: Callable[[str], None] = lambda _: None) -> Path:
+    """The target's Python, after making its environment if need be."""
+    if is_installed(choice):
+        return python_of(choice)
+    from filelock import FileLock  # It imports asyncio, which most runs have no use for.
+
+    folder = folder_of(choice)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    announce(f"Installing {choice} into its own environment (first use only)")
+    with FileLock(f"{folder}.lock"):
+        if not is_installed(choice):  # Another run may have made it while we waited.
+            try:
+                _build(choice, folder)
+            except BaseException:
+                shutil.rmtree(folder, ignore_errors=True)
+                raise
+    return python_of(choice)
+
+
+def remove(choice: TargetChoice) -> bool:
+    from filelock import FileLock
+
+    folder = folder_of(choice)
+    if not folder.exists():
+        return False
+    with FileLock(f"{folder}.lock"):
+        (folder / FINISHED).unlink(missing_ok=True)
+        shutil.rmtree(folder)
+    return True
+
+
+def _build(choice: TargetChoice, folder: Path) -> None:
+    backend = choice.backend
+    shutil.rmtree(folder, ignore_errors=True)
+    _uv(choice, "venv", "--no-project", "--python", backend.python, str(folder))
+    # Without compiled bytecode, every start takes seconds longer where Python may not write it.
+    flags = ["--compile-bytecode", "--only-binary", backend.package, *backend.install_flags]
+    _uv(choice, "pip", "install", "--python", str(python_of(choice)), *flags, *backend.requirements(choice.version))
+    (folder / FINISHED).touch()
+
+
+def _uv(choice: TargetChoice, *arguments: str) -> None:
+    from uv import find_uv_bin
+
+    environment = {"UV_SYSTEM_CERTS": "1", **os.environ, "PATH": _search_path()}
+    environment.pop("UV_PYTHON", None)
+    done = subprocess.run(
+        [find_uv_bin(), "--quiet", "--color", "never", *arguments],
+        env=environment,
+        cwd=folder_of(choice).parent,  # Away from the settings of whichever project the user is in.
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if done.returncode:
+        said = printable(" ".join(done.stderr.split()), 500)
+        raise SetupError(
+            f"{choice} could not be installed. uv said: {said}\n"
+            f"It needs Python {choice.backend.python}, that release, and access to a package index. With those, run: "
+            f"bisect-model targets install {choice}\nOr name an environment that has it: --python PATH"
+        )
+
+
+def _search_path() -> str:
+    """PATH with pyenv's shims replaced by the Pythons behind them: uv gives up at a shim that is not active."""
+    entries = []
+    for entry in map(Path, os.get_exec_path()):
+        versions = entry.parent / "versions"
+        entries += sorted(versions.glob("3*/bin")) if entry.name == "shims" and versions.is_dir() else [entry]
+    return os.pathsep.join(map(str, [Path(sys.base_prefix) / "bin", *entries]))

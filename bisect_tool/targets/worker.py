@@ -1,0 +1,170 @@
+"""Converts and runs models for one target, in that target's environment: `python worker.py TARGET`.
+
+Requests come as JSON lines on standard input, and answers leave on the original standard output. Whatever the
+converter prints goes to standard error. Only the standard library, numpy and the target's packages are imported.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import json
+import os
+import platform
+import shutil
+import signal
+import sys
+import threading
+import time
+import traceback
+import types
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+HERE = Path(__file__).resolve().parent
+PACKAGE = "bisect_backends"
+MAPPED_BYTES = 2**20
+
+
+def main() -> None:
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != HERE]
+    channel = os.fdopen(os.dup(1), "w", encoding="utf-8", buffering=1)
+    requests = os.fdopen(os.dup(0), encoding="utf-8")
+    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    warnings.filterwarnings("ignore", ".*multi-threaded.*fork", DeprecationWarning)
+    scratch = Path.cwd()
+    threading.Thread(target=leave_when_orphaned, args=(os.getppid(), scratch), daemon=True).start()
+
+    def send(message: Json) -> None:
+        flush_output()
+        channel.write(json.dumps(message) + "\n")
+
+    try:
+        package = sys.modules[PACKAGE] = types.ModuleType(PACKAGE)
+        package.__path__ = [str(HERE / "backends")]
+        backend = importlib.import_module(f"{PACKAGE}.{sys.argv[1]}").BACKEND
+        send(describe_environment())
+        backend.load()
+    except Exception as error:
+        traceback.print_exc()
+        send({"broken": words_of(error)})
+        return
+    send({"ready": True})
+    for line in requests:
+        request = json.loads(line)
+        in_worker = request["stage"] == "convert" and backend.converts_in_worker
+        send((serve if in_worker else serve_in_child)(backend, request))
+    shutil.rmtree(scratch, ignore_errors=True)  # Whoever asked is gone.
+
+
+def describe_environment() -> Json:
+    # A distribution's folder is named after it and its version, and is far quicker to read than its metadata.
+    folders = (found.stem for entry in sys.path for found in Path(entry).glob("*.dist-info"))
+    packages = dict(reversed([name.lower().partition("-")[::2] for name in folders]))
+    return {"python": platform.python_version(), "packages": packages}
+
+
+def leave_when_orphaned(parent: int, scratch: Path) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
+def serve_in_child(backend: Any, request: Json) -> Json:
+    """A faulty kernel can corrupt memory without dying. In a forked child it cannot spoil later probes."""
+    if sys.platform != "linux":  # Elsewhere, system libraries do not survive a fork.
+        return serve(backend, request)
+    reader, writer = os.pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            with os.fdopen(writer, "w", encoding="utf-8") as pipe:
+                json.dump(serve(backend, request), pipe)
+            flush_output()
+        finally:
+            os._exit(0)
+    os.close(writer)
+    with os.fdopen(reader, encoding="utf-8") as pipe:
+        answer = pipe.read()
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return json.loads(answer) if answer and not code else {"died": code}
+
+
+def serve(backend: Any, request: Json) -> Json:
+    base = sys.modules[f"{PACKAGE}.base"]
+    outputs, inner = (
+        [base.TensorSpec(**{**spec, "shape": tuple(spec["shape"])}) for spec in request[key]]
+        for key in ("outputs", "inner")
+    )
+    inputs = {name: read(Path(file)) for name, file in request["inputs"].items()}
+    task = base.Task(Path(request["folder"]), inputs, outputs, inner, request["options"], request["precision"])
+    answer: Json = {}
+    home = Path.cwd()
+    os.chdir(task.folder)
+    try:
+        if request["stage"] == "convert":
+            backend.convert(task)
+        else:
+            answer["files"] = run(backend.run, task, request)
+    except base.Died as death:
+        answer["died"] = -death.args[0]
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        answer["refused"] = words_of(error)
+    finally:
+        os.chdir(home)
+    return {**answer, "notes": task.notes, "conversions": task.extra_conversions}
+
+
+def run(readings_of: Callable[[Any], Any], task: Any, request: Json) -> dict[str, list[str]]:
+    import numpy as np
+
+    for _ in range(request["warmups"]):
+        for _ in readings_of(task):
+            pass
+    specs = {spec.name: spec for spec in (*task.inner, *task.outputs)}
+    files: dict[str, list[str]] = {}
+    for count, (name, value) in enumerate(readings_of(task)):
+        files.setdefault(name, []).append(f"{count}.npy")
+        np.save(Path(request["results"]) / files[name][-1], conformed(np.asarray(value), specs[name]))
+    return files
+
+
+def conformed(value: Any, spec: Any) -> Any:
+    """Runtimes have no scalars, and narrower integers than ONNX. Neither is a fault while the values are right."""
+    import numpy as np
+
+    if spec.shape == () and value.size == 1:
+        value = value.reshape(())
+    if value.dtype != spec.dtype:
+        with np.errstate(all="ignore"):
+            cast = value.astype(spec.dtype)
+        value = cast if cast.dtype.kind == "f" or np.array_equal(cast, value) else value
+    return np.asarray(value, order="C")
+
+
+def read(file: Path) -> Any:
+    import numpy as np
+
+    return np.asarray(np.load(file, mmap_mode="c" if file.stat().st_size > MAPPED_BYTES else None))
+
+
+def words_of(error: BaseException) -> str:
+    cause = f" ({words_of(error.__cause__)})" if error.__cause__ else ""
+    return f"{type(error).__name__}: {error}{cause}"
+
+
+def flush_output() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    if os.name == "posix":  # Converters print from C too.
+        ctypes.CDLL(None).fflush(None)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""Names and messages from models and converters, made safe and short enough to show."""
+
+import re
+from collections.abc import Iterable
+
+NAME_LIMIT = 200
+
+
+def printable(text: str, limit: int | None = None) -> str:
+    """One line, with control and direction characters spelled out, and its middle dropped past `limit`."""
+    if limit is not None and len(text) > limit:
+        text = f"{text[: limit // 2]}…{text[-(limit // 2 - 1) :]}"
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def quoted(name: str) -> str:
+    return f"'{printable(name, NAME_LIMIT)}'"
+
+
+def listed(items: Iterable[str], most: int = 6) -> str:
+    items = list(items)
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shape_text(shape: Iterable[int | str | None]) -> str:
+    return "[" + ",".join("?" if size is None else printable(str(size), 40) for size in shape) + "]"
+
+
+def size_text(size: float) -> str:
+    for unit in ("bytes", "kB", "MB"):
+        if size < 1000:
+            return f"{size:.0f} {unit}"
+        size /= 1000
+    return f"{size:.1f} GB"
+
+
+def parse_size(text: str) -> int:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", text.strip().lower())
+    if not found:
+        raise ValueError(f"{quoted(text)} is not a size. Expected one like 500MB or 4GB.")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " "))

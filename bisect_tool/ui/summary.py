@@ -1,0 +1,112 @@
+"""The one screen that ends a run."""
+
+from collections.abc import Iterable, Iterator
+
+from rich.console import Group, RenderableType
+from rich.panel import Panel
+from rich.table import Table
+from rich.text import Text
+
+from bisect_tool.report import phrases
+from bisect_tool.search.result import Finding, Kind, Result, Support, Verdict
+from bisect_tool.text import NAME_LIMIT, counted, listed, printable
+
+VERDICT_COLOURS = {
+    Verdict.MATCH: "green",
+    Verdict.DIVERGES: "red",
+    Verdict.FAILS: "red",
+    Verdict.INCONCLUSIVE: "yellow",
+}
+NOBODYS_FAULT = (Kind.TIE, Kind.DRIFT, Kind.REFERENCE, Kind.UNEXPLAINED)
+MARKS = {Support.SUPPORTS: ("+", "green"), Support.INCONCLUSIVE: ("?", "yellow"), Support.NOT_RUN: ("-", "yellow")}
+MOST_NODES = 10
+MOST_CONTESTS = 3
+
+Row = tuple[str, RenderableType]
+
+
+def summary(result: Result) -> RenderableType:
+    badge = Text(f" {result.verdict.upper()} ", f"bold reverse {VERDICT_COLOURS[result.verdict]}")
+    parts: list[RenderableType] = [Text(), Text.assemble(badge, " ", (phrases.headline(result), "bold"))]
+    if result.verdict is Verdict.INCONCLUSIVE:
+        parts.append(_lines((result.reason or "").splitlines()))
+    if result.outputs:
+        parts.append(_grid([("Outputs", _lines(phrases.output_lines(result)))]))
+    for number, finding in enumerate(result.findings, 1):
+        parts.append(finding_panel(finding, f"{number}. " if len(result.findings) > 1 else ""))
+    if remarks := phrases.remarks(result):
+        parts.append(_grid(("Note", Text(printable(remark), "dim")) for remark in remarks))
+    return Group(*parts)
+
+
+def footer(result: Result) -> RenderableType:
+    rows: list[Row] = []
+    if result.folder:
+        places = [str(result.folder / each.reproducer) for each in result.findings if each.reproducer]
+        rows += [("Reproducer", _lines(places))] if places else []
+        rows.append(("Report", Text(f"{printable(str(result.folder / 'report.md'))}  ({phrases.cost(result)})")))
+    return _grid(rows)
+
+
+def finding_panel(finding: Finding, prefix: str = "") -> Panel:
+    colour = "yellow" if finding.kind in NOBODYS_FAULT else "red"
+    title = Text(f"{prefix}{finding.kind}{'' if finding.proved else ', not proved'}", f"bold {colour}")
+    body = Group(Text(printable(finding.summary), "bold"), _grid(_rows(finding)))
+    return Panel(body, title=title, title_align="left", border_style=colour, padding=(0, 1))
+
+
+def _rows(finding: Finding) -> Iterator[Row]:
+    if finding.operators:
+        yield "Nodes" if len(finding.nodes) > 1 else "Node", _nodes(finding)
+    if len(finding.sites) > 1:
+        others = (printable(site[-1], 60) for site in finding.sites if site != finding.nodes)
+        yield "Also at", Text(listed(others, most=3))
+    if finding.words:
+        yield "It said", _lines(printable(line, 240) for line in finding.words.splitlines()[:4])
+    if finding.tie:
+        yield "Tie", Text(phrases.tie_facts(finding))
+        if finding.tie.contests:
+            yield "", contest_table(finding, MOST_CONTESTS)
+    if finding.contributors:
+        yield "Shares", Text(phrases.contributors_text(finding))
+    if finding.causes:
+        yield "Cause", _lines(cause.text for cause in finding.causes)
+    evidence = Table.grid(padding=(0, 1))
+    for experiment in finding.experiments:
+        evidence.add_row(Text(*MARKS[experiment.outcome]), Text(printable(experiment.text), overflow="fold"))
+    yield "Evidence", evidence
+    yield "Meaning", Text(printable(finding.meaning))
+    yield "Next", _lines(finding.advice)
+
+
+def contest_table(finding: Finding, most: int) -> Table:
+    headings, rows = phrases.contest_table(finding)
+    table = Table(*headings, box=None, pad_edge=False, header_style="dim")
+    for row in rows[:most]:
+        table.add_row(*map(Text, row))
+    return table
+
+
+def _nodes(finding: Finding) -> RenderableType:
+    lines = [
+        Text.assemble((printable(each.node, NAME_LIMIT), "cyan"), "  ", phrases.signature(each), overflow="fold")
+        for each in finding.operators[:MOST_NODES]
+    ]
+    if len(finding.nodes) == 1:
+        lines.append(Text(phrases.data_flow(finding.operators[0]), "dim"))
+    if len(finding.nodes) > MOST_NODES:
+        lines.append(Text(f"and {counted(len(finding.nodes) - MOST_NODES, 'more node')}", "dim"))
+    return Group(*lines)
+
+
+def _lines(lines: Iterable[str]) -> Text:
+    return Text("\n".join(map(printable, lines)), overflow="fold")
+
+
+def _grid(rows: Iterable[Row]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True, min_width=8)
+    grid.add_column(overflow="fold")
+    for label, content in rows:
+        grid.add_row(label, content)
+    return grid
