@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
-import psutil
 
 import bisect_tool
 from bisect_tool.api.request import Request
@@ -28,6 +27,7 @@ from bisect_tool.search.result import ModelInfo, Result, Setup, TargetInfo, Verd
 from bisect_tool.targets.converter import Converter
 from bisect_tool.targets.launch import Launch
 from bisect_tool.targets.reference import REFERENCE, Reference, ReferenceFailure
+from bisect_tool.targets.tensors import default_memory
 from bisect_tool.text import printable, quoted, shape_text
 
 
@@ -162,7 +162,12 @@ class Run:
             result,
             model=self.model,
             target=TargetInfo(
-                choice.backend.name, version, request.precision, dict(request.options), python and str(python), packages
+                choice.backend.name,
+                version,
+                request.precision,
+                dict(request.options),
+                str(python) if python else None,
+                packages,
             ),
             setup=Setup(
                 tolerance=self.tolerance.relative,
@@ -175,7 +180,3 @@ class Run:
                 tool=f"bisect-model {bisect_tool.__version__}",
             ),
         )
-
-
-def default_memory() -> int:
-    return int(psutil.virtual_memory().available) // 2

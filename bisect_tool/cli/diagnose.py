@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 EXIT_CODES = {"match": 0, "diverges": 1, "fails": 1, "inconclusive": 3}
 EPILOG = """\b
 Other commands, each with its own --help:
+  explore   Browse a run, node by node.
+  show      Print a run, or one node of it.
+  bundle    Zip a run to attach to an issue.
+  fix       Rewrite the model so that the target agrees.
+  versions  Find the releases that broke it and fixed it.
   targets   List, install and remove targets.
   cache     Show or clear the cached probes.
 

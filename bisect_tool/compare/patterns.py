@@ -84,7 +84,7 @@ def _border(wrong: np.ndarray) -> str | None:
     if wrong.ndim < 3 or wrong.sum() < ENOUGH_ELEMENTS:
         return None
     for width in (1, 2, 3):
-        inner = wrong[(..., *[slice(width, -width)] * (wrong.ndim - 2))]
+        inner = wrong[(slice(None),) * 2 + (slice(width, -width),) * (wrong.ndim - 2)]
         if inner.size >= ENOUGH_ELEMENTS and not inner.any() and wrong.mean() * inner.size >= ENOUGH_ELEMENTS:
             return f"Only the border is wrong, {width} deep."
     return None

@@ -7,6 +7,7 @@ import onnx
 
 from bisect_tool.graph.describe import graph_text
 from bisect_tool.report import phrases
+from bisect_tool.runs.folder import place_in
 from bisect_tool.runs.reproducer import SCRIPT
 from bisect_tool.search.result import Finding, Result, Support
 from bisect_tool.text import NAME_LIMIT, counted, printable
@@ -85,6 +86,9 @@ def _finding(result: Result, number: int, finding: Finding) -> Iterator[str]:
         yield _bullets(cause.text for cause in finding.causes)
     if finding.contributors:
         yield escaped(phrases.contributors_text(finding))
+    if finding.releases:
+        yield f"### Other releases\n\n{escaped(finding.releases.summary)}"
+        yield _table(["release", "result"], [[each.version, each.answer] for each in finding.releases.tried])
     if finding.words:
         yield "### What the target said\n\n" + fenced(finding.words)
     yield from _values(finding)
@@ -110,7 +114,7 @@ def _values(finding: Finding) -> Iterator[str]:
 def _reproducer(result: Result, finding: Finding) -> Iterator[str]:
     if not (finding.reproducer and result.folder):
         return
-    folder = result.folder / finding.reproducer
+    folder = place_in(result, finding.reproducer)
     model = onnx.load(folder / "model.onnx", format="protobuf", load_external_data=False)
     yield "### Minimal graph\n\n" + fenced("\n".join(graph_text(model, MOST_GRAPH_LINES)))
     yield "### How to reproduce"
@@ -120,7 +124,7 @@ def _reproducer(result: Result, finding: Finding) -> Iterator[str]:
         yield f"With the attached folder {code(finding.reproducer)}:\n\n" + fenced(f"{install}\npython {SCRIPT}", "sh")
         yield f"<details><summary>{SCRIPT}</summary>\n\n{fenced(script, 'python')}\n\n</details>"
     else:
-        yield f"Convert `model.onnx` in {code(finding.reproducer)}, run it on `inputs.npz`, and compare with `expected.npz`."
+        yield f"In {code(finding.reproducer)}, run `model.onnx` on `inputs.npz`, and compare with `expected.npz`."
 
 
 def _environment(result: Result) -> str:

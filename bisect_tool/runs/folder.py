@@ -87,6 +87,15 @@ def read_run(path: Path) -> Result:
         raise UsageError(f"{shown} has no readable {REPORT}: {printable(str(error), 200)}") from None
 
 
+def place_in(result: Result, relative: str) -> Path:
+    """A path that a report names. The report may come from a stranger, so it must stay in the run's folder."""
+    assert result.folder
+    path = result.folder / relative
+    if not path.resolve().is_relative_to(result.folder.resolve()):
+        raise UsageError(f"The report names {quoted(relative)}, which is outside its run folder.")
+    return path
+
+
 def latest_run() -> Path:
     reports = sorted(RUNS.glob(f"*/{REPORT}"), key=lambda report: report.stat().st_mtime)
     if not reports:

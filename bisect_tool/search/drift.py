@@ -47,7 +47,8 @@ def small_errors(replay: Replay) -> Culprit | None:
     culprit.supported("replay", f"No node's own error is above {max(replay.own[name] for name in small):.2g}.")
     culprit.supported(
         "substitute",
-        f"The own errors of {counted(len(small), 'tensor')}, put into the reference, bring back {explained:.0%} of the difference.",
+        f"The own errors of {counted(len(small), 'tensor')}, put into the reference, "
+        f"bring back {explained:.0%} of the difference.",
     )
     if not replay.survey.faithful:
         culprit.unsettled(

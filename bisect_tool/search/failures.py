@@ -177,7 +177,8 @@ def refuses_everything(lab: Lab, baseline: Probe) -> Culprit | None:
         return culprit
     if lab.target.options and trivial(7, 13, options={}).failure is None:
         raise UsageError(
-            f"The target fails on any model with these --option values: {said} `bisect-model targets` lists its options."
+            f"The target fails on any model with these --option values: {said}\n"
+            "`bisect-model targets` lists its options."
         )
     if lab.target.precision != "fp32" and trivial(7, 13, precision="fp32").failure is None:
         raise SetupError(f"The target cannot run any {lab.target.precision} model on this machine: {said}")

@@ -1,6 +1,7 @@
 """The two searches that everything else is built on. They know nothing of graphs."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import TypeVar
 
 from bisect_tool.search.result import Answer
@@ -21,7 +22,7 @@ def first_bad(good: int, bad: int, ask: Callable[[int, int, int], Answer]) -> tu
             return good, bad
         # Untestable positions come in runs, so try the middle of the widest stretch that has none.
         marks = [good, *inside, bad]
-        low, high = max(zip(marks, marks[1:], strict=False), key=lambda pair: pair[1] - pair[0])
+        low, high = max(pairwise(marks), key=lambda pair: pair[1] - pair[0])
         if high - low < 2:
             return good, bad
         position = (low + high) // 2

@@ -39,11 +39,8 @@ class Hunt:
                 if culprit.proved and pending:
                     _settle(pending, f"With it cut out, what still differs is explained by {named(culprit.nodes)}.")
                 pending += [] if culprit.proved else [culprit]
-                stuck = (
-                    culprit.kind in ENDS_THE_SEARCH
-                    or (culprit.probe is None
-                    and culprit.kind is Kind.NONDETERMINISTIC
-                    and not _is_random(culprit))
+                stuck = culprit.kind in ENDS_THE_SEARCH or (
+                    culprit.probe is None and culprit.kind is Kind.NONDETERMINISTIC and not _is_random(culprit)
                 )
                 if stuck or (not pending and not self.find_all):
                     break

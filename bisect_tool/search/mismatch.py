@@ -159,7 +159,8 @@ class MismatchSearch:
             if culprit:
                 culprit.supported(
                     "bisect",
-                    f"A binary search of the graph ends at {named(boundary.suspects)}, after {counted(boundary.probes, 'probe')}.",
+                    f"A binary search of the graph ends at {named(boundary.suspects)}, "
+                    f"after {counted(boundary.probes, 'probe')}.",
                 )
                 culprit.experiments.insert(0, culprit.experiments.pop())
             if culprit or len(self.harmless) > known:

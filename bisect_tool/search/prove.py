@@ -41,10 +41,8 @@ def prove(round_: Round, culprit: Culprit, replay: Replay | None) -> bool:
         culprit.supported("substitute", f"With {it} put into the reference, the target's outputs come back.")
     else:
         culprit.supported("substitute", "With its wrong result put into the reference, the outputs go wrong.")
-    lab.journal.record(
-        "prove",
-        f"substituted into the reference: {'the baseline comes back' if culprit.proved else 'the outputs go wrong, but not as in the baseline'}",
-    )
+    outcome = "the baseline comes back" if culprit.proved else "the outputs go wrong, but not as in the baseline"
+    lab.journal.record("prove", f"{named(culprit.nodes)} substituted into the reference: {outcome}")
     return True
 
 
@@ -54,8 +52,7 @@ def explains(replay: Replay, replace: Tensors = NOTHING, offsets: Tensors = NOTH
     values = replay.round.hybrid(layered(replace, replay.choices), offsets, replay.step_inputs)
     if values is None or not replay.round.reproduces(values):
         return False
-    inside = lab.tolerance.inside()
-    return all(error_of(replay.seen[name], values[name], inside) <= lab.gross for name in replay.step_inputs)
+    return all(error_of(replay.seen[name], values[name], lab.tolerance) <= lab.gross for name in replay.step_inputs)
 
 
 class Shares:

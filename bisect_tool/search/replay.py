@@ -25,6 +25,7 @@ class Replay:
         """Each kept tensor's own error, in running order. A fair choice between near equals is no error."""
         self.fair_steps: list[Node] = []
         """The steps that chose fairly, and otherwise than the reference."""
+        self._all_fair_steps: list[Node] = []
         lab = self.lab
         lab.journal.doing("Replaying each node on the target's own inputs")
         around_steps = {name for node in round_.steps for name in (*node.reads, choice_of(node))}
@@ -49,6 +50,7 @@ class Replay:
         for name in node.writes if node.attribute("sorted") == 0 else [choice]:
             if name in self.own:
                 self.own[name] = 0.0
+        self._all_fair_steps.append(node)
         if not np.array_equal(self.seen[choice], lab.values[choice]):
             self.fair_steps.append(node)
 
@@ -92,15 +94,22 @@ class Replay:
         return Picked({name: self.seen for name in tensors if name not in offsets}), offsets
 
     @cached_property
+    def held_steps(self) -> list[Node]:
+        """A later step can undo a tie, as a second TopK sorts again, so it is held too even if it chose as usual."""
+        moved = [choice_of(node) for node in self.fair_steps]
+        involved = {*self.fair_steps, *self.lab.graph.downstream(moved, self.round.active)}
+        return [node for node in self._all_fair_steps if node in involved]
+
+    @cached_property
     def choices(self) -> Tensors:
         """The target's fair choices, to hold the reference to."""
-        outputs = (node.writes if node.attribute("sorted") == 0 else [choice_of(node)] for node in self.fair_steps)
+        outputs = (node.writes if node.attribute("sorted") == 0 else [choice_of(node)] for node in self.held_steps)
         return Picked({name: self.seen for names in outputs for name in names if name in self.seen})
 
     @cached_property
     def step_inputs(self) -> list[str]:
         """Holding a choice hides whatever went into it, so these must be explained as well as the outputs."""
-        return [name for node in self.fair_steps for name in node.reads if name in self.seen]
+        return [name for node in self.held_steps for name in node.reads if name in self.seen]
 
     def without(self, tensors: Iterable[str]) -> "Replay":
         """As if the target had lost these tensors."""

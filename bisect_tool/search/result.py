@@ -96,6 +96,21 @@ class Contributor:
 
 
 @dataclass(frozen=True)
+class Release:
+    version: str
+    answer: Answer
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Releases:
+    """What other releases of the target make of a finding's reproducer."""
+
+    summary: str
+    tried: tuple[Release, ...]
+
+
+@dataclass(frozen=True)
 class Finding:
     kind: Kind
     nodes: tuple[str, ...]
@@ -116,6 +131,7 @@ class Finding:
     contributors: tuple[Contributor, ...] = ()
     meaning: str = ""
     advice: tuple[str, ...] = ()
+    releases: Releases | None = None
 
 
 @dataclass(frozen=True)

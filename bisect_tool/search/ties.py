@@ -12,7 +12,7 @@ from bisect_tool.search.lab import Probe
 from bisect_tool.search.prove import explains
 from bisect_tool.search.replay import Replay
 from bisect_tool.search.result import Answer, Kind, Tie
-from bisect_tool.search.rounds import Round, reaches_outputs
+from bisect_tool.search.rounds import Round, changes_outputs, reaches_outputs
 from bisect_tool.targets.reference import layered
 from bisect_tool.targets.tensors import Picked
 
@@ -22,27 +22,27 @@ MOST_STEPS_TRIED = 8
 def tie_in(replay: Replay) -> Culprit | None:
     """The first fair choice that changes the outputs, unless its scores were already far off."""
     lab, round_ = replay.lab, replay.round
-    inside = lab.tolerance.inside()
     for node in replay.fair_steps[:MOST_STEPS_TRIED]:
         seen = [name for name in node.reads if name in replay.seen]
-        if any(error_of(lab.values[name], replay.seen[name], inside) > lab.gross for name in seen):
+        if any(error_of(lab.values[name], replay.seen[name], lab.tolerance) > lab.gross for name in seen):
             return None
-        if reaches_outputs(lab, Picked({name: replay.choices for name in node.writes if name in replay.choices})):
+        choice = Picked({name: replay.choices for name in node.writes if name in replay.choices})
+        later = Picked({choice_of(each): lab.values for each in replay.held_steps if each > node})
+        if (later and changes_outputs(lab, round_.hybrid(layered(choice, later)) or lab.values)) or reaches_outputs(
+            lab, choice
+        ):
             break
     else:
         return None
     exact = replay.knows_inputs_of(node)
     culprit = tie_at(round_, node, replay.seen, exact)
     if culprit.kind is Kind.TIE:
-        later = _later_ties(replay, node)
-        culprit.repeats = [(each,) for each in later if each.op_type == node.op_type]
+        culprit.repeats = [(each,) for each in _later_ties(replay, node) if each.op_type == node.op_type]
         culprit.proved = explains(replay)
         if culprit.proved:
             culprit.supported("substitute", "With the target's choice put into the reference, its outputs come back.")
-        lab.journal.record(
-            "prove",
-            f"the target's choice at {named([node])} {'brings back the baseline' if culprit.proved else 'explains only a part'}",
-        )
+        outcome = "brings back the baseline" if culprit.proved else "explains only a part"
+        lab.journal.record("prove", f"the target's choice at {named([node])} {outcome}")
     return culprit
 
 

@@ -33,6 +33,7 @@ class WorkerProcess:
         self.log = scratch / "target.log"
         self._process: subprocess.Popen[str] | None = None
         self._environment: Json | None = None
+        self._ready = False
         self._start()
 
     def environment(self) -> Json:

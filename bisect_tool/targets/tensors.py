@@ -7,8 +7,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 MAPPED_BYTES = 2**18
+
+
+def default_memory() -> int:
+    return int(psutil.virtual_memory().available) // 2
 
 
 class TemporaryFolder:

@@ -141,6 +141,8 @@ def conformed(value: Any, spec: Any) -> Any:
 
     if spec.shape == () and value.size == 1:
         value = value.reshape(())
+    if spec.optional and value.squeeze().shape == tuple(size for size in spec.shape if size != 1):
+        value = value.reshape(spec.shape)  # Inside a model, a converter may pad a shape with ones as it likes.
     if value.dtype != spec.dtype:
         with np.errstate(all="ignore"):
             cast = value.astype(spec.dtype)

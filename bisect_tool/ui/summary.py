@@ -71,6 +71,8 @@ def _rows(finding: Finding) -> Iterator[Row]:
         yield "Shares", Text(phrases.contributors_text(finding))
     if finding.causes:
         yield "Cause", _lines(cause.text for cause in finding.causes)
+    if finding.releases:
+        yield "Releases", Text(printable(finding.releases.summary))
     evidence = Table.grid(padding=(0, 1))
     for experiment in finding.experiments:
         evidence.add_row(Text(*MARKS[experiment.outcome]), Text(printable(experiment.text), overflow="fold"))

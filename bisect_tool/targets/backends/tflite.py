@@ -176,9 +176,9 @@ def _settled(ambiguous: dict[str, list[np.ndarray]], task: Task) -> Readings:
     except (Exception, SystemExit) as error:
         print(f"The flattened twin failed: {error}")
     for name, readings in ambiguous.items():
-        flat = twin_values.get(name, np.empty(0))
+        meant = twin_values.get(name, np.empty(0))
         agreement = [
-            np.isclose(each.ravel(), flat, 1e-3, 1e-5, equal_nan=True).mean() if each.size == flat.size else 0
+            np.isclose(each.ravel(), meant, 1e-3, 1e-5, equal_nan=True).mean() if each.size == meant.size else 0
             for each in readings
         ]
         if max(agreement) < 0.9:

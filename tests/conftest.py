@@ -1,0 +1,24 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from bisect_tool.targets.folders import cache_home
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+ENVIRONMENTS = cache_home() / "environments"
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    """Each test has its own probe cache and working folder. The targets' environments are the user's."""
+    cache = tmp_path_factory.mktemp("cache")
+    ENVIRONMENTS.mkdir(parents=True, exist_ok=True)
+    os.symlink(ENVIRONMENTS, cache / "environments")
+    monkeypatch.setenv("BISECT_MODEL_CACHE", str(cache))
+    monkeypatch.chdir(tmp_path_factory.mktemp("work"))
+    return cache
