@@ -1,5 +1,3 @@
-import os
-
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -18,7 +16,7 @@ def own_cache(tmp_path_factory, monkeypatch):
     """Each test has its own probe cache and working folder. The targets' environments are the user's."""
     cache = tmp_path_factory.mktemp("cache")
     ENVIRONMENTS.mkdir(parents=True, exist_ok=True)
-    os.symlink(ENVIRONMENTS, cache / "environments")
+    (cache / "environments").symlink_to(ENVIRONMENTS)
     monkeypatch.setenv("BISECT_MODEL_CACHE", str(cache))
     monkeypatch.chdir(tmp_path_factory.mktemp("work"))
     return cache
