@@ -1,5 +1,6 @@
 """`bisect-model MODEL --target NAME`: the main job."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -53,6 +54,7 @@ def diagnose(
         Path | None, Option(metavar="DIR", help="A new or empty run folder. Default: one under bisect-runs/.")
     ] = None,
     find_all: Annotated[bool, Option("--all", help="Go on after the first finding.")] = False,
+    interactive: Annotated[bool, Option("--interactive", "-i", help="Explore the run when it ends.")] = False,
     precision: Annotated[str, Option(metavar="fp32|fp16", help="What the target computes in.")] = "fp32",
     tolerance: Annotated[
         float | None, Option(metavar="X", help="Error allowed, relative to scale. Default: 0.001, fp16 0.01.")
@@ -85,6 +87,8 @@ def diagnose(
     """
     if unknown := [each for each in allow or () if each.lower() != "tie"]:
         raise UsageError(f"--allow {quoted(unknown[0])} is not available. Expected tie.")
+    if interactive and not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UsageError("-i needs a terminal. In a script, leave it out and use `bisect-model show RUN`.")
     from bisect_tool.ui.console import make_console
     from bisect_tool.ui.progress import LiveProgress
 
@@ -128,4 +132,8 @@ def diagnose(
     if result.reason != shown[0].reason:
         screen.print(f"The run folder is not complete. {printable(result.reason or '')}", style="yellow")
     screen.print(footer(result))
+    if interactive and result.folder:
+        from bisect_tool.cli.explore import open_explorer
+
+        open_explorer(result.folder, python)
     raise typer.Exit(0 if allow and result.only_order_changed else EXIT_CODES[result.verdict])

@@ -8,7 +8,7 @@ import onnx.inliner
 
 from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.protos import captures_of, declare, subgraphs_of
-from bisect_tool.graph.slicing import Tensors, assemble, cut
+from bisect_tool.graph.slicing import Slice, Tensors, assemble, cut
 
 
 def open_subgraph(
@@ -44,3 +44,23 @@ def open_function(graph: Graph, node: Node, values: Tensors) -> tuple[Graph, dic
     model.opset_import.extend(each for each in function.opset_import if each.domain not in imported)
     labels = carried + graph.labeller.label(function.node, f"{node.label}/{function.name}/")
     return Graph(model, graph.data_folder, graph.labeller, labels), call.feeds
+
+
+def in_both_branches(part: Slice) -> Slice:
+    """An If whose branches are both this model, capturing its inputs."""
+    source = part.model.graph
+    branch = onnx.GraphProto(name="branch", node=source.node, initializer=source.initializer, output=source.output)
+    model = onnx.ModelProto(
+        ir_version=part.model.ir_version, opset_import=part.model.opset_import, functions=part.model.functions
+    )
+    feeds = {**part.feeds, "if_condition": np.array(True)}
+    model.graph.name = "slice"
+    model.graph.input.extend([*source.input, declare("if_condition", feeds["if_condition"])])
+    model.graph.output.extend(source.output)
+    for position, output in enumerate(model.graph.output):
+        output.name = f"if_output_{position}"
+    outputs = [output.name for output in model.graph.output]
+    model.graph.node.append(
+        onnx.helper.make_node("If", ["if_condition"], outputs, "if", then_branch=branch, else_branch=branch)
+    )
+    return Slice(model, feeds)

@@ -73,6 +73,8 @@ def _valid_variants(culprit: Culprit, probe: Probe) -> Iterator[tuple[tuple[str,
     verb = "fails" if probe.failure else "differs" if culprit.kind is Kind.REFERENCE else "is wrong"
     who = "The reference" if culprit.kind is Kind.REFERENCE else "The target"
     node = culprit.nodes[0].proto
+    if culprit.lab.graph.has_body(culprit.nodes[0]):
+        return
 
     def variant(edit: Callable[[onnx.NodeProto], None]) -> onnx.ModelProto | None:
         model = onnx.ModelProto()
@@ -86,7 +88,7 @@ def _valid_variants(culprit: Culprit, probe: Probe) -> Iterator[tuple[tuple[str,
     defaults = _defaults(node, default_opset(probe.model))
     for attribute in node.attribute:
         default = defaults.pop(attribute.name, None)
-        if attribute.HasField("g") or (default is not None and attribute_text(default) == attribute_text(attribute)):
+        if default is not None and attribute_text(default) == attribute_text(attribute):
             continue
         shown = printable(f"{attribute.name}={attribute_text(attribute)}", 80)
         if model := variant(lambda each, attribute=attribute: each.attribute.remove(attribute)):  # type: ignore[misc]
@@ -121,7 +123,8 @@ def _find_switch(culprit: Culprit, probe: Probe) -> None:
         if switch.option in lab.target.options:
             continue
         if not cures(switch, list(switch.values)):
-            lab.journal.record("cause", f"with the {switch.option} switch", Answer.BAD)
+            tried = switch.values[0] if len(switch.values) == 1 else "(all)"
+            lab.journal.record("cause", f"with {switch.option}={tried}", Answer.BAD)
             continue
         fewest = minimise(switch.values, lambda values, switch=switch: cures(switch, values))  # type: ignore[misc]
         option = f"{switch.option}={','.join(fewest)}"

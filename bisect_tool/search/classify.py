@@ -3,7 +3,7 @@
 import numpy as np
 
 from bisect_tool.compare.choices import STEPPING, choice_of
-from bisect_tool.compare.difference import differs, distance, error_of
+from bisect_tool.compare.difference import differs, error_of
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import Tensors, cut
 from bisect_tool.search.culprit import Culprit, named
@@ -103,12 +103,7 @@ def is_rounding_noise(culprit: Culprit) -> bool:
         return False
     if nudged.failure or any(nudged.actual[name].shape != probe.expected[name].shape for name in names):
         return False
-    first, second = (
-        np.nan_to_num(
-            np.concatenate([np.subtract(p.actual[n], p.expected[n], dtype=np.float64).ravel() for n in names])
-        )
-        for p in (probe, nudged)
-    )
+    first, second = (np.nan_to_num(_errors(names, each.expected, each.actual)) for each in (probe, nudged))
     noise = bool(np.linalg.norm(first - second) > 0.5 * np.linalg.norm(first))
     lab.journal.record("reduce", f"{named(probe.nodes)} on nudged inputs: the error {'changes' if noise else 'stays'}")
     if not noise:
@@ -169,8 +164,10 @@ def _is_ill_conditioned(culprit: Culprit, probe: Probe) -> bool:
         moved = run_reference(probe.model, _nudged(probe.feeds, 4e-7), culprit.lab.graph.data_folder)
     except ReferenceFailure:
         return False
-    own, theirs = (distance(names, probe.expected, each, probe.tolerance) for each in (moved, probe.actual))
-    if own < theirs / 3:
+    if any(side[name].shape != probe.expected[name].shape for side in (moved, probe.actual) for name in names):
+        return False
+    own, theirs = (np.linalg.norm(_errors(names, probe.expected, side)) for side in (moved, probe.actual))
+    if not theirs / 3 <= own < np.inf:
         return False
     culprit.kind = Kind.PRECISION
     culprit.supported("nudge", "With the inputs nudged in their last bits, the reference's own result moves as far.")
@@ -197,6 +194,11 @@ def _ask_third_opinion(culprit: Culprit, probe: Probe) -> None:
         culprit.supported("third opinion", "onnx.reference agrees with the target, against onnxruntime.")
     else:
         culprit.unsettled("third opinion", "onnx.reference gives a third result, so the operator may be ill-defined.")
+
+
+def _errors(names: list[str], expected: Tensors, actual: Tensors) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return np.concatenate([np.subtract(actual[name], expected[name], dtype=np.float64).ravel() for name in names])
 
 
 def _nudged(feeds: Tensors, by: float) -> dict[str, np.ndarray]:

@@ -40,6 +40,10 @@ class Culprit:
         return [*self.nodes, *(node for site in self.repeats for node in site)]
 
     @property
+    def is_random(self) -> bool:
+        return self.kind is Kind.NONDETERMINISTIC and any(map(self.lab.graph.is_random, self.nodes))
+
+    @property
     def position(self) -> tuple[int, ...]:
         return (*(self.outer.position if self.outer else ()), max((node.index for node in self.nodes), default=0))
 

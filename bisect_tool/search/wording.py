@@ -88,17 +88,13 @@ def _summary(culprit: Culprit) -> str:
             text = f"{who} {verb} {subject}{' together' if several else ''}."
         case Kind.REFERENCE:
             text = f"The target is right about {subject}, and onnxruntime, the reference, is wrong."
-        case Kind.NONDETERMINISTIC if _draws(culprit):
+        case Kind.NONDETERMINISTIC if culprit.is_random:
             text = f"{subject} draws random numbers, so no two runs agree."
         case Kind.NONDETERMINISTIC:
             text = f"The target gives different answers from run to run, first at {subject}."
         case Kind.UNEXPLAINED:
             return f"No experiment settled the cause. Still suspect: {subject}."
     return text + again
-
-
-def _draws(culprit: Culprit) -> bool:
-    return any(map(culprit.lab.graph.is_random, culprit.nodes))
 
 
 def _contributors(culprit: Culprit) -> str:
@@ -117,7 +113,7 @@ def _meaning(culprit: Culprit) -> str:
             return "This is no bug. The model is sensitive enough for rounding to move its outputs past the tolerance."
         case Kind.REFERENCE:
             return "The converted model follows ONNX's own evaluator. It is onnxruntime's outputs that are off."
-        case Kind.NONDETERMINISTIC if _draws(culprit):
+        case Kind.NONDETERMINISTIC if culprit.is_random:
             return "This is no bug. Outputs that depend on these numbers cannot be compared."
         case Kind.UNSUPPORTED | Kind.CRASH:
             return "The model cannot be used on this target as it is."
@@ -141,7 +137,7 @@ def _advice(culprit: Culprit) -> tuple[str, ...]:
             return (*cures, "Keep these nodes in a wider type, or rescale their inputs to fit.")
         case Kind.REFERENCE:
             return ("Report it to onnxruntime, and check which result the model was trained with.",)
-        case Kind.NONDETERMINISTIC if _draws(culprit):
+        case Kind.NONDETERMINISTIC if culprit.is_random:
             return ("Export in evaluation mode, or make the random numbers an input of the model.",)
         case Kind.UNEXPLAINED:
             return ("Try a real input, or the other --strategy. report.json lists every probe that was made.",)

@@ -43,7 +43,7 @@ def footer(result: Result) -> RenderableType:
     rows: list[Row] = []
     if result.folder:
         places = [str(result.folder / each.reproducer) for each in result.findings if each.reproducer]
-        rows += [("Reproducer", _lines(places))] if places else []
+        rows += [("Repro", _lines(places))] if places else []
         rows.append(("Report", Text(f"{printable(str(result.folder / 'report.md'))}  ({phrases.cost(result)})")))
     return _grid(rows)
 

@@ -1,0 +1,94 @@
+"""From a culprit that holds a body to the nodes inside it."""
+
+from collections.abc import Callable
+
+from bisect_tool.graph.bodies import in_both_branches
+from bisect_tool.graph.model import Node
+from bisect_tool.graph.slicing import cut
+from bisect_tool.search.culprit import Culprit, named
+from bisect_tool.search.failures import fails_like
+from bisect_tool.search.halving import minimise
+from bisect_tool.search.inside import bodies_of
+from bisect_tool.search.lab import Lab
+from bisect_tool.search.result import Answer, Kind
+from bisect_tool.search.rounds import Round
+from bisect_tool.targets.reference import ReferenceFailure
+from bisect_tool.text import counted
+
+MOST_TRIMS = 24
+
+# From a round, its causes in order and its harmless faults.
+Search = Callable[[Round], tuple[list[Culprit], list[Culprit]]]
+
+
+def descend(outer: Culprit, search: Search) -> tuple[list[Culprit], list[Culprit]]:
+    """The causes and harmless faults inside the culprit's body, or else the culprit itself."""
+    lab, probe = outer.lab, outer.probe
+    if probe is None or len(outer.nodes) != 1 or not lab.graph.has_body(node := outer.nodes[0]) or outer.is_random:
+        return [outer], []
+    tolerance = lab.tolerance.inside().at(outer.threshold or lab.tolerance.relative)
+    first: Lab | None = None
+    tried = 0
+    try:
+        for where, graph, feeds in bodies_of(lab, node, untaken=probe.failure is not None):
+            lab.journal.doing(f"Converting {where} alone")
+            inner = lab.around(graph, feeds, tolerance)
+            body = inner.probe(graph.operators, graph.frontier(graph.operators))
+            first = first or inner
+            answer = fails_like(graph, probe.failure, strictly=False)(body) if probe.failure else body.answer()
+            lab.journal.record("inside", f"{named([node])}: {where} alone", answer)
+            if answer is Answer.BAD:
+                return _search_body(outer, Round(inner, frozenset(graph.operators), body), where, search)
+            if answer is Answer.UNTESTABLE:
+                outer.not_run("inside", f"{where.capitalize()} cannot be tried alone: {body.failure}.")
+                break
+            tried += 1
+    except (KeyError, ReferenceFailure):
+        if not tried:
+            outer.not_run("inside", "Its body cannot be run by itself, so the search did not go into it.")
+    if tried:
+        outer.supported("inside", f"Its body is right when converted by itself ({counted(tried, 'run')} tried).")
+    if first and node.op_type == "If":
+        _trim_branches(outer, first)
+    return [outer], []
+
+
+def _search_body(outer: Culprit, body: Round, where: str, search: Search) -> tuple[list[Culprit], list[Culprit]]:
+    causes, harmless = search(body)
+    inner_operators = [node.op_type for node in causes[0].nodes]
+    # A target that has no If refuses this one just as it refuses the ones inside.
+    same_refusal = outer.kind is Kind.UNSUPPORTED and inner_operators == [outer.nodes[0].op_type]
+    if causes[0].kind is Kind.UNEXPLAINED or same_refusal:
+        outer.unsettled("inside", f"{where.capitalize()} goes wrong by itself too, with no other node to blame.")
+        outer.probe = causes[0].probe if same_refusal else outer.probe
+        return [outer], []
+    for culprit in (*causes, *harmless):
+        top = culprit
+        while top.outer:
+            top = top.outer
+        top.outer = outer
+    for culprit in causes:
+        culprit.supported("inside", f"It lies within {named(outer.nodes)}, and shows in {where}.")
+    return causes, harmless
+
+
+def _trim_branches(outer: Culprit, branch: Lab) -> None:
+    """The If itself is at fault. For a small reproducer, see how little of a branch it takes to show that."""
+    lab, probe, graph = outer.lab, outer.probe, branch.graph
+    assert probe
+
+    def shows_it(nodes: list[Node]) -> bool:
+        outputs = [name for name in graph.sinks(nodes) if name in branch.values]
+        part = in_both_branches(cut(graph, nodes, outputs, branch.values))
+        try:
+            trimmed = lab.vary(probe, part.model, part.feeds)
+        except ReferenceFailure:
+            return False
+        answer = fails_like(lab.graph, probe.failure)(trimmed) if probe.failure else trimmed.answer(outer.threshold)
+        lab.journal.record("reduce", f"an If around {named(nodes)}", answer)
+        outer.probe = trimmed if answer is Answer.BAD else outer.probe
+        return answer is Answer.BAD
+
+    fewest = minimise(graph.operators, shows_it, MOST_TRIMS)
+    if outer.probe is not probe:
+        outer.supported("inside", f"An If around only {named(fewest)} of its branch shows it too.")

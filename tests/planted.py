@@ -1,0 +1,134 @@
+"""A target that is the reference with faults planted in it, and random graphs to plant them in.
+
+It tests the search alone. What real back ends do is tested on real back ends.
+"""
+
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnx
+from helpers import build, noise
+from hypothesis import strategies as st
+
+from bisect_tool.compare.tolerance import Tolerance
+from bisect_tool.graph.model import Graph
+from bisect_tool.search.diagnosis import Diagnosis
+from bisect_tool.search.lab import Lab
+from bisect_tool.targets.contract import Failure, How, Outcome
+from bisect_tool.targets.reference import Reference, ReferenceFailure, run_reference
+
+WIDTH = 6
+# Each fault is a formula from the right value `t` to the wrong one `y`.
+GROSS = "c = Constant <value_float=0.7> ()  y = Add (t, c)"
+FAINT = "c = Constant <value_float=0.0004> ()  s = Mul (t, c)  y = Add (t, s)"
+ONLY_NEGATIVES = "y = LeakyRelu <alpha=3.0> (t)"
+
+
+def rounding(size):
+    return (
+        f"k = Constant <value_float=1000003.0> ()  e = Constant <value_float={size:.12f}> ()  "
+        "a = Mul (t, k)  s = Sin (a)  r = Mul (s, e)  d = Mul (t, r)  y = Add (t, d)"
+    )
+
+
+@dataclass
+class PlantedTarget:
+    faults: dict = field(default_factory=dict)
+    """Node name to formula."""
+    fusions: list = field(default_factory=list)
+    """Pairs of nodes whose second is wrong while the tensor between them is not an output."""
+    failures: dict = field(default_factory=dict)
+    unexposable: frozenset = frozenset()
+    """Tensors that make a conversion fail for a reason of its own when they are outputs."""
+    everywhere: str | None = None
+    options: dict = field(default_factory=dict)
+    precision: str = "fp32"
+    switches: tuple = ()
+    reads_inner: bool = False
+
+    def run(self, job):
+        present = {node.name for node in job.model.graph.node}
+        outputs = {output.name for output in job.model.graph.output}
+        for name in present & self.failures.keys():
+            return Outcome(failure=Failure(self.failures[name], "convert", "no such kernel"), conversions=1)
+        if outputs & self.unexposable:
+            return Outcome(failure=Failure(How.REFUSED, "run", "tensor data is null"), conversions=1)
+        faults = {**self.faults, **{b: GROSS for a, b in self.fusions if {a, b} <= present and a not in outputs}}
+        model = onnx.ModelProto()
+        model.CopyFrom(job.model)
+        for node in list(model.graph.node):
+            if formula := faults.get(node.name, self.everywhere if node.name.startswith("n") else None):
+                _plant(model.graph, node, formula)
+        for output in model.graph.output:
+            output.ClearField("type")
+        try:
+            return Outcome(run_reference(model, job.feeds), conversions=1)
+        except ReferenceFailure as failure:
+            return Outcome(failure=Failure(How.REFUSED, "run", str(failure)), conversions=1)
+
+
+def _plant(graph, node, formula):
+    result = node.output[0]
+    node.output[0] = f"{result}.t"
+    for step in onnx.parser.parse_graph(f"fault () => () {{ {formula} }}").node:
+        for names in (step.input, step.output):
+            names[:] = [result if name == "y" else f"{result}.{name}" for name in names]
+        graph.node.append(step)
+
+
+def search(model, target, feeds=None, memory=2**28, **settings):
+    with tempfile.TemporaryDirectory() as scratch:
+        reference = Reference(Graph(model), feeds or {"x": noise(8, WIDTH)}, Path(scratch), memory)
+        diagnosis = Diagnosis(Lab(reference, target, Tolerance(1e-3)), **settings)
+        diagnosis.run()
+        return diagnosis.result()
+
+
+def model_of(steps, outputs, **weights):
+    """`steps` are lines like `n1 = Neg (n0)`, over one input `x`."""
+    declared = ", ".join(f"float[8,{WIDTH}] {name}" for name in outputs)
+    rotation = np.linalg.qr(noise(WIDTH, WIDTH, seed=1))[0]
+    return build(f"g (float[8,{WIDTH}] x) => ({declared}) {{ {'  '.join(steps)} }}", w=rotation, **weights)
+
+
+def chain(length, operators=("MatMul ({}, w)", "Neg ({})")):
+    steps = [f"n{i} = {operators[i % len(operators)].format(f'n{i - 1}' if i else 'x')}" for i in range(length)]
+    return model_of(steps, [f"n{length - 1}"])
+
+
+@dataclass
+class Dag:
+    steps: list
+    reads: dict
+
+    @property
+    def names(self):
+        return list(self.reads)
+
+    @property
+    def outputs(self):
+        read = {name for names in self.reads.values() for name in names}
+        return [name for name in self.names if name not in read]
+
+    @property
+    def model(self):
+        return model_of(self.steps, self.outputs)
+
+    @property
+    def private_edges(self):
+        """Pairs in which the first feeds only the second, as a fusion needs."""
+        readers = {name: [b for b, reads in self.reads.items() if name in reads] for name in self.names}
+        return [(name, found[0]) for name, found in readers.items() if len(found) == 1]
+
+
+@st.composite
+def dags(draw, most=30):
+    steps, reads = [], {}
+    for index in range(draw(st.integers(3, most))):
+        recent = st.sampled_from(["x", *reads][-4:])
+        form = draw(st.sampled_from(["Neg ({})", "MatMul ({}, w)", "Asinh ({})", "Add ({}, {})", "Mean ({}, {})"]))
+        reads[f"n{index}"] = [draw(recent) for _ in range(form.count("{}"))]
+        steps.append(f"n{index} = {form.format(*reads[f'n{index}'])}")
+    return Dag(steps, reads)
