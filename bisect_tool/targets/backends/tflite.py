@@ -237,7 +237,7 @@ def run(model, inputs, expected):
 
 
 def nearer_layout(y, want):
-    """An output may come back channel-last, which is not the fault shown here."""
+    # An output may come back channel-last, which is not the fault shown here.
     fitting = [each for each in (y, np.moveaxis(y, -1, 1) if y.ndim >= 3 else y) if each.shape == want.shape]
     return max(fitting, key=lambda each: np.isclose(each, want, atol=1e-4).sum(), default=y)
 """
