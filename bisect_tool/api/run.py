@@ -19,7 +19,7 @@ from bisect_tool.inputs.generate import generate_inputs
 from bisect_tool.inputs.read import checked, read_inputs
 from bisect_tool.inputs.specs import input_specs
 from bisect_tool.runs.arrays import save_npz
-from bisect_tool.runs.folder import INPUTS, LOG, REPORT, check_free, claim_folder
+from bisect_tool.runs.folder import INPUTS, LOG, REPORT, check_free, claim_folder, write_report
 from bisect_tool.search.diagnosis import Diagnosis
 from bisect_tool.search.journal import Journal, OutOfTime
 from bisect_tool.search.lab import Lab
@@ -113,7 +113,7 @@ class Run:
 
         diagnosis, findings = self.diagnosis, list(result.findings)
         with self._guarded():
-            write_reports(result)
+            write_report(result, self.folder)
             save_npz(self.folder / INPUTS, self.feeds)
             if diagnosis:
                 save_tensors(self.folder, diagnosis)

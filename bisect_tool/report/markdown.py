@@ -1,143 +1,135 @@
 """`report.md`, which pastes into a GitHub issue as it is."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
-
-import onnx
+from collections.abc import Iterator
 
 from bisect_tool.graph.describe import graph_text
 from bisect_tool.report import phrases
-from bisect_tool.runs.folder import place_in
+from bisect_tool.report.environment import environment_rows
+from bisect_tool.report.markup import bullets, cell, code, escaped, fenced, table
+from bisect_tool.report.sources import reproducer_graph, script_of
 from bisect_tool.runs.reproducer import SCRIPT
 from bisect_tool.search.result import Finding, Result, Support
-from bisect_tool.text import NAME_LIMIT, counted, printable
+from bisect_tool.text import NAME_LIMIT, counted, listed, printable, quoted
 
-GITHUB_LIMIT = 65_536
-FINDINGS_LIMIT = 48_000
+# GitHub takes 65,536 characters. We count bytes, which are never fewer, and leave room for a few words of the user's.
+MOST_BYTES = 60_000
+MOST_BLOCK_BYTES = 12_000
 MOST_ROWS = 12
 MOST_GRAPH_LINES = 60
+CUT_SHORT = "Some of this report is too long for an issue. All of it is in `report.json` and the reproducers."
+MARKS = {Support.SUPPORTS: "", Support.INCONCLUSIVE: "Inconclusive: ", Support.NOT_RUN: "Not run: "}
 
 
 def render_markdown(result: Result) -> str:
-    title = (
-        f"{phrases.target_name(result)}: {result.findings[0].summary}" if result.findings else phrases.headline(result)
-    )
-    blocks = [f"# {escaped(printable(title, 240))}", f"**{result.verdict}**: {escaped(phrases.headline(result))}."]
-    if result.outputs:
-        blocks.append(_bullets(phrases.output_lines(result, MOST_ROWS)))
-    elif result.reason and not result.findings:
-        blocks.append(fenced(result.reason))
-    room = FINDINGS_LIMIT
+    """Whole blocks are kept or left out, so that no fence or table is left open."""
+    room, cut = MOST_BYTES - _size(CUT_SHORT), False
+
+    def fitting(blocks: Iterator[str]) -> list[str]:
+        nonlocal room, cut
+        kept = []
+        for block in blocks:
+            if _size(block) <= min(room, MOST_BLOCK_BYTES):
+                kept.append(block)
+                room -= _size(block)
+            else:
+                cut = True
+        return kept
+
+    opening, closing = fitting(_opening(result)), fitting(_closing(result))
+    findings: list[str] = []
     for number, finding in enumerate(result.findings, 1):
-        for block in _finding(result, number, finding):
-            if (room := room - len(block) - 2) >= 0:
-                blocks.append(block)
-        if room < 0:
-            blocks.append("The rest is too long for an issue. It is in `report.json`.")
+        blocks = list(_finding(result, number, finding))
+        if number > 1 and sum(map(_size, blocks)) > room:
+            rest = (f"{each.kind}: {each.summary}" for each in result.findings[number - 1 :][:MOST_ROWS])
+            title = f"## {counted(len(result.findings) - number + 1, 'more finding')}"
+            findings += fitting(iter([f"{title}\n\n{bullets(rest)}"]))
+            cut = True
             break
-    blocks += ["## Environment", _environment(result)]
+        findings += fitting(iter(blocks))
+    return "\n\n".join([*opening, *findings, *[CUT_SHORT] * cut, *closing]) + "\n"
+
+
+def _size(block: str) -> int:
+    return len(block.encode()) + 2
+
+
+def _opening(result: Result) -> Iterator[str]:
+    headline = phrases.headline(result)
+    title = f"{phrases.target_name(result)}: {result.findings[0].summary}" if result.findings else headline
+    yield f"# {escaped(printable(title.removesuffix('.'), 240))}"
+    yield f"**{result.verdict}**: {escaped(headline)}."
+    if result.outputs:
+        yield bullets(phrases.output_lines(result, MOST_ROWS))
+    elif result.reason and not result.findings:
+        yield _quotation(result.reason)
+    if result.words and not any(finding.words for finding in result.findings):
+        yield f"The target said:\n\n{_quotation(result.words)}"
+
+
+def _closing(result: Result) -> Iterator[str]:
+    rows = (f"| {name} | {cell(value)} |" for name, value in environment_rows(result))
+    yield "\n".join(["## Environment", "", "| | |", "| --- | --- |", *rows])
     if remarks := phrases.remarks(result):
-        blocks += ["## Notes", _bullets(remarks[:MOST_ROWS])]
-    text = ""
-    for block in blocks:  # Whole blocks only, so that no fence is left open.
-        text += f"{block}\n\n" if len(text) + len(block) + 2 <= GITHUB_LIMIT else ""
-    return text.removesuffix("\n")
+        yield f"## Notes\n\n{bullets(remarks[:MOST_ROWS])}"
 
 
-def escaped(text: str) -> str:
-    """Text that stays text: no markup, and no link, mention or issue reference."""
-    text = re.sub(r"[\\`*_\[\]<>|~&$#!]", r"\\\g<0>", printable(text, 1000))
-    # GitHub finds these after it has resolved escapes, so only a break in the text stops it.
-    return re.sub(r"(@|\\#|\bwww|:)(?=[\w/.])(?<![\d]:)", r"\1<!-- -->", text)
-
-
-def code(text: str) -> str:
-    text = printable(text, 400).replace("|", "\\|")
-    fence = "`" * (_longest_ticks(text) + 1)
-    return f"{fence} {text} {fence}" if "`" in text else f"`{text or ' '}`"
-
-
-def fenced(text: str, language: str = "text") -> str:
-    lines = [printable(line, 400) for line in text.splitlines()]
-    fence = "`" * max(3, _longest_ticks(text) + 1)
-    return "\n".join([fence + language, *lines, fence])
-
-
-def _longest_ticks(text: str) -> int:
-    return max(map(len, re.findall(r"`+", text)), default=0)
-
-
-def _bullets(lines: Iterable[str]) -> str:
-    return "\n".join(f"- {escaped(line)}" for line in lines)
-
-
-def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [headings, ["---"] * len(headings), *([code(cell) for cell in row] for row in rows[:MOST_ROWS])]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+def _quotation(words: str) -> str:
+    return fenced("\n".join(words.splitlines()[: 2 * MOST_ROWS]))
 
 
 def _finding(result: Result, number: int, finding: Finding) -> Iterator[str]:
-    yield f"## Finding {number}: {finding.kind}"
-    yield f"{escaped(finding.summary)} {escaped(finding.meaning)}"
-    if finding.operators:
-        rows = [[printable(o.node, NAME_LIMIT), phrases.signature(o), phrases.data_flow(o)] for o in finding.operators]
-        yield _table(["node", "operator", "tensors"], rows)
+    which = f"Finding {number}" if len(result.findings) > 1 else "Finding"
+    yield f"## {which}: {finding.kind}{'' if finding.proved else ', not proved'}"
+    yield escaped(f"{finding.summary} {finding.meaning}")
+    if operators := finding.operators[:MOST_ROWS]:
+        rows = [[printable(o.node, NAME_LIMIT), phrases.signature(o), phrases.data_flow(o)] for o in operators]
+        more = len(finding.nodes) - len(rows)
+        yield table(["node", "operator", "tensors"], rows) + (f"\n\nAnd {counted(more, 'more node')}." * (more > 0))
+    if others := [quoted(site[-1]) for site in finding.sites if site and site != finding.nodes]:
+        yield escaped(f"Also at {listed(others, most=4)}.")
     if finding.causes:
-        yield _bullets(cause.text for cause in finding.causes)
+        yield bullets(cause.text for cause in finding.causes[:MOST_ROWS])
     if finding.contributors:
         yield escaped(phrases.contributors_text(finding))
-    if finding.releases:
-        yield f"### Other releases\n\n{escaped(finding.releases.summary)}"
-        yield _table(["release", "result"], [[each.version, each.answer] for each in finding.releases.tried])
     if finding.words:
-        yield "### What the target said\n\n" + fenced(finding.words)
+        yield f"### What the target said\n\n{_quotation(finding.words)}"
+    if graph := reproducer_graph(result, finding):
+        lines = graph_text(graph.model, MOST_GRAPH_LINES)
+        yield "### Minimal graph\n\n" + fenced("\n".join(printable(line, 180) for line in lines))
     yield from _values(finding)
-    marks = {Support.SUPPORTS: "", Support.INCONCLUSIVE: "Inconclusive: ", Support.NOT_RUN: "Not run: "}
-    yield "### Experiments\n\n" + _bullets(marks[each.outcome] + each.text for each in finding.experiments)
-    yield from _reproducer(result, finding)
+    yield from _how_to_reproduce(result, finding)
+    if finding.releases:
+        tried = [[each.version, each.answer, each.remark] for each in finding.releases.tried[: 3 * MOST_ROWS]]
+        yield f"### Other releases\n\n{escaped(finding.releases.summary)}\n\n" + table(["release", "result", ""], tried)
+    if finding.experiments:
+        yield "### Experiments\n\n" + bullets(MARKS[each.outcome] + each.text for each in finding.experiments)
 
 
 def _values(finding: Finding) -> Iterator[str]:
     if finding.tie:
-        yield f"### The contested values\n\n{phrases.tie_facts(finding)}"
-        if finding.tie.contests:
-            yield _table(*phrases.contest_table(finding))
-    elif wrong := [each for each in finding.differences if each.differs][:3]:
-        yield "### Expected and actual"
-        for difference in wrong:
-            yield f"{code(difference.tensor)}: {escaped(str(difference))}."
-            if difference.worst:
-                rows = [[str(list(each.index)), each.reference, each.target] for each in difference.worst]
-                yield _table(["index", "expected", "actual"], rows)
-
-
-def _reproducer(result: Result, finding: Finding) -> Iterator[str]:
-    if not (finding.reproducer and result.folder):
+        headings, rows = phrases.contest_table(finding)
+        contests = f"\n\n{table(headings, rows[:MOST_ROWS])}" if rows else ""
+        yield f"### Expected and actual\n\n{phrases.tie_facts(finding)}{contests}"
         return
-    folder = place_in(result, finding.reproducer)
-    model = onnx.load(folder / "model.onnx", format="protobuf", load_external_data=False)
-    yield "### Minimal graph\n\n" + fenced("\n".join(graph_text(model, MOST_GRAPH_LINES)))
-    yield "### How to reproduce"
-    if (folder / SCRIPT).exists():
-        script = (folder / SCRIPT).read_text(encoding="utf-8")
-        install = next(line.strip() for line in script.splitlines() if "pip install" in line)
-        yield f"With the attached folder {code(finding.reproducer)}:\n\n" + fenced(f"{install}\npython {SCRIPT}", "sh")
-        yield f"<details><summary>{SCRIPT}</summary>\n\n{fenced(script, 'python')}\n\n</details>"
-    else:
-        yield f"In {code(finding.reproducer)}, run `model.onnx` on `inputs.npz`, and compare with `expected.npz`."
+    heading = "### Expected and actual\n\n"
+    for difference in [each for each in finding.differences if each.differs][:3]:
+        rows = [[str(list(each.index)), each.reference, each.target] for each in difference.worst[:MOST_ROWS]]
+        worst = f"\n\n{table(['index', 'expected', 'actual'], rows)}" if rows else ""
+        yield f"{heading}{code(difference.tensor)}: {escaped(str(difference))}.{worst}"
+        heading = ""
 
 
-def _environment(result: Result) -> str:
-    target, setup = result.target, result.setup
-    rows = [
-        ["target", ", ".join(f"{name} {version}" for name, version in target.packages.items()) or target.name],
-        ["precision", target.precision],
-        ["options", " ".join(f"{key}={value}" for key, value in target.options.items()) or "none"],
-        ["reference", setup.reference],
-        ["platform", setup.platform],
-        ["model", f"{phrases.model_name(result)}, {counted(result.model.nodes, 'node')}, opset {result.model.opset}"],
-        ["inputs", setup.inputs],
-        ["tolerance", f"{setup.tolerance:g}"],
-        ["found by", f"{setup.tool}; {phrases.cost(result)}"],
-    ]
-    return "\n".join(["| | |", "| --- | --- |", *(f"| {name} | {code(value)} |" for name, value in rows)])
+def _how_to_reproduce(result: Result, finding: Finding) -> Iterator[str]:
+    if not finding.reproducer:
+        return
+    heading = f"### How to reproduce\n\nIn the attached folder {code(finding.reproducer)}"
+    script = script_of(result, finding)
+    if script is None:
+        yield f"{heading}, convert `model.onnx`, run it on `inputs.npz`, and compare with `expected.npz`."
+        return
+    install = [line.strip() for line in script.splitlines() if "pip install" in line][:1]
+    commands = fenced("\n".join([*install, f"python {SCRIPT}"]), "sh")
+    yield f"{heading}:\n\n{commands}\n\nIt exits with an error for as long as the fault is there."
+    # A script with a line cut short would not run, and the folder has it whole.
+    if (listing := fenced(script, "python")).count("…") == script.count("…"):
+        yield f"<details><summary>{SCRIPT}</summary>\n\n{listing}\n\n</details>"

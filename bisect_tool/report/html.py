@@ -1,0 +1,102 @@
+"""`report.html`: one file that needs no network."""
+
+import base64
+import hashlib
+import re
+from dataclasses import dataclass
+from importlib.resources import files
+
+import jinja2
+from markupsafe import Markup
+
+from bisect_tool.graph.model import Graph
+from bisect_tool.report import phrases
+from bisect_tool.report.environment import environment_rows
+from bisect_tool.report.heat import heat_maps
+from bisect_tool.report.node_rows import NOBODYS_FAULT, as_script_text, node_data
+from bisect_tool.report.sources import script_of
+from bisect_tool.search.result import Result, Step
+from bisect_tool.text import counted, printable
+
+MOST_FINDINGS = 20
+MOST_STEPS = 600
+TEXT_LIMIT = 1_000
+SCRIPTS = ("elements.js", "chart.js", "drawing.js", "nodes.js", "main.js")
+PHASES = {
+    "install": "Install the target.",
+    "baseline": "Convert the model as it is, and compare its outputs.",
+    "survey": "Read the target's inner tensors.",
+    "replay": "Run each node in the reference, on the target's own inputs.",
+    "bisect": "Convert only a part of the graph, and halve the suspects.",
+    "reduce": "Find the fewest nodes that still go wrong.",
+    "prove": "Check that this accounts for the outputs.",
+    "cause": "Look for an attribute or a setting that cures it.",
+}
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    steps: list[Step]
+
+
+def render_html(result: Result, graph: Graph | None) -> str:
+    data = node_data(result, graph)
+    script = _script(charted=bool(result.survey))
+    environment = jinja2.Environment(
+        autoescape=True, finalize=_plain, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    return environment.from_string(_asset("page.html.jinja")).render(
+        result=result,
+        findings=result.findings[:MOST_FINDINGS],
+        phrases=phrases,
+        counted=counted,
+        number=lambda value: f"{value:,.0f}" if 1e3 <= abs(value) < 1e6 else f"{value:.3g}",
+        nobodys_fault=NOBODYS_FAULT,
+        has_script=lambda finding: script_of(result, finding) is not None,
+        heat=heat_maps(result),
+        phases=_phases(result),
+        purposes=PHASES,
+        steps_left_out=max(len(result.steps) - MOST_STEPS, 0),
+        share_probed=_share_probed,
+        environment=environment_rows(result),
+        data=data,
+        has_model=graph is not None,
+        json=Markup(as_script_text(data)),
+        style=Markup(_asset("vendor/uPlot.min.css") + _asset("page.css")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _plain(value: object) -> object:
+    """Escaping stops markup. This stops control characters, bytes that are no text, and endless names."""
+    return printable(value, TEXT_LIMIT) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(f"page/{name}").read_text(encoding="utf-8")
+
+
+def _script(charted: bool) -> str:
+    libraries = [("uPlot", "uPlot.iife.min.js")] * charted + [("dagre", "dagre.min.js")]
+    parts = [
+        f"/*! {name}\n{_asset(f'vendor/{name}.LICENSE')}*/\n{_asset(f'vendor/{file}')}" for name, file in libraries
+    ]
+    # A browser's developer tools would ask for the source map.
+    return re.sub(r"(?m)^//# sourceMappingURL=.*$", "", "\n".join([*parts, *map(_asset, SCRIPTS)]))
+
+
+def _phases(result: Result) -> list[Phase]:
+    phases: list[Phase] = []
+    for step in result.steps[:MOST_STEPS]:
+        if not phases or phases[-1].name != step.phase:
+            phases.append(Phase(step.phase, []))
+        phases[-1].steps.append(step)
+    return phases
+
+
+def _share_probed(step: Step) -> float | None:
+    """How much of the graph a step of the bisection converted."""
+    found = re.search(r"the first (\d[\d,]{0,11}) of ([1-9][\d,]{0,11}) node", step.text)
+    return min(int(found[1].replace(",", "")) / int(found[2].replace(",", "")), 1) if found else None

@@ -1,0 +1,130 @@
+// Own and total error along the graph. The axis is in powers of ten, with a floor for 0 and a ceiling for infinity.
+function drawChart(holder) {
+  const measured = nodes.filter((node) => "own" in node || "total" in node);
+  const errors = measured.flatMap((node) => [node.own, node.total]);
+  const powers = [data.tolerance, ...errors].filter((error) => error > 0 && error < UNBOUNDED).map(Math.log10);
+  const hasZero = errors.includes(0);
+  const hasInfinity = errors.some((error) => error >= UNBOUNDED);
+  const least = Math.max(Math.floor(Math.min(...powers, 0)), -10);
+  const floor = least - hasZero;
+  const ceiling = Math.max(Math.ceil(Math.max(...powers, least)), least + 1) + hasInfinity;
+  const height = (error) =>
+    error === undefined ? null : error === 0 ? floor : error >= UNBOUNDED ? ceiling : Math.max(Math.log10(error), least);
+  const tick = (power) => {
+    if (power === floor && hasZero) return "0";
+    if (power === ceiling && hasInfinity) return "\u221e";
+    return Math.abs(power) <= 3 ? String(Number(`1e${power}`)) : `1e${power}`;
+  };
+  const ticks = [];
+  const stride = Math.ceil((ceiling - floor + 1) / 9);
+  for (let power = floor; power <= ceiling; power += stride) ticks.push(power);
+  if (hasInfinity) ticks[ticks.length - 1] = ceiling;
+
+  const colour = (name) => () => getComputedStyle(holder).getPropertyValue(`--${name}`).trim();
+  const axis = { stroke: colour("dim"), grid: { show: false }, ticks: { show: false }, font: "12px system-ui, sans-serif" };
+  const pointed = document.getElementById("pointed");
+  const hint = pointed.textContent;
+  const size = () => ({ width: holder.clientWidth, height: 270 });
+  const last = Math.max(measured.at(-1)?.at ?? 1, 2);
+  const chart = new uPlot(
+    {
+      ...size(),
+      padding: [26, 14, 0, 0],
+      legend: { show: false },
+      cursor: { y: false },
+      scales: {
+        x: { time: false, range: (_, from, to) => [(from ?? 1) - (to - from || 1) / 80, (to ?? last) + (to - from || 1) / 80] },
+        y: { range: [floor - 0.3, ceiling + 0.3] },
+      },
+      axes: [
+        { ...axis, size: 26, label: "nodes, in running order", labelSize: 18, labelFont: axis.font, incrs: wholeSteps() },
+        { ...axis, size: 52, splits: () => ticks, values: () => ticks.map(tick), grid: { stroke: colour("line"), width: 0.5 } },
+      ],
+      series: [
+        {},
+        { stroke: colour("blue"), width: 2, spanGaps: true, points: { show: false } },
+        {
+          stroke: colour("own"),
+          paths: () => null,
+          points: { show: true, size: measured.length > 150 ? 4 : 7, width: 0, fill: colour("own") },
+        },
+      ],
+      hooks: {
+        drawAxes: [(plot) => markFindings(plot, colour)],
+        draw: [(plot) => markTolerance(plot, height(data.tolerance), colour)],
+        setCursor: [
+          (plot) => {
+            const node = measured[plot.cursor.idx];
+            pointed.textContent = node
+              ? `${node.op} ${shortened(node.name, 60)}: own ${errorText(node.own)}, total ${errorText(node.total)}`
+              : hint;
+          },
+        ],
+      },
+    },
+    [measured.map((node) => node.at), ...["total", "own"].map((key) => measured.map((node) => height(node[key])))],
+    holder,
+  );
+
+  let pressedAt = null;
+  chart.over.addEventListener("pointerdown", (event) => (pressedAt = event.clientX));
+  chart.over.addEventListener("click", (event) => {
+    const node = measured[chart.posToIdx(event.clientX - chart.over.getBoundingClientRect().left)];
+    if (node && Math.abs(event.clientX - pressedAt) < 4) openNode(node);
+  });
+  // A click opens a node, so a double click cannot be the way back from a zoom.
+  const whole = html("button", { class: "link", hidden: "", click: () => chart.setData(chart.data) }, "Zoom out");
+  holder.parentElement.querySelector(".legend").append(whole);
+  (chart.hooks.setScale ??= []).push(() => (whole.hidden = chart.series[0].idxs[1] - chart.series[0].idxs[0] + 1 >= measured.length));
+  addEventListener("resize", () => chart.setSize(size()));
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => chart.redraw());
+}
+
+function wholeSteps() {
+  return [1, 10, 100, 1e3, 1e4, 1e5, 1e6].flatMap((power) => [power, 2 * power, 5 * power]);
+}
+
+function markTolerance(plot, power, colour) {
+  const { ctx, bbox } = plot;
+  const y = plot.valToPos(power, "y", true);
+  ctx.save();
+  ctx.strokeStyle = ctx.fillStyle = colour("text")();
+  ctx.lineWidth = uPlot.pxRatio;
+  ctx.setLineDash([5 * uPlot.pxRatio, 4 * uPlot.pxRatio]);
+  ctx.stroke(new Path2D(`M${bbox.left} ${y}h${bbox.width}`));
+  Object.assign(ctx, { font: `${12 * uPlot.pxRatio}px system-ui, sans-serif`, textAlign: "left", textBaseline: "bottom" });
+  const label = ["tolerance", bbox.left + 4 * uPlot.pxRatio, y - 3 * uPlot.pxRatio];
+  ctx.setLineDash([]);
+  Object.assign(ctx, { strokeStyle: colour("page")(), lineWidth: 4 * uPlot.pxRatio, lineJoin: "round" });
+  ctx.strokeText(...label);
+  ctx.fillText(...label);
+  ctx.restore();
+}
+
+function markFindings(plot, colour) {
+  const { ctx, bbox } = plot;
+  const unit = uPlot.pxRatio;
+  const xOf = (row) => plot.valToPos(nodes[row].at, "x", true);
+  const visible = (x) => x >= bbox.left && x <= bbox.left + bbox.width;
+  let free = 0;
+  ctx.save();
+  Object.assign(ctx, { font: `600 ${13 * unit}px system-ui, sans-serif`, textAlign: "left", textBaseline: "bottom" });
+  for (const finding of data.findings) {
+    ctx.fillStyle = colour(finding.fault ? "red" : "amber")();
+    if (finding.kind === "drift") {
+      ctx.fillText("drift: small errors add up", bbox.left, bbox.top - 5 * unit);
+      continue;
+    }
+    ctx.globalAlpha = 0.3;
+    const marks = [...new Set([...finding.rows, ...finding.sites])].map(xOf).filter(visible);
+    for (const x of marks) ctx.fillRect(x - 3 * unit, bbox.top, 6 * unit, bbox.height);
+    ctx.globalAlpha = 1;
+    if (!finding.rows.length || !visible(xOf(finding.rows.at(-1)))) continue;
+    const label = `${finding.kind} at ${shortened(nodes[finding.rows.at(-1)].op, 24)}`;
+    const width = ctx.measureText(label).width;
+    const left = Math.max(bbox.left, Math.min(xOf(finding.rows.at(-1)) - width / 2, bbox.left + bbox.width - width));
+    if (left >= free) ctx.fillText(label, left, bbox.top - 5 * unit);
+    free = Math.max(free, left + width + 8 * unit);
+  }
+  ctx.restore();
+}

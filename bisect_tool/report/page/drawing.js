@@ -1,0 +1,102 @@
+// Some nodes among their neighbours. dagre places the boxes.
+const MOST_MARKED = 12;
+const MOST_NEIGHBOURS = 4;
+const LETTER_WIDTH = 6.8;
+const SMALLEST_SCALE = 0.8;
+
+function drawNeighbourhood(holder, marked, reach) {
+  marked = marked.slice(0, MOST_MARKED);
+  // The widest view that can still be read: across with more context, across with less, or else downwards.
+  for (const [direction, steps] of [["LR", reach], ["LR", 1], ["TB", 1]]) {
+    const layout = laidOut(marked, neighbourhood(marked, steps), direction);
+    if (direction === "TB" || layout.graph().width * SMALLEST_SCALE <= holder.clientWidth) {
+      return holder.replaceChildren(picture(layout));
+    }
+  }
+}
+
+function neighbourhood(marked, steps) {
+  const shown = new Set(marked);
+  const feeding = (node) => node.reads.filter((port) => "from" in port && !port.constant).map((port) => nodes[port.from]);
+  for (const next of [feeding, (node) => node.readers]) {
+    let ring = marked;
+    for (let step = 0; step < steps; step++) {
+      ring = [...new Set(ring.flatMap(next))].filter((node) => !shown.has(node)).slice(0, MOST_NEIGHBOURS);
+      for (const node of ring) shown.add(node);
+    }
+  }
+  return shown;
+}
+
+function laidOut(marked, shown, direction) {
+  const layout = new dagre.graphlib.Graph();
+  layout.setGraph({ rankdir: direction, nodesep: 14, ranksep: direction === "LR" ? 22 : 18, marginx: 3, marginy: 3 });
+  const idOf = (node) => `node ${nodes.indexOf(node)}`;
+  const box = (id, lines, more) => {
+    const width = Math.max(...lines.map((line, at) => line.length * LETTER_WIDTH * (at ? 1 : 1.3)), 50) + 16;
+    layout.setNode(id, { width, height: lines.length * 17 + 12, lines, ...more });
+    return id;
+  };
+  const arrow = (from, to, port, off) => {
+    const shape = shortened(port.form?.match(/\[.*/)?.[0] ?? "", 22);
+    layout.setEdge(from, to, { shape, off, width: shape.length * 6, height: shape ? 14 : 0, labelpos: "r", labeloffset: 4 });
+  };
+  for (const node of shown) {
+    const errors = ["own", "total"].filter((key) => key in node).map((key) => `${key} ${errorText(node[key])}`);
+    box(idOf(node), [shortened(node.op, 22), shortened(node.name, 22), ...errors], { node, marked: marked.includes(node) });
+  }
+  for (const node of shown) {
+    for (const port of node.reads.filter((each) => !each.constant)) {
+      const source = nodes[port.from];
+      if (shown.has(source)) arrow(idOf(source), idOf(node), port, carriesError(source, port));
+      else if (marked.includes(node)) arrow(box(`in ${port.name}`, ["from", shortened(port.name || "input", 22)]), idOf(node), port);
+    }
+    for (const port of node.writes) {
+      const dangling = marked.includes(node) && !node.readers.length;
+      if (port.returned || dangling) {
+        const lines = [port.returned ? "output" : "to", shortened(port.name || "output", 22)];
+        arrow(idOf(node), box(`out ${port.name}`, lines), port, carriesError(node, port));
+      }
+    }
+  }
+  dagre.layout(layout);
+  return layout;
+}
+
+function carriesError(maker, port) {
+  return isOff(maker.total) || maker.finding?.wrong.includes(port.name);
+}
+
+function picture(layout) {
+  const { width, height } = layout.graph();
+  const edges = layout.edges().map((key) => edgeOf(layout.edge(key)));
+  const boxes = layout.nodes().map((id) => boxOf(layout.node(id)));
+  return svg("svg", { width, height, viewBox: `0 0 ${width} ${height}` }, edges, boxes);
+}
+
+function edgeOf({ points, shape, off, x, y }) {
+  const [before, tip] = points.slice(-2);
+  const angle = (Math.atan2(tip.y - before.y, tip.x - before.x) * 180) / Math.PI;
+  return svg(
+    "g",
+    { class: off ? "off" : "" },
+    svg("polyline", { class: "edge", points: points.map((point) => `${point.x},${point.y}`).join(" ") }),
+    svg("path", { class: "head", d: "M1 0l-9 4.5v-9z", transform: `translate(${tip.x} ${tip.y}) rotate(${angle})` }),
+    shape && svg("text", { x, y: y + 4, "font-size": 11 }, shape),
+  );
+}
+
+function boxOf({ x, y, width, height, lines, node, marked }) {
+  const open = () => openNode(node);
+  const behaviour = node
+    ? { role: "button", tabindex: 0, click: open, keydown: (event) => event.key === "Enter" && (event.preventDefault(), open()) }
+    : {};
+  const classOf = (line, at) => (!at ? "title" : at > 1 && isOff(node[line.split(" ")[0]]) ? "off" : "");
+  return svg(
+    "g",
+    { class: node ? `node ${marked ? `marked ${toneOf(node.finding)}` : ""}` : "port", transform: `translate(${x} ${y})`, ...behaviour },
+    node && svg("title", {}, node.name),
+    svg("rect", { x: -width / 2, y: -height / 2, width, height, rx: node ? 7 : 18 }),
+    lines.map((line, at) => svg("text", { y: 19 + at * 17 - height / 2, class: classOf(line, at) }, line)),
+  );
+}

@@ -1,0 +1,1 @@
+"""A stand-in for a private model: the same fault, with random weights, inputs and names."""

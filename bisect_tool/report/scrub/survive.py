@@ -1,0 +1,190 @@
+"""The search for random values on which a fault survives, and the run that shows that it does."""
+
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from bisect_tool.compare.difference import differs, error_of
+from bisect_tool.compare.tolerance import ROUNDING, Tolerance
+from bisect_tool.errors import SetupError, UsageError
+from bisect_tool.graph.files import save_model
+from bisect_tool.graph.protos import all_nodes
+from bisect_tool.graph.slicing import Tensors
+from bisect_tool.report.scrub.constants import keepable
+from bisect_tool.report.scrub.rewrite import Scrubbed, scrubbed, side_by_side
+from bisect_tool.report.scrub.values import Style
+from bisect_tool.runs.folder import place_in
+from bisect_tool.runs.reopen import reproducer_of, target_of
+from bisect_tool.search.result import Finding, Kind, Result
+from bisect_tool.targets.contract import Job, Target, spec_of
+from bisect_tool.targets.reference import ReferenceFailure, run_reference
+from bisect_tool.text import quoted
+
+MODEL = "scrubbed.onnx"
+MOST_DIAGNOSES = 3
+MOST_CONSTANTS_TRIED = 16
+PROBE_SECONDS = 60
+NOTE = "This run is of a stand-in for a private model, with random weights, inputs and names."
+
+Diagnose = Callable[[Path, Tensors, float, Path, Path], Result]
+"""A whole run of a model on inputs, with a tolerance and the target's Python, into a folder."""
+
+
+@dataclass(frozen=True)
+class Survivor:
+    result: Result
+    """The run of the scrubbed model, which never saw the original."""
+    kept: tuple[str, ...]
+
+
+def scrub(
+    result: Result, scratch: Path, diagnose: Diagnose, python: Path | None, say: Callable[[str], None]
+) -> Survivor:
+    """Raises unless every finding comes back."""
+    if not result.findings or not all(each.reproducer for each in result.findings):
+        lack = "no finding" if not result.findings else "a finding without a reproducer"
+        raise UsageError(f"--scrub needs a fault to keep, and this run has {lack}. Nothing was written.")
+    trials = [_Trial(result, finding, number) for number, finding in enumerate(result.findings, 1)]
+    tolerance = min(trial.tolerance.relative for trial in trials)
+    lost, instead = None, ""
+    with target_of(result, python=python, announce=say) as target:
+        say("Trying random weights, inputs and names on the target")
+        candidates = [trial.candidates(target) for trial in trials]
+        for attempt in range(MOST_DIAGNOSES):
+            parts = [next(each, None) for each in candidates]
+            if None in parts:
+                lost = lost or result.findings[parts.index(None)]
+                break
+            whole = side_by_side([part for part in parts if part])
+            save_model(whole.model, scratch / MODEL)
+            say("The symptom is still there. Diagnosing the scrubbed model")
+            found = diagnose(scratch / MODEL, whole.feeds, tolerance, target.worker.python, scratch / f"run{attempt}")
+            if not (missing := _missing(result.findings, found.findings)) and found.complete:
+                options = [f"--option {key}={value}" for key, value in result.target.options.items()]
+                return Survivor(_as_stand_in(found, python), (*whole.kept, *options))
+            lost = (missing or result.findings)[0]
+            kinds = " and ".join(each.kind for each in found.findings) or found.verdict
+            instead = f" The scrubbed model's run gives: {found.reason or kinds}."
+    assert lost
+    raise SetupError(_not_surviving(lost, instead))
+
+
+def _as_stand_in(found: Result, python: Path | None) -> Result:
+    return replace(
+        found,
+        target=replace(found.target, python=str(python) if python else None),
+        setup=replace(found.setup, inputs="random, from bundle --scrub"),
+        warnings=(NOTE, *found.warnings),
+    )
+
+
+def _not_surviving(lost: Finding, instead: str) -> str:
+    where = f" at {quoted(lost.nodes[-1])}" if lost.nodes else ""
+    return (
+        f"The {lost.kind} finding{where} does not survive random weights and inputs, so nothing was written.{instead}\n"
+        "It depends on the model's own values. If those may be shared, leave out --scrub."
+    )
+
+
+def _missing(wanted: tuple[Finding, ...], found: tuple[Finding, ...]) -> list[Finding]:
+    return [each for each in wanted if not any(same_fault(each, other) for other in found)]
+
+
+def same_fault(original: Finding, found: Finding) -> bool:
+    """Random values can bring out another fault of the same nodes, which must not pass for this one."""
+
+    def marks(finding: Finding) -> tuple[object, ...]:
+        # A call of a function has been renamed. A drift lists whichever nodes happened to round worst.
+        operators = Counter(each.op_type for each in finding.operators if onnx.defs.has(each.op_type))
+        wrong_shape = any(each.shape != each.target_shape for each in finding.differences)
+        nodes = None if finding.kind is Kind.DRIFT else (len(finding.nodes), operators)
+        return finding.kind, nodes, wrong_shape, _is_exact_tie(finding)
+
+    def cures(finding: Finding) -> set[str]:
+        settings = (each.text for each in finding.causes if each.kind in ("attribute", "switch"))
+        return {name for text in settings for name in re.findall(r"(\w+)=", text)} | {
+            each.option for each in finding.causes if each.option
+        }
+
+    def runs(finding: Finding) -> bool:
+        return any(each.name == "reproducer" and each.outcome == "supports" for each in finding.experiments)
+
+    return (
+        marks(original) == marks(found)
+        and cures(original) <= cures(found)
+        and found.proved >= original.proved
+        and runs(found) >= runs(original)
+    )
+
+
+def _is_exact_tie(finding: Finding) -> bool:
+    """Equal values that are taken in another order, as against nearly equal ones that noise swaps."""
+    return finding.tie is not None and finding.tie.gap == 0
+
+
+class _Trial:
+    """One finding's reproducer, and a quick look at whether a scrubbed form of it still goes wrong."""
+
+    def __init__(self, result: Result, finding: Finding, number: int) -> None:
+        case = reproducer_of(result, finding)
+        self._model, self._feeds, self._number = case.graph.model, case.feeds, number
+        self._styles = [Style.COARSE] * _is_exact_tie(finding) + [Style.NORMAL, Style.WIDE]
+        self._fails = finding.words is not None
+        expected, actual = (_arrays(place_in(result, f"{finding.reproducer}/{n}.npz")) for n in ("expected", "actual"))
+        self._finite = all(np.isfinite(value).all() for value in expected.values())
+        self.tolerance = Tolerance(result.setup.tolerance, result.setup.floor)
+        # A faint fault passes the tolerance only where a model repeats it. Alone, it needs a finer one.
+        error = max(
+            (error_of(expected[name], actual[name], self.tolerance) for name in expected if name in actual), default=0
+        )
+        if 0 < error < 4 * self.tolerance.relative and finding.kind in (Kind.OPERATOR, Kind.FUSION):
+            self.tolerance = self.tolerance.at(float(f"{max(error / 4, ROUNDING[result.target.precision]):.1g}"))
+        names = {name for node in all_nodes(self._model) for name in (node.name, *node.input, *node.output)}
+        names |= {*finding.nodes, *(each.tensor for each in result.outputs)}
+        for key, value in result.target.options.items():
+            if any(len(word) > 2 and word in names for word in re.split(r"""[\s,:"'\[\]{}]+""", value)):
+                raise UsageError(f"--scrub cannot rename what --option {quoted(key)} names. Run again without it.")
+
+    def candidates(self, target: Target) -> Iterator[Scrubbed]:
+        """Those that keep the least come first."""
+        allowed = keepable(self._model, self._feeds)
+        extras = dict.fromkeys([(), allowed.integers, (*allowed.scalars, *allowed.integers)])
+        for extra, style in product(extras, self._styles):
+            keep = {*allowed.defining, *extra}
+            if best := self._going_wrong(target, keep, style):
+                for name in extra[:MOST_CONSTANTS_TRIED]:
+                    if fewer := self._going_wrong(target, keep - {name}, style):
+                        best, keep = fewer, keep - {name}
+                yield best
+
+    def _going_wrong(self, target: Target, keep: Collection[str], style: Style) -> Scrubbed | None:
+        candidate = scrubbed(self._model, self._feeds, keep, style, self._number)
+        try:
+            expected = run_reference(candidate.model, candidate.feeds)
+        except ReferenceFailure:
+            return None
+        if self._finite and not all(np.isfinite(value).all() for value in expected.values()):
+            return None
+        outputs = [spec_of(name, value) for name, value in expected.items()]
+        outcome = target.run(Job(candidate.model, candidate.feeds, outputs, timeout=PROBE_SECONDS))
+        if outcome.failure:
+            return candidate if self._fails else None
+        wrong = any(differs(expected[name], value, self.tolerance) for name, value in outcome.values.items())
+        return candidate if wrong and not self._fails else None
+
+
+def _arrays(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            return dict(arrays)
+    except FileNotFoundError:
+        return {}
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise UsageError(f"{quoted(str(path))} is damaged. Run bisect-model again.") from None
