@@ -1,0 +1,73 @@
+"""Plans: one or two rewrites, each aimed at nodes by their operator, so that one plan fits every site of a fault."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import onnx
+
+from bisect_tool.fix.facts import Facts, Place
+from bisect_tool.fix.rewrites import BARRIERS, REWRITES
+from bisect_tool.fix.rule import Declined, Rewrite
+from bisect_tool.fix.surgery import operate
+from bisect_tool.text import printable
+
+Site = Sequence[Place]
+Study = Callable[[onnx.ModelProto], Facts]
+
+
+@dataclass(frozen=True)
+class Move:
+    rule: Rewrite
+    op_type: str | None = None
+    """None for every node of the site."""
+    nth: int | None = None
+    """Which of the site's nodes of that type. None for all of them."""
+
+    def __str__(self) -> str:
+        which = "" if self.nth is None else f" {self.nth + 1}"
+        return f"{self.rule.name} on {printable(self.op_type or 'every node', 40)}{which}"
+
+    def aim(self, facts: Facts, site: Site) -> list[Place]:
+        fitting = [place for place in site if (kind := _op_type(facts, place)) and self.op_type in (None, kind)]
+        return fitting if self.nth is None else fitting[self.nth : self.nth + 1]
+
+
+Plan = tuple[Move, ...]
+
+
+@dataclass(frozen=True)
+class Draft:
+    model: onnx.ModelProto
+    sites: list[list[Place]]
+    """The nodes that now stand for each site that was rewritten."""
+
+
+def moves_for(facts: Facts, site: Site) -> Iterator[Move]:
+    """The likeliest and cheapest first."""
+    types = [_op_type(facts, place) for place in site]
+    counts = Counter(types)
+    nodes = [(each, types[:at].count(each) if counts[each] > 1 else None) for at, each in enumerate(types)]
+    between = (Move(rule, *node) for rule in BARRIERS for node in nodes[:-1])
+    yield from between
+    yield from (Move(rule, op_type) for rule in REWRITES for op_type in counts if rule.matches(op_type))
+    yield from (Move(rule) for rule in BARRIERS)
+
+
+def carry_out(plan: Plan, facts: Facts, sites: Sequence[Site], study: Study) -> Draft:
+    """Raises `Declined` if the first site declines. Other sites that do are left for a later round."""
+    draft = Draft(facts.graph.model, [list(site) for site in sites])
+    for number, move in enumerate(plan):
+        facts = study(draft.model) if number else facts
+        aims = [move.aim(facts, site) for site in draft.sites]
+        done = operate(facts, move.rule, [place for places in aims for place in places])
+        if not any(place in done.made for place in aims[0]):
+            raise Declined(next((done.declined[place] for place in aims[0]), f"there is no {move.op_type}"))
+        changed = [site for site in draft.sites if number or any(place in done.made for place in site)]
+        draft = Draft(done.model, [[new for old in site for new in done.made.get(old, [old])] for site in changed])
+    return draft
+
+
+def _op_type(facts: Facts, place: Place) -> str:
+    node = facts.scope(place[0]).nodes.get(place[1])
+    return node.op_type if node else ""  # A rewrite may have left it with no reader.

@@ -1,0 +1,190 @@
+"""The outer loop of `fix`: diagnose, cure the first fault, and diagnose again until the target agrees."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import onnx
+import onnx.inliner
+
+from bisect_tool.fix.cutting import cut_before
+from bisect_tool.fix.equivalence import NotEquivalent, Proof, prove_equal
+from bisect_tool.fix.facts import Facts, Place, places_of
+from bisect_tool.fix.latency import time_jobs
+from bisect_tool.fix.plans import Draft
+from bisect_tool.fix.result import Attempt, Cut, Fate, Repair, Treatment
+from bisect_tool.fix.rows import match_rows
+from bisect_tool.fix.rule import Declined
+from bisect_tool.fix.symptom import complaint
+from bisect_tool.fix.treat import Search, StillWrong
+from bisect_tool.graph.model import Graph
+from bisect_tool.graph.protos import all_nodes
+from bisect_tool.search.culprit import Culprit
+from bisect_tool.search.diagnosis import Diagnosis
+from bisect_tool.search.lab import Lab
+from bisect_tool.search.result import Finding, Kind, Result, Verdict
+from bisect_tool.targets.contract import Job, Target, spec_of
+from bisect_tool.targets.reference import Reference
+from bisect_tool.text import printable, quoted
+
+MOST_FAULTS = 40
+TIMING_SECONDS = 600
+BEYOND_REWRITES = {
+    Kind.DRIFT: "No node is at fault, and no rewrite removes rounding that adds up. If that error is acceptable, "
+    "run bisect-model again with a wider --tolerance.",
+    Kind.REFERENCE: "The target is right and the reference is wrong, so there is nothing to cure.",
+    Kind.UNEXPLAINED: "No experiment settled which nodes are at fault, so there is nothing to rewrite.",
+    Kind.TIE: "A tie does not account for all of the difference, and the rest was not found.",
+}
+
+
+class Repairer:
+    def __init__(self, lab: Lab, cuts: bool = False, surveys: bool = True) -> None:
+        self._first, self._cuts_ties, self._surveys = lab, cuts, surveys
+        self._standard = lab.graph
+        """What a new model must equal: the user's, but for a cut."""
+        self._labels = {place: label for label, place in places_of(lab.graph).items()}
+        self._treatments: list[Treatment] = []
+        self._cuts: list[Cut] = []
+        self._proof: Proof | None = None
+
+    def run(self, stopwatch: Target | None = None) -> Repair:
+        """`stopwatch` is the same target without a cache."""
+        self._diagnosis, self._result = self._diagnose(self._first)
+        obstacle = ""
+        while not obstacle and self._result.verdict is not Verdict.MATCH:
+            culprit, finding = self._diagnosis.culprits[0], self._as_the_user_knows(self._result.findings[0])
+            if len(self._treatments) + len(self._cuts) >= MOST_FAULTS:
+                obstacle = f"The model still differs after {MOST_FAULTS} cures, which is the limit."
+            elif finding.kind is Kind.TIE and finding.proved:
+                if not self._cuts_ties:
+                    return self._with_tie(finding, stopwatch)
+                obstacle = self._cut(culprit, finding)
+            elif finding.kind in BEYOND_REWRITES or not culprit.nodes:
+                self._treatments.append(Treatment(finding))
+                obstacle = BEYOND_REWRITES.get(finding.kind, "The target fails whatever the model is.")
+            else:
+                obstacle = self._treat(culprit, finding)
+        return self._outcome(obstacle, stopwatch)
+
+    @property
+    def _lab(self) -> Lab:
+        return self._diagnosis.lab
+
+    def _diagnose(self, lab: Lab) -> tuple[Diagnosis, Result]:
+        diagnosis = Diagnosis(lab, self._surveys)
+        diagnosis.run()
+        return diagnosis, diagnosis.result()
+
+    def _lab_for(self, model: onnx.ModelProto) -> Lab:
+        lab, old = self._first, self._first.reference
+        reference = Reference(Graph(model, lab.graph.data_folder), old.feeds, old.scratch, old.memory)
+        return Lab(reference, lab.target, lab.tolerance, lab.journal, lab.probe_timeout)
+
+    def _treat(self, culprit: Culprit, finding: Finding) -> str:
+        before = len(list(all_nodes(self._lab.graph.model)))
+        if function := _function_around(culprit):
+            attempts, cure, sites = self._inline(function)
+        else:
+            search = Search(self._lab, culprit, self._confirm)
+            found = search.run()
+            attempts, sites = search.attempts, len(found[1].sites) if found else 0
+            cure = [f"{move}: {move.rule.summary}" for move in found[0]] if found else []
+        added = len(list(all_nodes(self._lab.graph.model))) - before
+        self._treatments.append(Treatment(finding, tuple(attempts), tuple(cure), sites, added))
+        return "" if cure else "No rewrite cures this fault."
+
+    def _inline(self, function: onnx.FunctionProto) -> tuple[list[Attempt], list[str], int]:
+        """Each call has its own shapes and attributes, so its nodes are rewritten where it is called."""
+        old, name = self._lab.graph.model, f"inline function {quoted(function.name)}"
+        model = onnx.inliner.inline_selected_functions(old, [(function.domain, function.name)])
+        imported = {each.domain for each in model.opset_import}
+        model.opset_import.extend(each for each in function.opset_import if each.domain not in imported)
+        calls = sum((node.domain, node.op_type) == (function.domain, function.name) for node in all_nodes(old))
+        try:
+            self._confirm(Draft(model, []))
+        except NotEquivalent as reason:
+            return [Attempt(name, Fate.NOT_EQUIVALENT, str(reason))], [], 0
+        return [Attempt(name, Fate.CURED)], [f"{name}: its nodes take the place of each call"], calls
+
+    def _confirm(self, draft: Draft) -> None:
+        """Go on from this model if it is equivalent, and whatever is still wrong lies elsewhere."""
+        first = self._first
+        first.journal.doing("Comparing the new model with the old one in the reference")
+        proof = prove_equal(self._standard, draft.model, first.reference.feeds, first.tolerance)
+        diagnosis, result = self._diagnose(self._lab_for(draft.model))
+        assert diagnosis.baseline
+        if result.findings and draft.sites and _blames(diagnosis, {place for site in draft.sites for place in site}):
+            raise StillWrong(f"in the whole model, {complaint(diagnosis.baseline)}")
+        self._diagnosis, self._result, self._proof = diagnosis, result, proof
+
+    def _cut(self, culprit: Culprit, finding: Finding) -> str:
+        while culprit.outer:
+            culprit = culprit.outer
+        try:
+            model, cut = cut_before(Facts(self._lab.graph, self._lab.values), culprit.all_nodes, finding.nodes)
+        except Declined as reason:
+            return f"The model cannot be cut before {quoted(finding.nodes[0])}: {reason}."
+        self._cuts.append(cut)
+        self._diagnosis, self._result = self._diagnose(self._lab_for(model))
+        self._standard = self._lab.graph
+        return ""
+
+    def _with_tie(self, tie: Finding, stopwatch: Target | None) -> Repair:
+        baseline = self._diagnosis.baseline
+        assert baseline
+        wrong = baseline.wrong()
+        rows = {name: match_rows(name, baseline.expected[name], wrong[name], self._lab.tolerance) for name in wrong}
+        obstacle = "" if self._treatments else "No node is at fault, so there is nothing to rewrite."
+        return replace(
+            self._outcome(obstacle, stopwatch),
+            tie=tie,
+            rows=tuple(filter(None, rows.values())),
+            unmatched=tuple(name for name, match in rows.items() if not match),
+        )
+
+    def _outcome(self, obstacle: str, stopwatch: Target | None) -> Repair:
+        if not obstacle and self._lab is self._first:
+            obstacle = "The target gets the model right as it is now, so there is nothing to cure."
+        repair = Repair(None, tuple(self._treatments), tuple(self._cuts), obstacle=obstacle)
+        if obstacle:
+            return repair
+        labs = (self._first, self._lab)
+        self._first.journal.doing("Timing both models on the target")
+        before, after = time_jobs(stopwatch, [_job(lab) for lab in labs]) if stopwatch else (None, None)
+        old, new = (len(list(all_nodes(lab.graph.model))) for lab in labs)
+        harmless = tuple(map(self._as_the_user_knows, self._result.harmless))
+        model = self._lab.graph.model
+        return replace(
+            repair, model=model, proof=self._proof, nodes=(old, new), timings=(before, after), harmless=harmless
+        )
+
+    def _as_the_user_knows(self, finding: Finding) -> Finding:
+        """A node without a name is called by its position, which each cure shifts."""
+        places = places_of(self._lab.graph)
+        names = {label: self._labels.get(places.get(label, ((), "")), label) for label in finding.nodes}
+        summary = finding.summary
+        for label, original in names.items():
+            summary = summary.replace(quoted(label), quoted(original))
+        return replace(finding, nodes=tuple(names.values()), summary=printable(summary))
+
+
+def _function_around(culprit: Culprit | None) -> onnx.FunctionProto | None:
+    """The outermost function that the culprit lies in, or is a call of."""
+    found = None
+    while culprit:
+        found = next(filter(None, map(culprit.lab.graph.function_of, culprit.nodes)), found)
+        culprit = culprit.outer
+    return found
+
+
+def _blames(diagnosis: Diagnosis, rewritten: Collection[Place]) -> bool:
+    """Whether the next finding is the rewrite's doing, or is too vague to rule that out."""
+    culprit, places = diagnosis.culprits[0], places_of(diagnosis.lab.graph)
+    if culprit.kind is Kind.UNEXPLAINED or not culprit.nodes:
+        return True
+    return culprit.kind is not Kind.DRIFT and any(places.get(node.label) in rewritten for node in culprit.nodes)
+
+
+def _job(lab: Lab) -> Job:
+    outputs = [spec_of(name, value) for name, value in lab.reference.outputs.items()]
+    return Job(lab.graph.model, lab.reference.feeds, outputs, data_folder=lab.graph.data_folder, timeout=TIMING_SECONDS)

@@ -1,0 +1,72 @@
+"""What `fix` returns."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import onnx
+
+from bisect_tool.fix.equivalence import Proof
+from bisect_tool.fix.rows import RowMatch
+from bisect_tool.search.result import Finding
+
+
+class Fate(StrEnum):
+    CURED = "cured"
+    DECLINED = "declined"
+    NOT_EQUIVALENT = "not equivalent"
+    STILL_WRONG = "still wrong"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    plan: str
+    fate: Fate
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Treatment:
+    finding: Finding
+    """With the nodes named as in the user's model."""
+    attempts: tuple[Attempt, ...] = ()
+    cure: tuple[str, ...] = ()
+    """What was done, a line for each rewrite. Empty if nothing worked."""
+    sites: int = 0
+    added_nodes: int = 0
+
+
+@dataclass(frozen=True)
+class Cut:
+    before: tuple[str, ...]
+    outputs: tuple[str, ...]
+    """The new outputs, each with its type and shape."""
+    dropped: tuple[str, ...]
+    """The outputs that the application now has to compute."""
+    removed_nodes: int
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    spread: float
+    """Between the quickest and the slowest of its rounds."""
+
+
+@dataclass(frozen=True)
+class Repair:
+    model: onnx.ModelProto | None
+    """None unless it was shown to be equivalent, and to agree on the target but for ties."""
+    treatments: tuple[Treatment, ...] = ()
+    cuts: tuple[Cut, ...] = ()
+    tie: Finding | None = None
+    """What still makes the outputs differ."""
+    rows: tuple[RowMatch, ...] = ()
+    unmatched: tuple[str, ...] = ()
+    """The outputs that differ in whatever order."""
+    obstacle: str = ""
+    """Why there is no model."""
+    proof: Proof | None = None
+    nodes: tuple[int, int] = (0, 0)
+    """Before and after. So are `timings`, where a model that does not run has none."""
+    timings: tuple[Timing | None, Timing | None] = (None, None)
+    harmless: tuple[Finding, ...] = ()

@@ -1,0 +1,35 @@
+"""A reduction over one axis at a time with its dims kept, in terms of sum, max and product.
+
+L1 = sum(|x|)    L2 = sqrt(sum(x x))    LogSum = log(sum(x))    Min = -max(-x)    over no axes, only those maps are left
+"""
+
+from bisect_tool.fix.builder import Builder
+from bisect_tool.fix.rule import Subject, require, rewrite
+
+GLOBAL = {"GlobalAveragePool": "Mean", "GlobalMaxPool": "Max"}
+KINDS = ("L1", "L2", "LogSum", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+OPERATORS = " ".join([*GLOBAL, *(f"Reduce{kind}" for kind in KINDS)])
+
+
+def reduced_axes(node: Subject) -> list[int]:
+    rank = node.x.rank
+    if node.op_type in GLOBAL:
+        return list(range(2, rank))
+    everything = range(0 if node.setting("noop_with_empty_axes") else rank)
+    return sorted({axis % rank for axis in node.setting("axes") or everything})
+
+
+@rewrite("plain-reduce", "it reduces one axis at a time, with plain operators", OPERATORS)
+def plain_reduce(node: Subject, g: Builder) -> str:
+    kind, axes, y = GLOBAL.get(node.op_type, node.op_type.removeprefix("Reduce")), reduced_axes(node), node.x.name
+    require(not axes or node.x.dtype.kind == "f" or kind in ("Max", "Prod", "Sum"), "integers would be rounded twice")
+    if kind in ("L2", "SumSquare"):
+        y = g.Mul(y, y)
+    elif first := {"L1": "Abs", "Min": "Neg"}.get(kind):
+        y = g.op(first, y)
+    for axis in axes:
+        core = {"Max": "Max", "Mean": "Mean", "Min": "Max", "Prod": "Prod"}.get(kind, "Sum")
+        y = g.op(f"Reduce{core}", y, axes=[axis], keepdims=1)
+    if last := {"L2": "Sqrt", "LogSum": "Log", "Min": "Neg"}.get(kind):
+        y = g.op(last, y)
+    return g.Squeeze(y, axes=axes) if axes and not node.setting("keepdims", 1) else y

@@ -1,0 +1,140 @@
+"""What `fix` prints."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from rich.console import Group, RenderableType
+from rich.panel import Panel
+from rich.table import Table
+from rich.text import Text
+
+from bisect_tool.fix.result import Fate, Repair, Timing, Treatment
+from bisect_tool.report import phrases
+from bisect_tool.search.result import Finding, Result
+from bisect_tool.text import counted, listed, printable, quoted
+
+MOST_ATTEMPTS = 25
+
+Row = tuple[str, str]
+
+
+def settings_first(findings: Iterable[Finding]) -> RenderableType | None:
+    lines = [line for finding in findings for line in _settings(finding)]
+    if not lines:
+        return None
+    heading = Text("A setting cures this, and needs no change to the model:", "bold")
+    return Group(heading, labelled(("Setting", line) for line in dict.fromkeys(lines)))
+
+
+def repair_summary(repair: Repair, run: Result, output: Path) -> RenderableType:
+    target = phrases.target_name(run)
+    if repair.model:
+        but = ", but for a tie" if repair.tie else ""
+        badge, headline = ("FIXED", "green"), f"{output} gives the reference's outputs on {target}{but}"
+    else:
+        badge, headline = ("NOT FIXED", "red"), "No model was written"
+    parts: list[RenderableType] = [
+        Text(),
+        Text.assemble((f" {badge[0]} ", f"bold reverse {badge[1]}"), " ", (printable(headline), "bold")),
+    ]
+    said = {line for finding in run.findings for line in _settings(finding)}
+    parts += [_panel(each, number, said) for number, each in enumerate(repair.treatments, 1)]
+    rows = [*_cut_rows(repair), *_tie_rows(repair)]
+    rows += _proof_rows(repair) if repair.model else _obstacle_rows(repair)
+    return Group(*parts, labelled(rows))
+
+
+def labelled(rows: Iterable[Row]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True, min_width=8)
+    grid.add_column(overflow="fold")
+    above = None
+    for label, text in rows:
+        grid.add_row("" if label == above else label, Text(printable(text), overflow="fold"))
+        above = label
+    return grid
+
+
+def _settings(finding: Finding) -> list[str]:
+    return [cause.text for cause in finding.causes if cause.option]
+
+
+def _panel(treatment: Treatment, number: int, said: set[str]) -> Panel:
+    finding, colour = treatment.finding, "green" if treatment.cure else "red"
+    rows = [("Setting", line) for line in _settings(finding) if line not in said]
+    rows += [("Nodes", listed(map(quoted, finding.nodes)))] if finding.nodes else []
+    if treatment.cure:
+        rows += [("Changed", line) for line in treatment.cure]
+        rows.append(("Cost", f"{treatment.added_nodes:+} nodes, at {counted(treatment.sites, 'site')}"))
+    else:
+        rows += [("Tried", line) for line in _attempt_lines(treatment)]
+    title = Text(f"{number}. {finding.kind}", f"bold {colour}")
+    body = Group(Text(printable(finding.summary), "bold"), labelled(rows))
+    return Panel(body, title=title, title_align="left", border_style=colour, padding=(0, 1))
+
+
+def _attempt_lines(treatment: Treatment) -> list[str]:
+    attempts = sorted(treatment.attempts, key=lambda each: (", then " in each.plan, each.fate is Fate.DECLINED))
+    lines = [f"{each.plan}: {each.fate}: {printable(each.reason, 240)}" for each in attempts[:MOST_ATTEMPTS]]
+    return lines + ([f"and {len(attempts) - len(lines)} more, in vain"] if len(attempts) > len(lines) else [])
+
+
+def _cut_rows(repair: Repair) -> Iterator[Row]:
+    for cut in repair.cuts:
+        removed = counted(cut.removed_nodes, "node")
+        yield "Cut", f"The model now ends before {listed(map(quoted, cut.before))}, with {removed} fewer."
+        if cut.outputs:
+            yield "Cut", f"New outputs: {listed(cut.outputs, 12)}"
+        yield "Cut", f"Your application must now compute {listed(map(quoted, cut.dropped), 12)} itself."
+
+
+def _tie_rows(repair: Repair) -> Iterator[Row]:
+    if not repair.tie:
+        return
+    yield "Tie", repair.tie.summary
+    yield "Tie", "No rewrite removes rounding noise, or settles which of two equal values a target takes."
+    for match in repair.rows:
+        moved = f"{match.moved:,} of {counted(match.rows, 'row')} along axis {match.axis} moved"
+        yield (
+            "Rows",
+            f"{quoted(match.tensor)} agrees once rows are matched regardless of order: {moved}, "
+            f"and the largest error between matched rows is {match.error:.2g}.",
+        )
+    if repair.unmatched:
+        yield "Rows", f"Matching rows regardless of order does not make {listed(map(quoted, repair.unmatched))} agree."
+    chooser = quoted(repair.tie.nodes[0])
+    yield "Next", f"--cut-ties ends the model before {chooser}, so that your application does that step."
+
+
+def _obstacle_rows(repair: Repair) -> Iterator[Row]:
+    yield "Why", repair.obstacle
+    if cured := sum(bool(each.cure) for each in repair.treatments):
+        yield "Why", f"{counted(cured, 'fault')} before it had a cure, but the target still disagrees."
+    if repair.treatments and repair.treatments[-1].attempts and not repair.treatments[-1].cure:
+        yield "Next", "`bisect-model versions RUN` looks for a release that gets it right."
+
+
+def _proof_rows(repair: Repair) -> Iterator[Row]:
+    if proof := repair.proof:
+        resized = f" ({proof.resized} with other sizes)" if proof.resized else ""
+        yield (
+            "Checked",
+            f"In the reference, the rewritten model equals the old one on the run's inputs and on {proof.fresh} fresh "
+            f"sets{resized}. The changed nodes also do on {proof.at_nodes} more, with other signs and magnitudes.",
+        )
+    yield "Nodes", f"{repair.nodes[0]:,} before, {repair.nodes[1]:,} now"
+    if latency := _latency(*repair.timings):
+        yield "Latency", latency
+    for finding in repair.harmless:
+        yield "Note", f"Left as it is, since it does not affect the outputs on the run's inputs: {finding.summary}"
+
+
+def _latency(before: Timing | None, after: Timing | None) -> str:
+    if after is None:
+        return ""
+    now = f"{after.seconds * 1000:,.1f} ms"
+    if before is None:
+        return f"{now} to load and run once on the target, here. The old model did not run."
+    within = abs(after.seconds - before.seconds) <= max(before.spread, after.spread)
+    noise = " That is within the noise of the measurement." if within else ""
+    return f"{before.seconds * 1000:,.1f} ms before, {now} now, to load and run once on the target, here.{noise}"
