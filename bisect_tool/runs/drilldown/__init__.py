@@ -1,0 +1,1 @@
+"""The facts about each node of a finished run, for `show` and `explore`."""

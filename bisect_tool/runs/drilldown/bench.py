@@ -1,0 +1,205 @@
+"""The run's target, started when it is first needed, and the experiments that a user can ask of it."""
+
+import itertools
+import re
+import shutil
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+
+from bisect_tool.errors import BisectError, SetupError
+from bisect_tool.graph.model import Node
+from bisect_tool.graph.slicing import inferred_shapes
+from bisect_tool.inputs.read import read_inputs
+from bisect_tool.inputs.specs import input_specs
+from bisect_tool.runs.drilldown.looks import Stage
+from bisect_tool.runs.drilldown.outline import Entry, Scope
+from bisect_tool.runs.folder import INPUTS, place_in
+from bisect_tool.runs.reopen import Case, lab_of, target_of
+from bisect_tool.runs.reproducer import write_reproducer
+from bisect_tool.search.classify import classify
+from bisect_tool.search.exhibits import Exhibit
+from bisect_tool.search.inside import bodies_of
+from bisect_tool.search.journal import Journal
+from bisect_tool.search.lab import Lab, Probe
+from bisect_tool.search.result import Answer, Kind, Result, Support
+from bisect_tool.targets import environments
+from bisect_tool.targets.converter import Converter
+from bisect_tool.targets.registry import parse_target
+from bisect_tool.targets.tensors import TemporaryFolder
+from bisect_tool.text import printable
+
+SAVED = "saved"
+
+
+@dataclass(frozen=True, eq=False)
+class Probed:
+    probe: Probe
+    fair_choice: bool
+    """It differs from the reference only in how it breaks a tie."""
+
+
+@dataclass(frozen=True)
+class Saved:
+    folder: Path
+    nodes: int
+    shows_fault: bool
+    has_script: bool
+
+
+class Bench:
+    """For one thread at a time, but for `obstacle` and `cancel`. It never installs anything."""
+
+    def __init__(self, result: Result, python: Path | None) -> None:
+        self._result, self._python = result, python
+        self._cleanup = ExitStack()
+        self._journal = Journal()
+        self._converter: Converter | None = None
+        self._labs: dict[Scope, tuple[Lab, str]] = {}
+        self._stages: dict[Scope, Stage] = {}
+
+    def report_to(self, on_status: Callable[[str], None]) -> None:
+        self._journal.on_status = on_status
+
+    def obstacle(self, entry: Entry) -> str | None:
+        """Why nothing can be run for this node, if that is known without trying."""
+        if entry.scope is None:
+            return "It needs the run's model. Name that with --model PATH."
+        if entry.is_constant:
+            return "A Constant is a weight, and there is nothing to run."
+        assert self._result.folder
+        if not (self._result.folder / (inputs := _inputs_of(entry.scope))).is_file():
+            return f"It needs {printable(inputs, 80)}, which the run folder lacks."
+        return self._missing_target
+
+    @property
+    def other_version(self) -> str | None:
+        """The target's version, once it has started and if it is not the run's."""
+        started = self._converter.version if self._converter else None
+        return None if started == self._result.target.version else started
+
+    def stage(self, scope: Scope, failing: list[Node]) -> Stage:
+        """If the target cannot run the whole graph, the rest of it without the `failing` nodes."""
+        if scope not in self._stages:
+            lab, where = self._lab(scope)
+            self._journal.doing("Converting and running the model")
+            stage = Stage(lab, _whole(lab), where)
+            if stage.baseline.failure and failing:
+                rest = stage.round.without(lab.graph.by_label[node.label] for node in failing)
+                stage = Stage(lab, rest.baseline, f"{where}, with the reference in place of the failing nodes")
+            self._stages[scope] = stage
+        return self._stages[scope]
+
+    def probe(self, entries: list[Entry]) -> Probed:
+        """These nodes of one graph, converted by themselves and fed the reference's values."""
+        assert entries[0].scope
+        lab = self._lab(entries[0].scope)[0]
+        self._journal.doing("Converting it alone")
+        probe = lab.alone([lab.graph.by_label[entry.node.label] for entry in entries if entry.node])
+        if not probe.expected:
+            raise SetupError("It has no output that can be compared.")
+        wrong = len(entries) == 1 and probe.answer() is Answer.BAD
+        return Probed(probe, wrong and classify(lab, probe, lab.tolerance.relative).kind is Kind.TIE)
+
+    def save(self, entries: list[Entry], title: str) -> Saved:
+        probe, converter, scope = self.probe(entries).probe, self._started(), entries[0].scope
+        assert scope
+        lab = self._lab(scope)[0]
+        self._journal.doing("Writing the reproducer and running it")
+        shown = (probe.feeds, probe.expected, probe.actual, probe.failure, lab.tolerance.relative)
+        draft = TemporaryFolder(converter.worker.scratch)  # So that quitting leaves no half-written folder.
+        checked = write_reproducer(draft.path / "draft", Exhibit(probe.model, lab.graph.data_folder, *shown), converter)
+        self._journal.check_clock()
+        folder = self._free_folder(title)
+        shutil.copytree(draft.path / "draft", folder, dirs_exist_ok=True)
+        return Saved(folder, len(entries), probe.answer() is not Answer.GOOD, checked.outcome is Support.SUPPORTS)
+
+    def cancel(self) -> None:
+        """From any thread: make the experiment in progress, and every later one, end with an exception."""
+        self._journal.deadline = 0
+        if self._converter:
+            self._converter.worker.stop()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    @cached_property
+    def _missing_target(self) -> str | None:
+        target = self._result.target
+        try:
+            choice = parse_target(
+                target.name if self._python or not target.version else f"{target.name}=={target.version}"
+            )
+        except BisectError:
+            return f"{printable(f'{target.name} {target.version}', 60)} is no known target. Name it with --python PATH."
+        bundled = choice.backend.bundled and target.version == version(choice.backend.package)
+        if self._python or bundled or environments.is_installed(choice):
+            return None
+        return f"{choice} is not installed. Run `bisect-model targets install {choice}`, or give --python PATH."
+
+    def _started(self) -> Converter:
+        if self._converter is None:
+            self._journal.doing(f"Starting {printable(self._result.target.name, 40)}")
+            self._converter = self._cleanup.enter_context(target_of(self._result, python=self._python))
+        return self._converter
+
+    def _lab(self, scope: Scope) -> tuple[Lab, str]:
+        if scope not in self._labs:
+            self._labs[scope] = self._body_lab(scope, scope.holder) if scope.holder else self._root_lab(scope)
+        return self._labs[scope]
+
+    def _root_lab(self, scope: Scope) -> tuple[Lab, str]:
+        feeds = read_inputs(place_in(self._result, _inputs_of(scope)), input_specs(scope.graph))
+        lab = lab_of(self._result, Case(scope.graph, feeds), self._started(), self._journal)
+        if any(cause.kind == "shapes" for finding in self._result.findings for cause in finding.causes):
+            lab.dynamic_shapes = inferred_shapes(scope.graph)
+        self._journal.doing("Running every node in the reference")
+        lab.values  # noqa: B018  # Computed here, so that the status says so.
+        return lab, "in the reproducer" if scope.reproducer else "in the whole model"
+
+    def _body_lab(self, scope: Scope, holder: Entry) -> tuple[Lab, str]:
+        """A loop's first wrong iteration, or else its first."""
+        assert holder.scope and holder.node
+        outer = self._lab(holder.scope)[0]
+        first = None
+        try:
+            runs = bodies_of(outer, outer.graph.by_label[holder.node.label], untaken=True)
+            for number, (text, graph, feeds) in enumerate(runs):
+                if holder.op_type == "If" and not text.endswith(scope.name):
+                    continue
+                self._journal.doing(f"Converting {text} alone")
+                lab = outer.around(graph, feeds, outer.tolerance.inside())
+                lab.values  # noqa: B018  # Before it is shared with a thread that only reads.
+                untaken = ", which these inputs do not take" if holder.op_type == "If" and number else ""
+                found = lab, f"in {text.replace('its ', 'the ')} alone{untaken}"
+                if holder.op_type == "If" or _whole(lab).answer() is not Answer.GOOD:
+                    return found
+                first = first or found
+        except KeyError:
+            raise SetupError("This body uses a value that cannot be fed, so it cannot be run by itself.") from None
+        if first is None:
+            raise SetupError("On these inputs this body never runs.")
+        return first
+
+    def _free_folder(self, title: str) -> Path:
+        stem = re.sub(r"[^A-Za-z0-9_-]+", "_", title)[-60:].strip("_")
+        parent = place_in(self._result, SAVED)
+        parent.mkdir(exist_ok=True)
+        for number in itertools.count(1):
+            folder = parent / f"{number}-{stem or 'node'}"
+            if not any(parent.glob(f"{number}-*")):
+                break
+        folder.mkdir()
+        return folder
+
+
+def _inputs_of(scope: Scope) -> str:
+    return f"{scope.reproducer.reproducer}/{INPUTS}" if scope.reproducer else INPUTS
+
+
+def _whole(lab: Lab) -> Probe:
+    graph = lab.graph
+    return lab.baseline() if lab.untouched else lab.probe(graph.operators, graph.frontier(graph.operators))

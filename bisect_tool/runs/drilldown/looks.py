@@ -1,0 +1,114 @@
+"""The target's tensors that a run did not keep, got again by the search's own means."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from bisect_tool.errors import SetupError
+from bisect_tool.graph.model import Node
+from bisect_tool.graph.slicing import Tensors
+from bisect_tool.runs.drilldown.outline import Entry
+from bisect_tool.search.lab import Lab, Probe
+from bisect_tool.search.replay import Replay
+from bisect_tool.search.result import NodeError
+from bisect_tool.search.rounds import Round
+from bisect_tool.search.survey import Survey, full_surveys
+from bisect_tool.targets.tensors import Picked
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A graph as the target was given it."""
+
+    lab: Lab
+    baseline: Probe
+    where: str
+    """As in `in the whole model`."""
+
+    @property
+    def round(self) -> Round:
+        return Round(self.lab, frozenset(self.baseline.nodes), self.baseline)
+
+
+@dataclass(frozen=True, eq=False)
+class Look:
+    stage: Stage
+    values: Tensors
+    errors: Mapping[str, NodeError]
+    faithful: bool
+    """Whether the outputs were still the same with these tensors exposed."""
+
+    def outputs_of(self, entry: Entry) -> list[str]:
+        """Those that the target gave. In a function they have other names than in the model's file."""
+        node = self.stage.lab.graph.by_label.get(entry.node.label) if entry.node else None
+        return [name for name in node.writes if name in self.values] if node else []
+
+
+def look_at_all(stage: Stage, fused: Collection[Node]) -> Look:
+    """Exposing a tensor inside a fusion undoes it, so the first try leaves the outputs of `fused` alone."""
+    round_ = _runnable(stage)
+
+    def surveys() -> Iterator[Survey]:
+        if fused:
+            yield from full_surveys(Round(stage.lab, round_.active.difference(fused), stage.baseline))
+        yield from full_surveys(round_)
+
+    best = None
+    for best in surveys():
+        if best.faithful:
+            break
+    if best is None:
+        raise SetupError("The target cannot give all inner tensors at once.")
+    replay = _without_misread(Replay(round_, best))
+    return Look(stage, replay.seen, {row.node: row for row in replay.table()}, best.faithful)
+
+
+def _without_misread(replay: Replay) -> Replay:
+    """A name may hold another value than its own, such as the one after a fused activation.
+
+    Then the node and its reader both look wrong, and the reader is right again once that value is left out.
+    """
+    graph, limit = replay.lab.graph, replay.lab.tolerance.relative
+    wrong = set(replay.above(limit))
+    spoiled = {name: {each for node in graph.consumers.get(name, ()) for each in node.writes} & wrong for name in wrong}
+    suspects = {name for name in wrong if spoiled[name]}
+    trial = replay.without(suspects)
+    misread = {name for name in suspects if all(trial.own.get(each, math.inf) <= limit for each in spoiled[name])}
+    return trial if misread == suspects else replay.without(misread)
+
+
+def look_at_one(stage: Stage, node: Node) -> Look:
+    """Only this node's tensors, which disturbs the target far less than all of them."""
+    round_, lab = _runnable(stage), stage.lab
+    graph = lab.graph
+    if node not in round_.active:
+        raise SetupError("The target fails on this node, so it has no values.")
+    outputs = [name for name in graph.used_outputs(node) if name in lab.values]
+    inputs = [name for name in node.reads if graph.producer.get(name) in round_.active and name not in graph.static]
+    best = None
+    for tensors in [[*inputs, *outputs], outputs] if inputs else [outputs]:
+        lab.journal.doing("Converting the model with this node's tensors as further outputs")
+        outcome = lab.watch(stage.baseline, [name for name in tensors if name in lab.values])
+        if not outcome.failure and any(name in outcome.values for name in outputs):
+            best = Survey(_certain(outcome.values, outcome.alternatives), "", round_.reproduces(outcome.values))
+            if best.faithful:
+                break
+    if best is None:
+        raise SetupError("The target cannot give this node's output.")
+    rows = [
+        row for row in Replay(Round(lab, frozenset([node]), stage.baseline), best).table() if row.node == node.label
+    ]
+    knows_inputs = all(name in best.values for name in inputs)
+    errors = {row.node: NodeError(row.node, row.op_type, row.own if knows_inputs else None, row.total) for row in rows}
+    return Look(stage, best.values, errors, best.faithful)
+
+
+def _certain(values: Tensors, alternatives: Tensors) -> Picked:
+    """A tensor whose layout the target does not tell could look grossly wrong while it is right."""
+    return Picked({name: values for name in values if name not in alternatives})
+
+
+def _runnable(stage: Stage) -> Round:
+    if failure := stage.baseline.failure:
+        raise SetupError(f"There are no values {stage.where}: {failure}.")
+    return stage.round

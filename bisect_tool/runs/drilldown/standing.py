@@ -1,0 +1,88 @@
+"""Where each node stands: the finding that names it, and its own and total error."""
+
+from collections.abc import Container
+from dataclasses import dataclass, replace
+
+from bisect_tool.runs.drilldown.outline import OUTPUT, Entry, Outline
+from bisect_tool.search.result import Finding, Kind, Result
+
+# The report's differences for these are the nodes' own, from converting them alone on right inputs.
+SHOWN_ALONE = (Kind.OPERATOR, Kind.FUSION, Kind.PRECISION, Kind.REFERENCE, Kind.NONDETERMINISTIC)
+
+
+@dataclass(frozen=True)
+class Errors:
+    own: float | None = None
+    total: float | None = None
+    disturbed: bool = False
+    """Looking changed the outputs, so these are the errors of a slightly different program."""
+
+
+UNKNOWN = Errors()
+
+
+@dataclass(frozen=True)
+class Blame:
+    finding: Finding
+    site: tuple[str, ...]
+    harmless: bool
+
+
+def blames_of(result: Result, outline: Outline) -> dict[Entry, Blame]:
+    blames: dict[Entry, Blame] = {}
+    for harmless, findings in ((False, result.findings), (True, result.harmless)):
+        for finding in findings:
+            for site in (finding.nodes, *finding.sites):
+                for entry in filter(None, map(outline.by_label.get, site)):
+                    blames.setdefault(entry, Blame(finding, site, harmless))
+    return blames
+
+
+def reported_errors(result: Result, outline: Outline, blames: Container[Entry], limit: float) -> dict[Entry, Errors]:
+    """The survey's, and where there was none, what the findings and the outputs tell."""
+    disturbed = any(
+        each.name == "survey" and each.outcome == "inconclusive" for f in result.findings for each in f.experiments
+    )
+    errors = {
+        entry: Errors(row.own, row.total, disturbed)
+        for row in result.survey
+        if (entry := outline.by_label.get(row.node)) and (row.own, row.total) != (None, None)
+    }
+    for reader, known in list(errors.items()):
+        # Right against the reference, and wrong on the input that was read: that name held another value.
+        if reader not in blames and _over(known.own, limit) and known.total is not None and known.total <= limit:
+            for source in outline.producers(reader):
+                if source not in blames and _over(errors.get(source, UNKNOWN).own, limit):
+                    del errors[source]
+                    errors[reader] = replace(known, own=None)
+    surveyed = set(errors)
+    for finding in (*result.findings, *result.harmless):
+        entry = outline.by_label.get(finding.nodes[-1]) if finding.nodes else None
+        if entry and entry not in surveyed and finding.kind in SHOWN_ALONE and finding.differences:
+            errors[entry] = Errors(max(each.error for each in finding.differences))
+    for output in result.outputs:
+        makers = (scope.entries[node] for scope in outline.roots if (node := scope.graph.producer.get(output.tensor)))
+        named = (outline.by_label.get(label) for label in (f"{output.tensor} {OUTPUT}", output.tensor))
+        entry = next(makers, None) or next((each for each in named if each and each.op_type == OUTPUT), None)
+        if entry and entry not in surveyed:
+            known = errors.get(entry, UNKNOWN)
+            errors[entry] = Errors(known.own, max(output.error, known.total or 0.0))
+    return errors
+
+
+def merged(reported: Errors, measured: Errors, report_stands: bool, limit: float) -> Errors:
+    """Where the report stands, a true measurement only fills its gaps."""
+    if reported == UNKNOWN:
+        return measured
+    if measured == UNKNOWN:
+        return UNKNOWN if not report_stands and _over(reported.own, limit) else reported
+    if not report_stands:
+        return measured
+    if measured.disturbed or reported.disturbed:
+        return reported
+    own = measured.own if reported.own is None else reported.own
+    return Errors(own, measured.total if reported.total is None else reported.total)
+
+
+def _over(error: float | None, limit: float) -> bool:
+    return error is not None and error > limit

@@ -1,0 +1,1 @@
+"""`bisect-model explore`: a run, node by node, in the terminal."""
