@@ -48,6 +48,9 @@ class PlantedTarget:
     switches: tuple = ()
     reads_inner: bool = False
 
+    def convert_ahead(self, job):
+        pass
+
     def run(self, job):
         present = {node.name for node in job.model.graph.node}
         outputs = {output.name for output in job.model.graph.output}

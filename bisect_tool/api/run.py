@@ -87,21 +87,23 @@ class Run:
     def _search(self) -> None:
         request = self.request
         reference = Reference(self.graph, self.feeds, self.launched.scratch, request.memory or default_memory())
-        self.journal.doing("Running the reference")
-        try:
-            reference.outputs  # noqa: B018  # Before an install, which a model that cannot run has no use for.
-        except ReferenceFailure as failure:
-            hint = "\nThe inputs were generated. Give real ones with --input, or set --shape and --range."
-            raise SetupError(f"{failure}{hint if request.inputs is None and self.feeds else ''}") from None
         if request.inputs is None and self.feeds:
             shapes = ", ".join(
                 f"{quoted(name)} {shape_text(value.shape)}" for name, value in list(self.feeds.items())[:4]
             )
             self.journal.note(f"The inputs are random numbers ({shapes}). A real --input is a better test.")
-        self.converter = self.launched.converter(request.options, request.precision, request.cache, self._installing)
-        lab = Lab(reference, self.converter, self.tolerance, self.journal, request.probe_timeout)
-        self.diagnosis = Diagnosis(lab, request.strategy == "auto", request.find_all)
-        self.diagnosis.run()
+        try:
+            if not self.launched.is_started:
+                reference.outputs  # noqa: B018  # A model that cannot run has no use for an install.
+            self.converter = self.launched.converter(
+                request.options, request.precision, request.cache, self._installing
+            )
+            lab = Lab(reference, self.converter, self.tolerance, self.journal, request.probe_timeout)
+            self.diagnosis = Diagnosis(lab, request.strategy == "auto", request.find_all)
+            self.diagnosis.run()
+        except ReferenceFailure as failure:
+            hint = "\nThe inputs were generated. Give real ones with --input, or set --shape and --range."
+            raise SetupError(f"{failure}{hint if request.inputs is None and self.feeds else ''}") from None
 
     def _installing(self, text: str) -> None:
         self.journal.record("install", text)

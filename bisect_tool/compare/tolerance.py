@@ -1,6 +1,5 @@
 """How far apart two floats may be, and what that distance is measured against."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,11 +8,13 @@ DEFAULT_TOLERANCE = {"fp32": 1e-3, "fp16": 1e-2}
 # What a sum of many terms can lose to honest rounding, with room to spare.
 ROUNDING = {"fp32": 1e-5, "fp16": 2e-3}
 
-OWN_SCALE_BELOW = 1 / 30  # A column or channel this much smaller than its tensor is another quantity.
 RELATIVE_FLOOR = 1e-3
-ENOUGH_ROWS = 8  # With fewer, a small column may just be a value that happens to lie near zero.
+HEADROOM = 30  # A column that is merely on the small side still carries the noise of the large ones.
+GAP = 10  # Columns this far below all larger ones are another quantity, as scores are beside boxes.
+# With few rows, a small column may be a value that happens to lie near zero, so it takes more to stand apart.
+ENOUGH_ROWS = 8
 SHORT_ROW = 32
-GAP = 100
+GAP_IN_FEW_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,13 @@ def scale_of(magnitude: np.ndarray, floor: float) -> np.ndarray | float:
 
 
 def _own_scales(peaks: np.ndarray, rows: int, largest: float, least: float) -> np.ndarray | float:
-    small = peaks < largest * OWN_SCALE_BELOW
-    if not small.any():
+    few = rows < ENOUGH_ROWS
+    if float(peaks.min()) * GAP > largest or (few and peaks.size > SHORT_ROW):
         return largest
-    if rows >= ENOUGH_ROWS:
-        return np.where(small, np.maximum(peaks, least), largest).astype(peaks.dtype)
-    # One detection, say: its score stands out from its box by a gap that no spread of one quantity has.
-    ceiling = float(peaks[small].max())
-    if peaks.size <= SHORT_ROW and ceiling > 0 and float(peaks[~small].min(initial=math.inf)) > ceiling * GAP:
-        return np.where(small, max(ceiling, least), largest).astype(peaks.dtype)
-    return largest
+    ranked = np.sort(peaks).astype(np.float64)
+    below_a_gap = ranked[:-1] < ranked[1:] / (GAP_IN_FEW_ROWS if few else GAP)
+    tops = ranked[np.append(below_a_gap, True)]
+    scales = tops[np.searchsorted(tops, peaks)]
+    if not few:
+        scales = np.minimum(scales / HEADROOM, peaks) * HEADROOM
+    return np.clip(scales, least, largest).astype(peaks.dtype)

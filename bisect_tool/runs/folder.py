@@ -39,13 +39,17 @@ def claim_folder(out: Path | None, title: str, first: Result) -> Path:
                 f"{quoted(str(folder))} cannot be made: {error.strerror}. Name another with --out."
             ) from None
         try:
-            with (folder / REPORT).open("xb") as file:
-                file.write(encode(first))
-            return folder
+            (folder / REPORT).touch(exist_ok=False)
         except FileExistsError:
             continue
         except PermissionError:
             raise UsageError(f"{quoted(str(folder))} cannot be written to. Name another with --out.") from None
+        try:
+            write_report(first, folder)
+        except OSError:
+            (folder / REPORT).unlink()
+            raise
+        return folder
     raise UsageError(f"--out {quoted(str(out))} is in use by another run. Expected a new or empty folder.")
 
 

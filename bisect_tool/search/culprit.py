@@ -10,7 +10,7 @@ from bisect_tool.graph.patterns import Site
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.search.lab import Lab, Probe
 from bisect_tool.search.result import Cause, Contributor, Experiment, Kind, Support, Tie
-from bisect_tool.text import counted, listed, quoted
+from bisect_tool.text import counted, listed, printable, quoted
 
 
 @dataclass(eq=False)
@@ -61,5 +61,5 @@ def named(nodes: Collection[Node]) -> str:
     if len(nodes) == 1:
         [node] = nodes
         return quoted(node.label)
-    operators = listed((quoted(node.op_type)[1:-1] for node in sorted(nodes)), most=5)
+    operators = listed(dict.fromkeys(printable(node.op_type, 60) for node in sorted(nodes)), most=5)
     return f"{counted(len(nodes), 'node')} ({operators})"

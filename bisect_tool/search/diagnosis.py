@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from bisect_tool.errors import SetupError
 from bisect_tool.search.causes import find_causes
 from bisect_tool.search.cautions import cautions
 from bisect_tool.search.culprit import Culprit
@@ -12,7 +11,7 @@ from bisect_tool.search.lab import Lab, Probe
 from bisect_tool.search.result import Answer, Kind, NodeError, Result, Verdict
 from bisect_tool.search.rounds import Round
 from bisect_tool.search.wording import finding_of
-from bisect_tool.text import counted, listed, quoted
+from bisect_tool.text import counted
 
 MOST_SUSPECTS = 50
 
@@ -45,9 +44,6 @@ class Diagnosis:
 
     def _run_baseline(self) -> Probe:
         lab = self.lab
-        lab.journal.doing("Running the reference")
-        if unreadable := [name for name in lab.graph.outputs if name not in lab.reference.outputs]:
-            raise SetupError(f"Only tensors of numbers can be compared, and {listed(map(quoted, unreadable))} is none.")
         lab.journal.doing("Converting and running the model as it is")
         baseline = lab.baseline()
         for note in baseline.outcome.notes:

@@ -1,8 +1,10 @@
 """A graph, its reference values and a target: everything that an experiment needs."""
 
 import math
+import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +13,7 @@ import onnx
 
 from bisect_tool.compare.difference import Difference, compare, error_of, exceeds
 from bisect_tool.compare.tolerance import ROUNDING, Tolerance
+from bisect_tool.errors import SetupError
 from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.protos import Shape
 from bisect_tool.graph.slicing import Tensors, cut, expose
@@ -19,6 +22,7 @@ from bisect_tool.search.result import Answer
 from bisect_tool.targets.contract import Failure, How, Job, Outcome, Target, spec_of
 from bisect_tool.targets.reference import Reference, run_reference
 from bisect_tool.targets.tensors import Picked
+from bisect_tool.text import listed, quoted
 
 GROSS = 10  # Times the tolerance. No runtime's rounding gets this far in one node.
 HURRIED_SECONDS = 5
@@ -109,10 +113,20 @@ class Lab:
         return Lab(reference, self.target, tolerance, self.journal, self.probe_timeout, False, hurried=self.hurried)
 
     def baseline(self) -> Probe:
-        """The user's model as it is."""
-        graph, expected = self.graph, self.reference.outputs
-        job = Job(graph.model, self.reference.feeds, [spec_of(name, value) for name, value in expected.items()])
-        return Probe(graph.operators, graph.model, job.feeds, expected, self.run(job), self.tolerance)
+        """The user's model as it is. The reference works while the converter does."""
+        graph, feeds = self.graph, self.reference.feeds
+        converted = threading.Event()
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(self.reference.work_ahead, converted.is_set)  # If it fails, it does so again below.
+            try:
+                self.target.convert_ahead(self._bounded(Job(graph.model, feeds, ())))
+            finally:
+                converted.set()
+        expected = self.reference.outputs
+        if unreadable := [name for name in graph.outputs if name not in expected]:
+            raise SetupError(f"Only tensors of numbers can be compared, and {listed(map(quoted, unreadable))} is none.")
+        outcome = self.run(self._job(graph.model, feeds, expected))
+        return Probe(graph.operators, graph.model, feeds, expected, outcome, self.tolerance)
 
     def probe(self, nodes: Collection[Node], outputs: Sequence[str]) -> Probe:
         """`nodes` alone, on the reference's values."""
@@ -156,9 +170,8 @@ class Lab:
 
     def run(self, job: Job) -> Outcome:
         self.journal.check_clock()
-        timeout = min(self._timeout(job), self.journal.seconds_left())
         began = time.monotonic()
-        outcome = self.target.run(replace(job, data_folder=self.graph.data_folder, timeout=timeout))
+        outcome = self.target.run(self._bounded(job))
         self.journal.count(outcome.conversions, len(job.model.graph.node))
         self.journal.cached_probes += outcome.cached
         if outcome.failure and outcome.failure.how is How.HUNG:
@@ -179,6 +192,10 @@ class Lab:
     @staticmethod
     def _job(model: onnx.ModelProto, feeds: Tensors, expected: Tensors) -> Job:
         return Job(model, feeds, [spec_of(name, value) for name, value in expected.items()])
+
+    def _bounded(self, job: Job) -> Job:
+        timeout = min(self._timeout(job), self.journal.seconds_left())
+        return replace(job, data_folder=self.graph.data_folder, timeout=timeout)
 
     def _timeout(self, job: Job) -> float:
         if self.probe_timeout is not None:

@@ -8,7 +8,7 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.replay import Replay
 from bisect_tool.search.result import Answer
-from bisect_tool.search.rounds import Round, changes_outputs, reaches_outputs
+from bisect_tool.search.rounds import Round, changes_outputs, hybrid, reaches_outputs
 from bisect_tool.targets.reference import NOTHING, layered
 from bisect_tool.targets.tensors import Picked
 from bisect_tool.text import counted
@@ -23,7 +23,9 @@ def prove(round_: Round, culprit: Culprit, replay: Replay | None) -> bool:
     assert culprit.probe
     lab.journal.doing(f"Putting the target's result for {named(culprit.nodes)} into the reference")
     wrong = culprit.probe.wrong(culprit.threshold)
-    alone = round_.hybrid(wrong)
+    tail = set(lab.graph.downstream(replay.choices, round_.active) if replay else ())
+    around_ties = [*(name for node in tail for name in node.reads), *(replay.step_inputs if replay else ())]
+    alone = round_.hybrid(wrong, also=around_ties)
     first_round = len(round_.active) == len(lab.graph.operators)
     matters = changes_outputs(lab, alone) if alone is not None and first_round else reaches_outputs(lab, wrong)
     if not matters:
@@ -34,6 +36,12 @@ def prove(round_: Round, culprit: Culprit, replay: Replay | None) -> bool:
     it = "its wrong result" if not culprit.repeats else f"the wrong results of all {len(culprit.repeats) + 1} sites"
     if not culprit.repeats and alone is not None and round_.reproduces(alone):
         culprit.proved = True
+    elif replay and tail and alone and not culprit.repeats and tail.isdisjoint(culprit.nodes):
+        # Only what follows the ties needs running again.
+        before = [n for n in (*around_ties, *round_.outputs) if n in alone and lab.graph.producer.get(n) not in tail]
+        held = layered(replay.choices, Picked(dict.fromkeys(before, alone)))
+        culprit.proved = _is_baseline(replay, hybrid(lab, tail, [*round_.outputs, *replay.step_inputs], held))
+        it += " and the target's choices at ties"
     elif replay and (culprit.repeats or replay.fair_steps):
         culprit.proved = explains(replay, *replay.errors_of(substituted)) if substituted else False
         it += " and the target's choices at ties" if replay.fair_steps else ""
@@ -48,8 +56,11 @@ def prove(round_: Round, culprit: Culprit, replay: Replay | None) -> bool:
 
 def explains(replay: Replay, replace: Tensors = NOTHING, offsets: Tensors = NOTHING) -> bool:
     """Whether these errors, with the target's choices at ties, bring back the baseline."""
+    return _is_baseline(replay, replay.round.hybrid(layered(replace, replay.choices), offsets, replay.step_inputs))
+
+
+def _is_baseline(replay: Replay, values: Tensors | None) -> bool:
     lab = replay.lab
-    values = replay.round.hybrid(layered(replace, replay.choices), offsets, replay.step_inputs)
     if values is None or not replay.round.reproduces(values):
         return False
     return all(error_of(replay.seen[name], values[name], lab.tolerance) <= lab.gross for name in replay.step_inputs)

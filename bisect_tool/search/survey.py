@@ -1,7 +1,9 @@
 """The target's inner tensors, got in one go, and whether looking at them changed the program."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from bisect_tool.compare.choices import choice_of
 from bisect_tool.compare.difference import distance
@@ -35,10 +37,10 @@ def full_surveys(round_: Round) -> Iterator[Survey]:
         for name in graph.used_outputs(node)
         if name in lab.values and name not in graph.static and lab.values[name].size
     ]
-    if lab.target.reads_inner:
-        unfused = [name for name in tensors if not any(n.op_type in FUSED_ACTIVATIONS for n in graph.consumers[name])]
-        if (survey := _take(round_, unfused, "read from the converted model", inside=True)) is not None:
-            yield survey
+    if lab.target.reads_inner and (survey := _take(round_, tensors, "read from the converted model", inside=True)):
+        seen = survey.values
+        kept = {name: source for name, source in seen.sources.items() if not _is_overwritten(round_, name, seen)}
+        yield replace(survey, values=Picked(kept))
     if (survey := _take(round_, tensors, "exposed as outputs")) is not None:
         yield survey
 
@@ -60,7 +62,7 @@ def _take(round_: Round, tensors: Sequence[str], how: str, inside: bool = False)
     lab, baseline = round_.lab, round_.baseline
     sources: dict[str, Tensors] = {}
     faithful = True
-    for window in _windows(round_, [name for name in tensors if name not in baseline.expected], inside):
+    for window in _windows(round_, [name for name in tensors if name not in baseline.expected]):
         lab.journal.doing(f"Survey: {counted(len(window), 'tensor')} to be {how}")
         outcome = (lab.look_inside if inside else lab.watch)(baseline, window) if window else baseline.outcome
         if outcome.failure:
@@ -76,14 +78,18 @@ def _take(round_: Round, tensors: Sequence[str], how: str, inside: bool = False)
     return Survey(Picked(sources), seen, faithful)
 
 
-def _windows(round_: Round, tensors: list[str], inside: bool) -> Iterator[list[str]]:
-    """The target holds all exposed tensors at once, so each conversion exposes no more than memory allows."""
+def _is_overwritten(round_: Round, name: str, seen: Tensors) -> bool:
+    readers = round_.lab.graph.consumers.get(name, ())
+    if name in round_.baseline.expected or len(readers) != 1 or readers[0].op_type not in FUSED_ACTIVATIONS:
+        return False
+    after = readers[0].writes[0]
+    return after not in seen or np.array_equal(seen[name], seen[after])
+
+
+def _windows(round_: Round, tensors: list[str]) -> Iterator[list[str]]:
+    """The target holds all exposed tensors at once, so each run exposes no more than memory allows."""
     reference = round_.lab.reference
     budget = reference.memory // 4
-    if inside:  # Reading keeps every tensor, however few are wanted.
-        if sum(reference.values[name].nbytes for name in tensors) <= budget:
-            yield tensors
-        return
     window: list[str] = []
     room = budget
     for name in tensors:

@@ -90,8 +90,10 @@ def _summary(culprit: Culprit) -> str:
             text = f"The target is right about {subject}, and onnxruntime, the reference, is wrong."
         case Kind.NONDETERMINISTIC if culprit.is_random:
             text = f"{subject} draws random numbers, so no two runs agree."
+        case Kind.NONDETERMINISTIC if culprit.probe is None:
+            return f"The target's answers change from run to run, so no node is proved. Last suspect: {subject}."
         case Kind.NONDETERMINISTIC:
-            text = f"The target gives different answers from run to run, first at {subject}."
+            text = f"The target gives different answers from run to run at {subject}."
         case Kind.UNEXPLAINED:
             return f"No experiment settled the cause. Still suspect: {subject}."
     return text + again
@@ -119,6 +121,8 @@ def _meaning(culprit: Culprit) -> str:
             return "The model cannot be used on this target as it is."
         case Kind.UNEXPLAINED:
             return "The difference is real. Its cause is not known."
+    if not culprit.proved:
+        return "It is enough to make the outputs wrong. No experiment showed that it is the only cause."
     return "The converted model's outputs are wrong because of it."
 
 

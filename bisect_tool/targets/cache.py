@@ -44,6 +44,9 @@ class ProbeCache:
         self._folder, self._limit = cache_folder(), cache_limit()
         self._added = 0
 
+    def has(self, key: str) -> bool:
+        return (self._folder / key).exists()
+
     def fetch(self, key: str, results: Path) -> dict[str, Any] | None:
         entry = self._folder / key
         try:

@@ -29,6 +29,7 @@ class Job:
     warmups: int = 0
     """Runs before the one that counts, to see whether the answer changes."""
     timeout: float = math.inf
+    """For the conversion, and again for the run."""
 
 
 class How(StrEnum):
@@ -73,6 +74,9 @@ class Target(Protocol):
     @property
     def reads_inner(self) -> bool:
         """Whether `Job.inner` works, so that inner tensors need no new conversion."""
+
+    def convert_ahead(self, job: Job) -> None:
+        """A hint that this job is coming, though its outputs are not known yet."""
 
     def run(self, job: Job) -> Outcome:
         """Convert and run. Whatever the converter does to itself is an outcome, not an exception."""

@@ -6,10 +6,7 @@ import json
 import os
 import platform
 import shutil
-import signal
-import time
 from collections.abc import Mapping
-from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
@@ -21,14 +18,13 @@ from bisect_tool.targets import words
 from bisect_tool.targets.backends.base import MODEL_FILE, Backend
 from bisect_tool.targets.cache import ProbeCache
 from bisect_tool.targets.contract import Failure, How, Job, Outcome
-from bisect_tool.targets.process import WORKER, Json, WorkerProcess
-from bisect_tool.targets.tensors import FileTensors, TemporaryFolder
+from bisect_tool.targets.process import OUTSIDE_DEATHS, WORKER, Json, WorkerProcess
+from bisect_tool.targets.tensors import RESULTS, FileTensors, TemporaryFolder
 
 KEPT_ARTIFACTS = 3
 CHATTER_BYTES = 2**16
 LOW_DISK_BYTES = 2**20
-# Nobody's bug: the user or the system ended the process.
-OUTSIDE_DEATHS = {-signal.SIGTERM, -signal.SIGINT, -getattr(signal, "SIGKILL", 9)}
+TUNING_VARIABLES = ("DNNL_", "MNN_", "NCNN_", "OMP_", "ONEDNN_", "ONNX2TF_", "ORT_", "OV_", "TF_", "XNN")
 
 
 class Converter:
@@ -44,6 +40,7 @@ class Converter:
         self.options, self.precision = dict(options), precision
         self.switches, self.reads_inner = backend.switches, backend.reads_inner
         self._artifacts: dict[str, tuple[TemporaryFolder, list[str]]] = {}
+        self._ahead: tuple[str, Json] | None = None
 
     @cached_property
     def packages(self) -> dict[str, str]:
@@ -64,21 +61,13 @@ class Converter:
             return rounded(model)
         return model
 
+    def convert_ahead(self, job: Job) -> None:
+        request, key = self._request(job)
+        if not (self.cache and self.cache.has(_hash(self._identity, key))):
+            self._ahead = key, self._convert(job, request, key)
+
     def run(self, job: Job) -> Outcome:
-        request: Json = {
-            "outputs": [asdict(spec) for spec in job.outputs],
-            "inner": [asdict(spec) for spec in job.inner],
-            "options": dict(self.options if job.options is None else job.options),
-            "precision": job.precision or self.precision,
-            "warmups": job.warmups,
-        }
-        artifact_key = _hash(
-            job.model.SerializeToString(),
-            [(str(file), file.stat().st_mtime_ns) for file in external_files(job.model, job.data_folder)],
-            [(name, value.shape, value.dtype.name) for name, value in job.feeds.items()],
-            sorted(request["options"].items()),
-            request["precision"],
-        )
+        request, artifact_key = self._request(job)
         results = TemporaryFolder(self.worker.scratch)
         key = _hash(self._identity, artifact_key, request, *job.feeds.values()) if self.cache else ""
         answer = self.cache.fetch(key, results.path) if self.cache else None
@@ -92,7 +81,27 @@ class Converter:
         # A crash, a hang or a lack of memory may not happen again.
         if self.cache and not answer.keys() & {"died", "hung"} and not _ran_out(answer.get("words", "")):
             self.cache.store(key, answer, results.path)
+            if self._ahead and self._ahead[0] == artifact_key:  # Next time, its result may well be in the cache.
+                marker = TemporaryFolder(self.worker.scratch)
+                self.cache.store(_hash(self._identity, artifact_key), {}, marker.path)
         return _outcome(answer, results)
+
+    def _request(self, job: Job) -> tuple[Json, str]:
+        """What to ask the worker, and a key for the converted model."""
+        request: Json = {
+            "outputs": [vars(spec) for spec in job.outputs],
+            "inner": [vars(spec) for spec in job.inner],
+            "options": dict(self.options if job.options is None else job.options),
+            "precision": job.precision or self.precision,
+            "warmups": job.warmups,
+        }
+        return request, _hash(
+            job.model.SerializeToString(),
+            [(str(file), file.stat().st_mtime_ns) for file in external_files(job.model, job.data_folder)],
+            [(name, value.shape, value.dtype.name) for name, value in job.feeds.items()],
+            request["options"],
+            request["precision"],
+        )
 
     @cached_property
     def _identity(self) -> str:
@@ -103,42 +112,44 @@ class Converter:
         environment = (self.backend.name, str(self.worker.python), self.worker.environment())
         return _hash(*environment, machine, tuning, *(source.read_bytes() for source in sources))
 
-    def _execute(self, job: Job, request: Json, artifact_key: str, results: Path) -> Json:
-        inputs = TemporaryFolder(self.worker.scratch)
-        files = {name: str(inputs.path / f"{position}.npy") for position, name in enumerate(job.feeds)}
-        for name, file in files.items():
-            np.save(file, job.feeds[name])
-        folder, notes = self._artifacts.pop(artifact_key, (None, []))
-        conversions = 0
-        request = {**request, "inputs": files, "results": str(results)}
-        if folder is None:
-            folder = TemporaryFolder(self.worker.scratch)
-            save_model(self.prepared(job.model, request["precision"]), folder.path / MODEL_FILE, job.data_folder)
-        self.worker.wait_until_ready()
-        deadline = time.monotonic() + job.timeout
-        if not (folder.path / "converted").exists():
-            answer = self._ask({**request, "stage": "convert", "folder": str(folder.path)}, deadline, job.timeout)
-            conversions, notes = 1, answer.get("notes", [])
-            if "words" in answer:
-                return {**answer, "conversions": conversions}
-            (folder.path / "converted").touch()
-        self._artifacts[artifact_key] = folder, notes
-        while len(self._artifacts) > KEPT_ARTIFACTS:
-            del self._artifacts[next(iter(self._artifacts))]
-        answer = self._ask({**request, "stage": "run", "folder": str(folder.path)}, deadline, job.timeout)
-        conversions += answer.get("conversions", 0)
+    def _execute(self, job: Job, request: Json, key: str, results: Path) -> Json:
+        converted: Json = {}
+        if self._ahead and self._ahead[0] == key:
+            converted, self._ahead = self._ahead[1], (key, {})
+        if "words" not in converted and key not in self._artifacts:
+            converted = self._convert(job, request, key)
+        if "words" in converted:
+            return converted
+        folder, notes = self._artifacts[key] = self._artifacts.pop(key)
+        answer = self._ask({**request, "stage": "run", "results": str(results / RESULTS)}, job, folder.path)
+        conversions = converted.get("conversions", 0) + answer.get("conversions", 0)
         return {**answer, "conversions": conversions, "notes": notes + answer.get("notes", [])}
 
-    def _ask(self, request: Json, deadline: float, timeout: float) -> Json:
+    def _convert(self, job: Job, request: Json, key: str) -> Json:
+        while len(self._artifacts) >= KEPT_ARTIFACTS:
+            del self._artifacts[next(iter(self._artifacts))]
+        folder = TemporaryFolder(self.worker.scratch)
+        save_model(self.prepared(job.model, request["precision"]), folder.path / MODEL_FILE, job.data_folder)
+        answer = self._ask({**request, "stage": "convert"}, job, folder.path)
+        if "words" not in answer:
+            self._artifacts[key] = folder, answer["notes"]
+        return {**answer, "conversions": 1}
+
+    def _ask(self, request: Json, job: Job, folder: Path) -> Json:
+        inputs = {name: str(folder / f"feed-{position}.npy") for position, name in enumerate(job.feeds)}
+        for name, file in inputs.items():
+            np.save(file, job.feeds[name])
+        request = {**request, "inputs": inputs, "folder": str(folder)}
+        self.worker.wait_until_ready()
         with self.worker.log.open("a+b") as log:
             log.write(f"--- {request['stage']}: {len(request['outputs'])} output(s)\n".encode())
             log.flush()
             start = log.tell()
-            answer = self.worker.ask(request, deadline - time.monotonic())
+            answer = self.worker.ask(request, job.timeout)
             log.seek(start)
             chatter = log.read(CHATTER_BYTES).decode(errors="replace")
         if "hung" in answer:
-            ending = f"There was no answer in {timeout:.0f} s."
+            ending = f"There was no answer in {job.timeout:.0f} s."
         elif "died" in answer:
             ending = words.death(answer["died"])
         elif "refused" in answer:
@@ -149,9 +160,6 @@ class Converter:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))  # No fault of the model's.
         said = words.quote(ending, chatter).replace(request["folder"] + os.sep, "")
         return {**answer, "stage": request["stage"], "words": said.replace(str(self.worker.scratch), ".")}
-
-
-TUNING_VARIABLES = ("DNNL_", "MNN_", "NCNN_", "OMP_", "ONEDNN_", "ONNX2TF_", "ORT_", "OV_", "TF_", "XNN")
 
 
 def _cpu_features() -> list[str]:
@@ -182,7 +190,7 @@ def _outcome(answer: Json, results: TemporaryFolder, cached: bool = False) -> Ou
         how = How.HUNG if "hung" in answer else How.CRASHED if "died" in answer else How.REFUSED
         return Outcome({}, Failure(how, answer["stage"], answer["words"]), {}, notes, conversions, cached)
     first, second = (
-        FileTensors(results, {name: files[nth] for name, files in answer["files"].items() if len(files) > nth})
+        FileTensors(results, {name: places[nth] for name, places in answer["places"].items() if len(places) > nth})
         for nth in (0, 1)
     )
     return Outcome(first, None, second, notes, conversions, cached)

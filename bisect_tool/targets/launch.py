@@ -26,6 +26,10 @@ class Launch:
         ready = python or (environments.is_installed(choice) and environments.python_of(choice))
         self._worker = self._start(ready) if ready else None
 
+    @property
+    def is_started(self) -> bool:
+        return self._worker is not None
+
     def converter(
         self,
         options: Mapping[str, str],

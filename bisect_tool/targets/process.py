@@ -16,6 +16,8 @@ from bisect_tool.text import printable
 Json = dict[str, Any]
 WORKER = Path(__file__).with_name("worker.py")
 START_SECONDS = 300
+# Nobody's bug: the user or the system ended the process.
+OUTSIDE_DEATHS = {-signal.SIGTERM, -signal.SIGINT, -getattr(signal, "SIGKILL", 9)}
 QUIET = {
     "ORT_DISABLE_TELEMETRY": "1",
     "TQDM_DISABLE": "1",
@@ -33,22 +35,21 @@ class WorkerProcess:
         self.log = scratch / "target.log"
         self._process: subprocess.Popen[str] | None = None
         self._environment: Json | None = None
-        self._ready = False
+        self._ready = self._killed_at_start = False
         self._start()
 
     def environment(self) -> Json:
         """Its Python's version and its packages'. Known before the slow imports are done."""
-        if self._environment is None:
-            self._environment = self._await_start()
+        while self._environment is None:
+            self._await_start()
         return self._environment
 
     def wait_until_ready(self) -> None:
-        if self._process is None or self._process.poll() is not None:
+        if self._process is None or (self._ready and self._process.poll() is not None):
             self.stop()
             self._start()
-        self.environment()
-        if not self._ready:
-            self._ready = bool(self._await_start())
+        while not self._ready:
+            self._await_start()
 
     def ask(self, request: Json, timeout: float) -> Json:
         """The worker's answer, or `died` with its exit code, or `hung`."""
@@ -93,8 +94,13 @@ class WorkerProcess:
             raise SetupError(f"The {self.name} worker cannot start with {self.python}: {error.strerror}.") from None
         threading.Thread(target=_forward, args=(self._process.stdout, self._answers), daemon=True).start()
 
-    def _await_start(self) -> Json:
+    def _await_start(self) -> None:
+        """Take one of the two messages that a starting worker sends."""
         message = self._receive(START_SECONDS)
+        if message.get("died") in OUTSIDE_DEATHS and not self._killed_at_start:
+            self._killed_at_start = True
+            self._start()
+            return
         if message.keys() & {"broken", "died", "hung"}:
             self.stop()
             said = message.get("broken") or self.log.read_text(encoding="utf-8", errors="replace")[-400:].strip()
@@ -103,7 +109,8 @@ class WorkerProcess:
                 f"For an environment of ours, run: bisect-model targets remove {self.name}. "
                 "For your own, install the target's packages there: `bisect-model targets` lists them."
             )
-        return message
+        self._ready = "ready" in message
+        self._environment = self._environment or message
 
     def _receive(self, timeout: float) -> Json:
         assert self._process

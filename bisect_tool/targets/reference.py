@@ -2,7 +2,7 @@
 
 import os
 from collections import ChainMap, Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -14,7 +14,7 @@ import onnxruntime
 
 from bisect_tool.errors import SetupError
 from bisect_tool.graph.model import Graph, Node
-from bisect_tool.graph.protos import declare_rank
+from bisect_tool.graph.protos import declare, declare_rank
 from bisect_tool.graph.slicing import Tensors, assemble, boundary_of, with_needed_producers
 from bisect_tool.targets.tensors import TensorStore
 from bisect_tool.text import printable
@@ -22,7 +22,7 @@ from bisect_tool.text import printable
 ELEMENTS = "bool double float float16 int8 int16 int32 int64 uint8 uint16 uint32 uint64"
 READABLE = frozenset(f"tensor({element})" for element in ELEMENTS.split())
 MOST_WINDOW_NODES = 128
-MOST_WINDOW_BYTES = 64 * 2**20  # Small windows reuse warm memory, which is quicker than asking for more.
+MOST_WINDOW_BYTES = 32 * 2**20  # Small windows reuse warm memory, which is quicker than asking for more.
 REFERENCE = f"onnxruntime {onnxruntime.__version__}"
 OWN = "::own"
 NOTHING: Tensors = {}
@@ -73,6 +73,11 @@ class Reference:
         self.graph, self.feeds, self.scratch, self.memory = graph, feeds, scratch, memory
         self._outputs: Tensors | None = None
         self._values: Tensors | None = None
+        self._window_bytes = min(memory // 8, MOST_WINDOW_BYTES)
+        self._store = TensorStore(scratch, memory // 2)
+        for name, value in feeds.items():
+            self._store[name] = value
+        self._done, self._stride = 0, 2
 
     @property
     def outputs(self) -> Tensors:
@@ -85,15 +90,26 @@ class Reference:
     def values(self) -> Tensors:
         """Every tensor that numpy can hold, but for the weights."""
         if self._values is None:
-            store = TensorStore(self.scratch, self.memory // 2)
-            for name, value in self.feeds.items():
-                store[name] = value
-            for name, value in self._in_windows(self.graph.nodes, store):
-                store[name] = value
-            self._values = layered(store, self.outputs)
-            # Random operators have drawn anew, and all values must come from one draw.
-            self._outputs = {name: self._values[name] for name in self.outputs}
+            self.work_ahead(until=lambda: False)
+        assert self._values is not None
         return self._values
+
+    def work_ahead(self, until: Callable[[], bool]) -> None:
+        """Compute `outputs`, then as much of `values` as there is time for."""
+        outputs = self.outputs
+        while self._values is None and not until():
+            nodes = self.graph.nodes[self._done : self._done + self._stride]
+            computed = self._run_window(nodes, self._store)
+            for name, value in computed.items():
+                self._store[name] = value
+            self._done += len(nodes)
+            # Sizes are not known yet, so each window's length follows from the one before.
+            fitting = len(nodes) * self._window_bytes // (sum(value.nbytes for value in computed.values()) + 1)
+            self._stride = max(1, min(fitting, 2 * len(nodes), MOST_WINDOW_NODES))
+            if self._done == len(self.graph.nodes):
+                self._values = layered(self._store, outputs)
+                # Random operators have drawn anew, and all values must come from one draw.
+                self._outputs = {name: self._values[name] for name in outputs}
 
     def inputs_of(self, node: Node, values: Tensors) -> list[np.ndarray]:
         """The node's inputs in order, weights included."""
@@ -128,26 +144,15 @@ class Reference:
 
     def _windows(self, nodes: Sequence[Node]) -> Iterator[list[Node]]:
         window: list[Node] = []
-        room = limit = min(self.memory // 8, MOST_WINDOW_BYTES)
+        room = self._window_bytes
         for node in nodes:
             window.append(node)
             room -= sum(self.values[name].nbytes for name in node.writes if name in self.values)
             if room <= 0 or len(window) >= MOST_WINDOW_NODES:
                 yield window
-                window, room = [], limit
+                window, room = [], self._window_bytes
         if window:
             yield window
-
-    def _in_windows(self, nodes: Sequence[Node], known: Tensors) -> Iterator[tuple[str, np.ndarray]]:
-        """The first run, when sizes are not known yet: each window's length follows from the one before."""
-        start, length = 0, 2
-        while start < len(nodes):
-            computed = self._run_window(nodes[start : start + length], known)
-            yield from computed.items()
-            start += length
-            size = sum(value.nbytes for value in computed.values()) + 1
-            fitting = length * min(self.memory // 8, MOST_WINDOW_BYTES) // size
-            length = max(1, min(fitting, 2 * length, MOST_WINDOW_NODES))
 
     def _run_window(
         self,
@@ -157,9 +162,11 @@ class Reference:
         offsets: Tensors = NOTHING,
         tolerant: bool = False,
     ) -> dict[str, np.ndarray]:
+        if not nodes:
+            return {}
         model, feeds = self._window_model(nodes, known, replace, offsets)
         try:
-            computed = run_reference(model, feeds, self.graph.data_folder)
+            computed = self._run_loosely(model, feeds)
         except ReferenceFailure:
             if not tolerant:
                 raise
@@ -170,6 +177,15 @@ class Reference:
             return first | self._run_window(nodes[middle:], layered(replace, first, known), replace, offsets, tolerant)
         names = (name for node in nodes for name in node.writes)
         return {name: computed[key] for name in names if (key := name + OWN if name in replace else name) in computed}
+
+    def _run_loosely(self, model: onnx.ModelProto, feeds: Tensors) -> dict[str, np.ndarray]:
+        """Without shapes, a wrong shape inference cannot get in the way. Some operators do need them, though."""
+        try:
+            return run_reference(model, feeds, self.graph.data_folder)
+        except ReferenceFailure:
+            del model.graph.input[:]
+            model.graph.input.extend(declare(name, value) for name, value in feeds.items())
+            return run_reference(model, feeds, self.graph.data_folder)
 
     def _window_model(
         self, nodes: Sequence[Node], known: Tensors, replace: Tensors, offsets: Mapping[str, np.ndarray]

@@ -1,15 +1,17 @@
 """Tensors kept in files, so that a survey need not fit in memory."""
 
+import math
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import psutil
 
 MAPPED_BYTES = 2**18
+RESULTS = "results.npy"
 
 
 def default_memory() -> int:
@@ -25,22 +27,26 @@ class TemporaryFolder:
 
 
 class FileTensors(Mapping[str, np.ndarray]):
-    """Mapped anew on each use, so that a tensor takes memory only while someone holds it."""
+    """Tensors in one file. Each is mapped anew on use, so that it takes memory only while someone holds it."""
 
-    def __init__(self, folder: TemporaryFolder, files: Mapping[str, str]) -> None:
-        self._folder, self._files = folder, files
+    def __init__(self, folder: TemporaryFolder, places: Mapping[str, tuple[int, str, Sequence[int]]]) -> None:
+        self._folder, self._places = folder, places
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return _read(self._folder.path / self._files[name])
+        offset, dtype, shape = self._places[name]
+        count, file = math.prod(shape), self._folder.path / RESULTS
+        if count * np.dtype(dtype).itemsize <= MAPPED_BYTES:
+            return np.fromfile(file, dtype, count, offset=offset).reshape(shape)
+        return np.asarray(np.memmap(file, dtype, "r", offset, tuple(shape)))
 
     def __contains__(self, name: object) -> bool:
-        return name in self._files
+        return name in self._places
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._files)
+        return iter(self._places)
 
     def __len__(self) -> int:
-        return len(self._files)
+        return len(self._places)
 
 
 class TensorStore(Mapping[str, np.ndarray]):

@@ -110,7 +110,7 @@ def serve(backend: Any, request: Json) -> Json:
         if request["stage"] == "convert":
             backend.convert(task)
         else:
-            answer["files"] = run(backend.run, task, request)
+            answer["places"] = run(backend.run, task, request)
     except base.Died as death:
         answer["died"] = -death.args[0]
     except (Exception, SystemExit) as error:
@@ -121,18 +121,22 @@ def serve(backend: Any, request: Json) -> Json:
     return {**answer, "notes": task.notes, "conversions": task.extra_conversions}
 
 
-def run(readings_of: Callable[[Any], Any], task: Any, request: Json) -> dict[str, list[str]]:
+def run(readings_of: Callable[[Any], Any], task: Any, request: Json) -> dict[str, list[Any]]:
+    """Write the tensors as .npy records, one after another in one file, and return where each one's data lies."""
     import numpy as np
 
     for _ in range(request["warmups"]):
         for _ in readings_of(task):
             pass
     specs = {spec.name: spec for spec in (*task.inner, *task.outputs)}
-    files: dict[str, list[str]] = {}
-    for count, (name, value) in enumerate(readings_of(task)):
-        files.setdefault(name, []).append(f"{count}.npy")
-        np.save(Path(request["results"]) / files[name][-1], conformed(np.asarray(value), specs[name]))
-    return files
+    places: dict[str, list[Any]] = {}
+    with Path(request["results"]).open("wb") as file:
+        for name, reading in readings_of(task):
+            value = conformed(np.asarray(reading), specs[name])
+            file.write(bytes(-file.tell() % 64))
+            np.save(file, value, allow_pickle=False)
+            places.setdefault(name, []).append((file.tell() - value.nbytes, value.dtype.name, value.shape))
+    return places
 
 
 def conformed(value: Any, spec: Any) -> Any:

@@ -5,6 +5,8 @@
 
 from __future__ import annotations
 
+import subprocess
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -40,6 +42,11 @@ def load() -> None:
 def convert(task: Task) -> None:
     import _tools
 
+    if flags := others(task.options, OPTIONS):  # The converter ignores a flag that it does not know.
+        ask = "import _tools; _tools.mnnconvert(['mnnconvert', '--help'])"
+        usage = subprocess.run([sys.executable, "-c", ask], capture_output=True, text=True).stdout.split()
+        if unknown := [flag for flag in flags if f"--{flag}" not in usage]:
+            raise ValueError(f"MNNConvert has no flag --{unknown[0]}.")
     files = ["--modelFile", MODEL_FILE, "--MNNModel", ARTIFACT]
     _tools.mnnconvert(["mnnconvert", "-f", "ONNX", *files, *_flags(task.options, task.precision)])
     if not Path(ARTIFACT).exists():  # It returns True whatever happens.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import json
 import shutil
+import struct
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ OPTIONS = {
 RESOLVERS = {"xnnpack": "AUTO", "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "reference": "BUILTIN_REF"}
 KEEPS_LAYOUT = {"onnx": True, "channel-last": False}
 ARTIFACT = "model.tflite"
+OUTPUTS_FIELD = 8  # Of a SubGraph, in its flatbuffer table.
 NAMES = "model_tensor_correspondence_report.json"
 
 
@@ -87,9 +89,10 @@ def _convert(model: Any, task: Task, destination: str) -> Path:
 
 
 def run(task: Task) -> Readings:
-    interpreter = _invoke(ARTIFACT, task, keep_all=bool(task.inner))
+    content, inner = _with_inner_outputs(Path(ARTIFACT).read_bytes(), task.inner)
+    interpreter = _invoke(content, task)
     ambiguous = {}
-    for spec, value in _outputs(interpreter, task):
+    for spec, value in _outputs(interpreter, task, extra=len(inner)):
         readings = _readings(value, spec)
         if len(readings) > 1 and not spec.optional:
             ambiguous[spec.name] = readings
@@ -99,18 +102,16 @@ def run(task: Task) -> Readings:
             task.notes.append("An output is channel-last in the .tflite file, and was transposed back to compare it.")
     if ambiguous:
         yield from _settled(ambiguous, task)
-    if task.inner:
-        yield from _inner(interpreter, task.inner)
+    yield from _inner(interpreter, inner)
 
 
-def _invoke(path: str, task: Task, keep_all: bool = False) -> Any:
+def _invoke(content: bytes, task: Task) -> Any:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     interpreter = Interpreter(
-        model_path=path,
+        model_content=content,
         num_threads=int(task.options.get("threads", "1")),
         experimental_op_resolver_type=getattr(OpResolverType, choose(task.options, "resolver", RESOLVERS)),
-        experimental_preserve_all_tensors=keep_all,
     )
     by_name = {_renamed(name): value for name, value in task.inputs.items()}
     feeds = {}
@@ -131,10 +132,10 @@ def _invoke(path: str, task: Task, keep_all: bool = False) -> Any:
     return interpreter
 
 
-def _outputs(interpreter: Any, task: Task) -> list[tuple[TensorSpec, np.ndarray]]:
+def _outputs(interpreter: Any, task: Task, extra: int = 0) -> list[tuple[TensorSpec, np.ndarray]]:
     details = interpreter.get_output_details()
-    if len(details) != len(task.outputs):
-        raise RuntimeError(f"The converted model has {len(details)} outputs instead of {len(task.outputs)}.")
+    if len(details) - extra != len(task.outputs):
+        raise RuntimeError(f"The converted model has {len(details) - extra} outputs instead of {len(task.outputs)}.")
     outputs = []
     for spec, detail in zip(task.outputs, details):  # Names change, and the order is kept.
         try:
@@ -172,7 +173,7 @@ def _settled(ambiguous: dict[str, list[np.ndarray]], task: Task) -> Readings:
                     output.CopyFrom(onnx.helper.make_tensor_value_info(flat, element, [ambiguous[output.name][0].size]))
             task.extra_conversions += 1
             _convert(model, task, twin)
-        twin_values = {spec.name: value for spec, value in _outputs(_invoke(twin, task), task)}
+        twin_values = {spec.name: value for spec, value in _outputs(_invoke(Path(twin).read_bytes(), task), task)}
     except (Exception, SystemExit) as error:
         print(f"The flattened twin failed: {error}")
     for name, readings in ambiguous.items():
@@ -186,20 +187,40 @@ def _settled(ambiguous: dict[str, list[np.ndarray]], task: Task) -> Readings:
         yield name, readings[int(np.argmax(agreement))]
 
 
-def _inner(interpreter: Any, wanted: list[TensorSpec]) -> Readings:
+def _with_inner_outputs(content: bytes, wanted: list[TensorSpec]) -> tuple[bytes, dict[int, list[TensorSpec]]]:
+    """The same file with a longer list of outputs. Preserving all tensors instead takes three times the memory."""
+    if not wanted:
+        return content, {}
+    from ai_edge_litert.schema_py_generated import Model
+
     records = json.loads(Path(NAMES).read_text(encoding="utf-8"))["records"] if Path(NAMES).exists() else []
     resolved = {record["onnx_output_name"]: record["resolved_tflite_tensor_name"] for record in records}
-    indices = {detail["name"]: detail["index"] for detail in interpreter.get_tensor_details()}
+    graph = Model.GetRootAs(content).Subgraphs(0)
+    outputs = graph.OutputsAsNumpy().tolist()
+    written = {int(i) for n in range(graph.OperatorsLength()) for i in graph.Operators(n).OutputsAsNumpy()}
+    indices = {graph.Tensors(index).Name().decode(): index for index in written.difference(outputs)}
+    inner: dict[int, list[TensorSpec]] = {}
     for spec in wanted:
         name = _renamed(spec.name)
-        index = indices.get(resolved.get(name, name))
+        if (index := indices.get(resolved.get(name, name))) is not None:
+            inner.setdefault(index, []).append(spec)
+    outputs += inner
+    edited = bytearray(content + bytes(-len(content) % 4))
+    field = graph._tab.Pos + graph._tab.Offset(OUTPUTS_FIELD)
+    struct.pack_into("<I", edited, field, len(edited) - field)  # Point it at the new list, which goes at the end.
+    return bytes(edited + struct.pack(f"<I{len(outputs)}i", len(outputs), *outputs)), inner
+
+
+def _inner(interpreter: Any, inner: dict[int, list[TensorSpec]]) -> Readings:
+    for index, specs in inner.items():
         try:
-            value = None if index is None else interpreter.tensor(index)()
-        except ValueError:  # It is in the file, but nothing writes it.
+            value = interpreter.tensor(index)()
+        except ValueError:  # It is empty.
             continue
-        for reading in [] if value is None else _readings(value, spec):
-            if reading.shape == spec.shape or reading.size != np.prod(spec.shape):  # Else in a layout of its own.
-                yield spec.name, reading
+        for spec in specs:
+            for reading in _readings(value, spec):
+                if reading.shape == spec.shape or reading.size != np.prod(spec.shape):  # Else in a layout of its own.
+                    yield spec.name, reading
 
 
 def script(options: Mapping[str, str], precision: str) -> str:

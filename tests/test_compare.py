@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+from helpers import build, noise
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+from bisect_tool.compare.choices import is_fair, only_reordered
+from bisect_tool.compare.difference import compare, differs
+from bisect_tool.compare.patterns import error_pattern
+from bisect_tool.compare.tolerance import Tolerance
+from bisect_tool.graph.model import Graph
+
+USUAL = Tolerance(1e-3)
+shapes = arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=9)
+tensors = arrays.arrays(st.sampled_from([np.float16, np.float32, np.float64, np.int64, np.bool_]), shapes)
+
+
+@given(tensors)
+def test_any_tensor_agrees_with_itself(tensor):
+    assert not differs(tensor, tensor.copy(), USUAL)
+    assert compare("t", tensor, tensor.copy(), USUAL).error == 0
+
+
+@given(st.data())
+def test_the_quick_check_and_the_full_comparison_agree(data):
+    reference = data.draw(tensors)
+    target = data.draw(arrays.arrays(reference.dtype, reference.shape))
+    difference = compare("t", reference, target, USUAL)
+    assert difference.differs == differs(reference, target, USUAL) == (difference.differing > 0)
+    assert np.isfinite([difference.error, difference.max_abs]).all()
+
+
+@given(
+    seed=st.integers(0, 200),
+    shape=st.sampled_from([(1, 1000), (4, 10), (1, 16, 8, 8)]),
+    scale=st.sampled_from([1, 1e6]),
+)
+def test_values_near_zero_raise_no_alarm(seed, shape, scale):
+    reference = noise(*shape, seed=seed, scale=scale)
+    assert not differs(reference, reference + noise(*shape, seed=seed + 1, scale=scale * 1e-4), USUAL)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((1, 300, 5), 2), ((1, 5, 300), 1), ((1, 5), 1)])
+def test_scores_are_not_swamped_by_boxes(shape, axis):
+    reference = np.random.default_rng(0).uniform(1000, 2000, shape).astype(np.float32)
+    np.moveaxis(reference, axis, 0)[4] = 0.5
+    target = reference.copy()
+    np.moveaxis(target, axis, 0)[4] = 0.55
+    assert differs(reference, target, USUAL)
+    assert not differs(reference, reference * np.float32(1.0001), USUAL)
+
+
+@pytest.mark.parametrize(
+    ("reference", "target"),
+    [
+        ([1.0, np.nan], [np.nan, 1.0]),
+        ([np.inf], [-np.inf]),
+        ([1.0], [np.inf]),
+        ([10**15], [10**15 + 1]),
+        ([1.0], [[1.0]]),
+    ],
+)
+def test_no_tolerance_excuses_a_shape_an_integer_or_a_nan(reference, target):
+    assert differs(np.array(reference), np.array(target), Tolerance(1e12))
+
+
+def changed(tensor, where, by):
+    result = tensor.copy()
+    result[where] += by[where]
+    return result
+
+
+IMAGE, OTHER = noise(1, 6, 8, 8), noise(1, 6, 8, 8, seed=1)
+
+
+@pytest.mark.parametrize(
+    ("target", "words"),
+    [
+        (IMAGE * 2, "constant factor of 2"),
+        (IMAGE + 3, "constant +3"),
+        (IMAGE.transpose(0, 1, 3, 2), "transposed: the axes come in the order [0,1,3,2]"),
+        (np.roll(IMAGE, 1, axis=3), "shifted by +1 along axis 3"),
+        (changed(IMAGE, np.s_[..., 0], OTHER), "Only the border"),
+        (changed(IMAGE, np.s_[:, 4], OTHER), "Only channel 4 of 6"),
+        (np.where(IMAGE > 1, np.float32("inf"), IMAGE), "overflow"),
+    ],
+)
+def test_the_pattern_of_an_error_is_named(target, words):
+    assert words in error_pattern(IMAGE, target, USUAL)
+
+
+@given(st.integers(2, 100))
+def test_an_error_without_a_pattern_gets_none(seed):
+    assert error_pattern(IMAGE, IMAGE + noise(1, 6, 8, 8, seed=seed), USUAL) is None
+
+
+@pytest.mark.parametrize(
+    ("chosen", "slack", "fair"),
+    [
+        ([1, 0], 0, True),
+        ([0, 2], 0, False),
+        ([0, 2], 0.01, True),
+        ([0, 3], 0.01, False),
+        ([0, 0], 0, False),
+        ([0, 9], 1, False),
+    ],
+)
+def test_a_top_k_is_fair_only_among_near_equals(chosen, slack, fair):
+    [node] = Graph(build("g (float[4] x) => (int64[2] i) { v, i = TopK (x, k) }", k=np.array([2]))).nodes
+    assert is_fair(node, [np.float32([5, 5, 4.99, 1])], np.array([0, 1]), np.array(chosen), slack, None) == fair
+
+
+def test_reordered_rows_are_told_from_other_rows():
+    rows = noise(1, 20, 6)
+    assert only_reordered(rows, rows[:, ::-1], USUAL)
+    assert not only_reordered(rows, np.concatenate([rows[:, 1:], rows[:, 1:2]], axis=1), USUAL)

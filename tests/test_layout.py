@@ -1,0 +1,56 @@
+"""The public surface, and the direction of imports."""
+
+import ast
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import bisect_tool
+
+PACKAGE = Path(bisect_tool.__file__).parent
+LAYERS = "text errors graph inputs compare targets search runs fix report api ui cli __main__ __init__"
+
+
+def imports_of(file):
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module
+
+
+def test_a_folder_imports_only_from_those_above_it():
+    rank = LAYERS.split().index
+    for file in PACKAGE.rglob("*.py"):
+        own = file.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        used = {name.split(".")[1] for name in imports_of(file) if name.startswith("bisect_tool.")}
+        assert max(map(rank, used), default=0) <= rank(own), file
+
+
+def test_the_search_knows_no_target_and_the_worker_nothing_of_ours():
+    for file in (PACKAGE / "search").glob("*.py"):
+        assert not [
+            name for name in imports_of(file) if ".backends" in name or name.endswith((".registry", ".converter"))
+        ]
+    for file in [PACKAGE / "targets/worker.py", *(PACKAGE / "targets/backends").glob("*.py")]:
+        assert not [name for name in imports_of(file) if name.startswith("bisect_tool")]
+
+
+def test_the_public_surface():
+    names = ["Finding", "Kind", "Progress", "Result", "Step", "UsageError", "Verdict", "bisect"]
+    assert [getattr(bisect_tool, name).__name__ for name in bisect_tool.__all__] == names
+    assert " ".join(inspect.signature(bisect_tool.bisect).parameters) == (
+        "model target inputs out precision tolerance find_all strategy options python shapes ranges seed "
+        "timeout probe_timeout memory cache progress"
+    )
+
+
+def test_help_imports_nothing_heavy():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "bisect_tool", "--help"], capture_output=True, text=True
+    )
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "--target" in done.stdout
+    assert "typer" in imported
+    assert imported.isdisjoint({"numpy", "onnx", "onnxruntime", "rich", "textual"})

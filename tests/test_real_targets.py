@@ -1,0 +1,185 @@
+"""Each kind of finding, on a converter that really shows it. The graphs put the fault among innocent nodes."""
+
+import subprocess
+
+import numpy as np
+import pytest
+from helpers import blamed, build, diagnose, noise
+
+import bisect_tool
+from bisect_tool.targets import environments
+from bisect_tool.targets.registry import BACKENDS, parse_target
+
+OLD_ORT = "onnxruntime==1.31.1"
+IMAGE = "float[1,3,6,8]"
+
+
+def around(middle, output=IMAGE, opset=17, **weights):
+    """`middle` reads `a` and writes `b`."""
+    text = f"g ({IMAGE} x) => ({output} y) {{ first = Mul (x, gain)  a = Sin (first)  {middle}  y = Neg (b) }}"
+    return build(text, opset, gain=np.float32(3), **weights)
+
+
+def healthy():
+    middle = """conv = Conv <kernel_shape=[3,3], strides=[1,1], pads=[1,1,1,1]> (a, w)
+                gate = Sigmoid (conv)  silu = Mul (conv, gate)  b = Add (silu, a)"""
+    return around(middle, w=noise(3, 3, 3, 3, scale=0.3))
+
+
+def causes(result, kind):
+    return [cause.option or cause.text for cause in result.findings[0].causes if cause.kind == kind]
+
+
+def assert_reproduces(result, target):
+    folder = result.folder / result.findings[0].reproducer
+    done = subprocess.run([environments.python_of(parse_target(target)), folder / "reproduce.py"], capture_output=True)
+    assert (done.returncode, b"DIFFERS" in done.stdout) == (1, True)
+    assert "bisect_tool" not in (folder / "reproduce.py").read_text()
+
+
+@pytest.mark.parametrize("target", BACKENDS)
+def test_a_healthy_model_matches_in_one_conversion(target):
+    result = diagnose(healthy(), target)
+    assert (result.verdict, result.findings, result.stats.conversions) == ("match", (), 1)
+    assert result.target.packages[BACKENDS[target].package] == result.target.version
+
+
+@pytest.mark.parametrize("target", ["mnn", "ncnn", "openvino", "onnxruntime"])
+def test_fp16_says_what_was_really_narrowed(target):
+    result = diagnose(healthy(), target, precision="fp16")
+    assert result.verdict == "match"
+    assert result.outputs[0].error > 1e-5
+    if target != "openvino":  # Some CPUs do compute in fp16 there.
+        assert any("fp16" in warning for warning in result.warnings)
+
+
+def test_tflite_drops_the_alpha_of_elu_and_a_harmless_one_is_noted_apart():
+    middle = "healed = Elu <alpha=0.5> (a)  relu = Relu (healed)  less = Sub (relu, half)  b = Elu <alpha=0.25> (less)"
+    result = diagnose(around(middle, half=np.float32(0.5)), "tflite")
+    assert blamed(result) == [("operator", ["b"])]
+    assert [finding.nodes for finding in result.harmless] == [("healed",)]
+    assert "ignores alpha=0.25" in causes(result, "attribute")[0]
+    assert "factor of 4" in causes(result, "pattern")[0]
+    assert_reproduces(result, "tflite")
+
+
+def test_tflite_outputs_whose_shape_fits_both_layouts_raise_no_alarm():
+    model = build(
+        "g (float[1,4,4,4] x) => (float[1,4,4,4] y) { c = Conv <kernel_shape=[1,1]> (x, w)  y = Relu (c) }",
+        w=noise(4, 4, 1, 1),
+    )
+    assert diagnose(model, "tflite", options={"input_layout": "channel-last"}).verdict == "match"
+
+
+def test_tflite_refuses_a_scatter_that_adds():
+    model = around(
+        'b = ScatterND <reduction="add"> (a, at, updates)', at=np.array([[0, 1]]), updates=noise(1, 6, 8), opset=18
+    )
+    result = diagnose(model, "tflite")
+    assert (result.verdict, blamed(result)) == ("fails", [("unsupported", ["b"])])
+    assert "ONNX_SCATTERND" in result.findings[0].words
+
+
+def test_mnn_gives_fmod_the_wrong_sign():
+    result = diagnose(around("b = Mod <fmod=1> (a, m)", m=np.float32(0.3)), "mnn")
+    assert blamed(result) == [("operator", ["b"])]
+    assert result.findings[0].proved
+    assert_reproduces(result, "mnn")
+
+
+def test_mnn_folds_an_add_into_the_convolution_before_its_relu():
+    middle = "conv = Conv <kernel_shape=[1,1]> (a, w, bias)  relu = Relu (conv)  b = Add (relu, shift)"
+    result = diagnose(around(middle, w=noise(3, 3, 1, 1), bias=noise(3), shift=noise(1, 3, 1, 1, seed=2)), "mnn")
+    assert blamed(result) == [("fusion", ["conv", "relu", "b"])]
+    assert any(step.phase == "bisect" for step in result.steps)
+
+
+def test_mnn_approximates_every_gelu_and_the_sites_are_one_finding():
+    gelu = "d{0} = Div ({1}, root2)  e{0} = Erf (d{0})  p{0} = Add (e{0}, one)  m{0} = Mul ({1}, p{0})  g{0} = Mul (m{0}, half)"  # noqa: E501
+    middle = f"{gelu.format(1, 'first')}  {gelu.format(2, 'g1')}  near = Sub (g2, g1)  b = Mul (near, near)"
+    weights = {"root2": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}
+    result = diagnose(around(middle, **weights), "mnn")
+    [finding] = result.findings
+    assert finding.kind == "fusion"
+    assert [site[1] for site in finding.sites] == ["e1", "e2"]
+    assert causes(result, "switch") == ["useGeluApproximation=0"]
+
+
+def test_mnn_crashes_on_log_softmax_without_an_axis():
+    result = diagnose(around("b = LogSoftmax (a)"), "mnn")
+    assert (result.verdict, blamed(result)) == ("fails", [("crash", ["b"])])
+    assert "SIGSEGV" in result.findings[0].words
+    assert causes(result, "attribute") == ["It fails only while the default axis=-1 is left out."]
+
+
+def test_all_goes_on_from_a_refusal_to_a_wrong_value():
+    model = around("hard = Hardmax <axis=-1> (a)  sum = Add (hard, a)  b = Mod <fmod=1> (sum, m)", m=np.float32(0.3))
+    result = diagnose(model, "mnn", find_all=True)
+    assert blamed(result) == [("unsupported", ["hard"]), ("operator", ["b"])]
+    assert "Hardmax" in result.findings[0].words
+
+
+@pytest.mark.parametrize(("k", "effect"), [(24, "order"), (15, "selection")])
+def test_equal_scores_are_a_tie_that_says_whether_the_set_changed(k, effect):
+    model = build(f"g (float[1,24] x) => (int64[1,{k}] at) {{ s = Abs (x)  best, at = TopK (s, k) }}", k=np.array([k]))
+    result = diagnose(model, "mnn", inputs={"x": np.tile(np.float32([1, 2]), (1, 12))})
+    assert blamed(result) == [("tie", ["best"])]
+    assert (result.findings[0].effect, result.findings[0].tie.gap) == (effect, 0)
+    assert result.only_order_changed == (effect == "order")
+
+
+def test_ncnn_averages_its_padding_in():
+    result = diagnose(around('b = AveragePool <auto_pad="SAME_UPPER", kernel_shape=[3,3], strides=[1,1]> (a)'), "ncnn")
+    assert blamed(result) == [("operator", ["b"])]
+    assert causes(result, "attribute")[0] == "It is wrong only with auto_pad=SAME_UPPER."
+    assert causes(result, "pattern") == ["Only the border is wrong, 1 deep."]
+    assert_reproduces(result, "ncnn")
+
+
+def test_openvino_is_right_where_onnxruntime_forgets_a_dilation():
+    model = build(
+        """g (float[1,2,6,6] x) => (float[1,2,6,6] y) {
+            y = MaxPool <auto_pad="SAME_UPPER", dilations=[2,2], kernel_shape=[2,2]> (x) }"""
+    )
+    result = diagnose(model, "openvino")
+    assert blamed(result) == [("reference", ["y"])]
+    assert_reproduces(result, "openvino")
+
+
+def test_onnxruntime_names_the_pass_that_loses_the_padding():
+    middle = "pad = Pad (a, pads)  b = MaxPool <kernel_shape=[3,3]> (pad)"
+    result = diagnose(around(middle, pads=np.array([0, 0, 1, 1] * 2)), OLD_ORT, ranges={"x": (-1, -0.1)})
+    assert blamed(result) == [("fusion", ["pad", "b"])]
+    assert causes(result, "switch") == ["disabled_optimizers=Pad_Fusion"]
+    assert_reproduces(result, OLD_ORT)
+    options = {"disabled_optimizers": "Pad_Fusion"}
+    assert (
+        bisect_tool.bisect(result.model.path, OLD_ORT, inputs=result.folder / "inputs.npz", options=options).verdict
+        == "match"
+    )
+
+
+def test_simulated_fp16_finds_an_overflow():
+    model = around("big = Mul (a, k)  square = Mul (big, big)  b = Sqrt (square)", k=np.float32(500))
+    result = diagnose(model, "onnxruntime", precision="fp16")
+    assert blamed(result) == [("precision", ["square"])]
+    assert_reproduces(result, "onnxruntime")
+
+
+def test_simulated_fp16_rounding_that_adds_up_is_drift():
+    steps = "  ".join(f"t{i + 1} = MatMul (t{i}, w)" for i in range(60))
+    model = build(f"g (float[8,8] t0) => (float[8,8] t60) {{ {steps} }}", w=np.linalg.qr(noise(8, 8))[0])
+    [finding] = diagnose(model, "onnxruntime", precision="fp16", tolerance=0.002).findings
+    assert (finding.kind, finding.contributors[0].op_type) == ("drift", "MatMul")
+    assert "first passes the tolerance" in finding.causes[0].text
+
+
+def test_a_random_operator_is_nondeterministic_and_a_real_fault_still_comes_first():
+    middle = "draw = RandomUniformLike (a)  b = Add (a, draw)"
+    result = diagnose(around(middle), "openvino")
+    assert blamed(result) == [("nondeterministic", ["draw"])]
+    assert result.findings[0].proved
+    padded = """draw = RandomUniformLike (a)  low = Sub (a, draw)
+                pad = Pad (low, pads)  b = MaxPool <kernel_shape=[3,3]> (pad)"""
+    result = diagnose(around(padded, pads=np.array([0, 0, 1, 1] * 2)), OLD_ORT)
+    assert blamed(result) == [("fusion", ["pad", "b"])]
