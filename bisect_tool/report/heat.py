@@ -133,7 +133,9 @@ def _window(shape: tuple[int, ...], place: tuple[int, ...]) -> tuple[int | slice
 def _plane(values: np.ndarray, index: tuple[int | slice, ...]) -> tuple[np.ndarray, str]:
     plane = np.atleast_2d(np.asarray(values[index], np.float64))
     axes = [axis for axis, each in enumerate(index) if isinstance(each, slice)]
-    parts = (f"{each.start or ''}:{each.stop or ''}" if isinstance(each, slice) else str(each) for each in index)
+    parts = (
+        str(each) if isinstance(each, int) else f"{each.start}:{each.stop}" if each.stop else ":" for each in index
+    )
     view = "All of it" if plane.size == values.size else f"Its worst part, [{', '.join(parts)}]"
     if len(axes) < 2:
         # A long line folds into rows of equal length, where its size allows.

@@ -71,8 +71,11 @@ def scrub(
                 return Survivor(_as_stand_in(found, python), (*whole.kept, *options))
             lost = (missing or result.findings)[0]
             kinds = " and ".join(each.kind for each in found.findings) or found.verdict
-            instead = f" The scrubbed model's run gives: {found.reason or kinds}."
-    assert lost
+            instead = f"The scrubbed model's run gives: {(found.reason or kinds).removesuffix('.')}."
+        assert lost
+        if not instead:
+            shows = trials[result.findings.index(lost)].shows_unscrubbed(target)
+            instead = "It needs the model's own values." if shows else "Here, its reproducer alone does not show it."
     raise SetupError(_not_surviving(lost, instead))
 
 
@@ -88,8 +91,8 @@ def _as_stand_in(found: Result, python: Path | None) -> Result:
 def _not_surviving(lost: Finding, instead: str) -> str:
     where = f" at {quoted(lost.nodes[-1])}" if lost.nodes else ""
     return (
-        f"The {lost.kind} finding{where} does not survive random weights and inputs, so nothing was written.{instead}\n"
-        "It depends on the model's own values. If those may be shared, leave out --scrub."
+        f"The {lost.kind} finding{where} does not survive random weights and inputs, so nothing was written.\n"
+        f"{instead} If the real values may be shared, leave out --scrub."
     )
 
 
@@ -135,7 +138,7 @@ class _Trial:
     def __init__(self, result: Result, finding: Finding, number: int) -> None:
         case = reproducer_of(result, finding)
         self._model, self._feeds, self._number = case.graph.model, case.feeds, number
-        self._styles = [Style.COARSE] * _is_exact_tie(finding) + [Style.NORMAL, Style.WIDE]
+        self._styles = sorted(Style, key=lambda style: (style is Style.COARSE) != _is_exact_tie(finding))
         self._fails = finding.words is not None
         expected, actual = (_arrays(place_in(result, f"{finding.reproducer}/{n}.npz")) for n in ("expected", "actual"))
         self._finite = all(np.isfinite(value).all() for value in expected.values())
@@ -144,8 +147,8 @@ class _Trial:
         error = max(
             (error_of(expected[name], actual[name], self.tolerance) for name in expected if name in actual), default=0
         )
-        if 0 < error < 4 * self.tolerance.relative and finding.kind in (Kind.OPERATOR, Kind.FUSION):
-            self.tolerance = self.tolerance.at(float(f"{max(error / 4, ROUNDING[result.target.precision]):.1g}"))
+        if 0 < error < 10 * self.tolerance.relative and finding.kind in (Kind.OPERATOR, Kind.FUSION):
+            self.tolerance = self.tolerance.at(float(f"{max(error / 10, ROUNDING[result.target.precision]):.1g}"))
         names = {name for node in all_nodes(self._model) for name in (node.name, *node.input, *node.output)}
         names |= {*finding.nodes, *(each.tensor for each in result.outputs)}
         for key, value in result.target.options.items():
@@ -166,18 +169,24 @@ class _Trial:
 
     def _going_wrong(self, target: Target, keep: Collection[str], style: Style) -> Scrubbed | None:
         candidate = scrubbed(self._model, self._feeds, keep, style, self._number)
+        return candidate if self._shows(target, candidate.model, candidate.feeds) else None
+
+    def shows_unscrubbed(self, target: Target) -> bool:
+        return self._shows(target, self._model, self._feeds)
+
+    def _shows(self, target: Target, model: onnx.ModelProto, feeds: Tensors) -> bool:
         try:
-            expected = run_reference(candidate.model, candidate.feeds)
+            expected = run_reference(model, feeds)
         except ReferenceFailure:
-            return None
+            return False
         if self._finite and not all(np.isfinite(value).all() for value in expected.values()):
-            return None
+            return False
         outputs = [spec_of(name, value) for name, value in expected.items()]
-        outcome = target.run(Job(candidate.model, candidate.feeds, outputs, timeout=PROBE_SECONDS))
+        outcome = target.run(Job(model, feeds, outputs, timeout=PROBE_SECONDS))
         if outcome.failure:
-            return candidate if self._fails else None
+            return self._fails
         wrong = any(differs(expected[name], value, self.tolerance) for name, value in outcome.values.items())
-        return candidate if wrong and not self._fails else None
+        return wrong and not self._fails
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:

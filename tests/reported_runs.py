@@ -1,0 +1,83 @@
+"""Real runs for the tests of the reports. Each is made once, and every test gets its own copy."""
+
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from helpers import build, noise
+
+import bisect_tool
+from bisect_tool.runs.folder import read_run
+
+HOSTILE = "</script><img src=x onerror=alert(1)><!-- `|@octocat #12 [a](http://b.c) **d** {{ 7*7 }} \"'"
+HOME = tempfile.TemporaryDirectory()
+
+
+def wrong_operator():
+    """MNN's fmod takes the divisor's sign."""
+    text = """g (float[1,3,4,6] x) => (float[1,3,4,6] y) {
+        far = Sin(x) near = Mul(far, gain) rest = Mod<fmod=1>(near, d) after = Neg(rest) y = Tanh(after) }"""
+    return build(text, gain=noise(6, seed=3, scale=3), d=np.abs(noise(6, seed=4)) + 0.5), "mnn", {}
+
+
+def hostile():
+    model, target, settings = wrong_operator()
+    before, culprit, after = model.graph.node[1:4]
+    before.name, culprit.name = "\x1b[2J\u202e\n# " + "字" * 5000, HOSTILE
+    culprit.output[0] = after.input[0] = "<img src=y onerror=alert(2)>"
+    return model, target, settings
+
+
+def fusion():
+    """MNN moves the Add into the Conv's bias, across the Relu. Looking at inner tensors hides it."""
+    text = """g (float[1,4,7,6] x) => (float[1,4,7,6] y) {
+        first = Abs(x) conv = Conv<pads=[1,1,1,1]>(first, w, b) relu = Relu(conv) add = Add(relu, c) y = Sin(add) }"""
+    return build(text, w=noise(4, 4, 3, 3, scale=0.3), b=noise(4, seed=1), c=noise(1, 4, 1, 1, seed=2)), "mnn", {}
+
+
+def tie():
+    """MNN takes equal scores in another order."""
+    model = build("g (float[1,24] x) => (int64[1,12] at) { s = Abs(x) best, at = TopK(s, k) }", k=np.array([12]))
+    return model, "mnn", {"inputs": {"x": np.tile(np.float32([0.25, 0.75]), (1, 12))}}
+
+
+def near_tie():
+    """In float16 the two best scores become equal, and the first wins."""
+    text = "g (float[1,4] x) => (int64[1,1] y) { scores = Abs(x) y = ArgMax<axis=1>(scores) }"
+    inputs = {"x": np.float32([[0.25, 0.75, 0.5, 0.75 + 2**-16]])}
+    return build(text), "onnxruntime", {"precision": "fp16", "inputs": inputs}
+
+
+def in_a_branch():
+    """onnxruntime folds the Pad into the MaxPool, which then pads with -inf instead of 0."""
+    text = """g (float[1,2,6,6] given, bool flag) => (float[1,2,4,4] y) {
+        x = Neg(given)
+        y = If(flag) <
+            then_branch = t () => (float[1,2,4,4] kept) {
+                padded = Pad(x, pads) pooled = MaxPool<kernel_shape=[2,2], strides=[2,2]>(padded) kept = Neg(pooled) },
+            else_branch = e () => (float[1,2,4,4] other) { other = AveragePool<kernel_shape=[3,3]>(x) }> }"""
+    inputs = {"given": np.abs(noise(1, 2, 6, 6)), "flag": np.array(True)}
+    return build(text, pads=np.array([0, 0, 1, 1, 0, 0, 1, 1])), "onnxruntime==1.31.1", {"inputs": inputs}
+
+
+def refused():
+    return build("g (float[2,6] x) => (float[2,6] y) { a = Sin(x) b = Hardmax(a) y = Cos(b) }"), "mnn", {}
+
+
+def healthy():
+    return build("g (float[4] x) => (float[4] y) { a = Sin(x) y = Cos(a) }"), "onnxruntime", {}
+
+
+@cache
+def _made(case):
+    model, target, settings = case()
+    home = Path(HOME.name) / case.__name__
+    home.mkdir()
+    (home / "model.onnx").write_bytes(model.SerializeToString())
+    return bisect_tool.bisect(home / "model.onnx", target, out=home / "run", **settings).folder
+
+
+def run_of(case):
+    return read_run(shutil.copytree(_made(case), Path(case.__name__).absolute()))
