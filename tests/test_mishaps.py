@@ -20,7 +20,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="sends signals, 
 
 
 def faulty(shape="4,6"):
-    text = f"g (float[{shape}] x) => (float[{shape}] y) {{ a = Sin (x)  b = Mod <fmod=1> (a, m)  c = Cos (b)  y = Neg (c) }}"
+    text = f"""g (float[{shape}] x) => (float[{shape}] y) {{
+        a = Sin (x)  b = Mod <fmod=1> (a, m)  c = Cos (b)  y = Neg (c) }}"""
     return build(text, m=np.float32(0.3))
 
 
@@ -122,7 +123,8 @@ def test_a_full_disk_is_no_finding(size, own_cache):
         [sys.executable, "-m", "bisect_tool", str(save(faulty("1024,1024"))), "-t", "mnn", "--out", "small/run"]
     )
     script = f"""mkdir small && mount -t tmpfs -o size={size} tmpfs small && ln -s {own_cache}/environments small/
-        BISECT_MODEL_CACHE=$PWD/small {line}; code=$?; cp small/run/report.json .; ls small/scratch > left; exit $code"""
+        BISECT_MODEL_CACHE=$PWD/small {line}; code=$?
+        cp small/run/report.json .; ls small/scratch > left; exit $code"""
     done = subprocess.run(["unshare", "-rm", "sh", "-c", script], capture_output=True, text=True)
     result = read_run(Path("report.json"))
     assert (done.returncode, result.verdict) in [(3, "inconclusive"), (1, "diverges")]

@@ -29,7 +29,7 @@ class Diagnosis:
     def run(self) -> None:
         lab = self.lab
         lab.journal.model_nodes = len(lab.graph.nodes)
-        baseline = self.baseline = self._run_baseline()
+        baseline = self._run_baseline()
         if not baseline.failure and not baseline.wrong():
             return
         if baseline.failure and (general := refuses_everything(lab, baseline)):
@@ -45,7 +45,7 @@ class Diagnosis:
     def _run_baseline(self) -> Probe:
         lab = self.lab
         lab.journal.doing("Converting and running the model as it is")
-        baseline = lab.baseline()
+        baseline = self.baseline = lab.baseline()
         for note in baseline.outcome.notes:
             lab.journal.note(note)
         if baseline.failure:

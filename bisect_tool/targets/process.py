@@ -58,7 +58,10 @@ class WorkerProcess:
         with suppress(OSError):  # Its death shows as the end of its answers.
             self._process.stdin.write(json.dumps(request) + "\n")
             self._process.stdin.flush()
-        return self._receive(timeout)
+        answer = self._receive(timeout)
+        if self._process is None:
+            self._start()  # Now, so that it loads while we think, and is there to clean up if we are killed.
+        return answer
 
     def stop(self) -> None:
         process, self._process = self._process, None
@@ -80,7 +83,7 @@ class WorkerProcess:
         try:
             with self.log.open("ab") as log:
                 self._process = subprocess.Popen(
-                    [self.python, WORKER, self.name],
+                    [self.python, WORKER, self.name, self.scratch],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,

@@ -1,4 +1,4 @@
-"""Converts and runs models for one target, in that target's environment: `python worker.py TARGET`.
+"""Converts and runs models for one target, in that target's environment: `python worker.py TARGET SCRATCH`.
 
 Requests come as JSON lines on standard input, and answers leave on the original standard output. Whatever the
 converter prints goes to standard error. Only the standard library, numpy and the target's packages are imported.
@@ -36,12 +36,15 @@ def main() -> None:
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     warnings.filterwarnings("ignore", ".*multi-threaded.*fork", DeprecationWarning)
-    scratch = Path.cwd()
+    scratch = Path(sys.argv[2])
     threading.Thread(target=leave_when_orphaned, args=(os.getppid(), scratch), daemon=True).start()
 
     def send(message: Json) -> None:
         flush_output()
-        channel.write(json.dumps(message) + "\n")
+        try:
+            channel.write(json.dumps(message) + "\n")
+        except BrokenPipeError:
+            leave(scratch)
 
     try:
         package = sys.modules[PACKAGE] = types.ModuleType(PACKAGE)
@@ -58,7 +61,7 @@ def main() -> None:
         request = json.loads(line)
         in_worker = request["stage"] == "convert" and backend.converts_in_worker
         send((serve if in_worker else serve_in_child)(backend, request))
-    shutil.rmtree(scratch, ignore_errors=True)  # Whoever asked is gone.
+    leave(scratch)
 
 
 def describe_environment() -> Json:
@@ -71,8 +74,15 @@ def describe_environment() -> Json:
 def leave_when_orphaned(parent: int, scratch: Path) -> None:
     while os.getppid() == parent:
         time.sleep(0.2)
+    leave(scratch)
+
+
+def leave(scratch: Path) -> None:
+    """Whoever asked is gone, without having ended us."""
     shutil.rmtree(scratch, ignore_errors=True)
-    os.killpg(0, signal.SIGKILL)
+    if os.name == "posix" and os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)
+    os._exit(1)
 
 
 def serve_in_child(backend: Any, request: Json) -> Json:
