@@ -2,7 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterator
+import os
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -31,13 +33,10 @@ def show_run(session: Session, measure: bool, as_json: bool) -> None:
         with _progress(session):
             _measure_all(session)
     if as_json:
-        print(run_json(session))
+        _print([run_json(session)])
         return
-    console = make_console()
-    console.print(summary(session.result))
-    for note in run_notes(session):
-        console.print(Text(note, "yellow"))
-    print("", *node_lines(session), sep="\n")
+    notes = (Text(note, "yellow") for note in run_notes(session))
+    _print([*_rendered([summary(session.result), *notes]), "", *node_lines(session)])
 
 
 def show_node(session: Session, entry: Entry, measure: bool, as_json: bool) -> None:
@@ -51,12 +50,23 @@ def show_node(session: Session, entry: Entry, measure: bool, as_json: bool) -> N
             session.measure(entry)
     facts = facts_of(session, entry) if session.looks or session.setbacks else facts
     if as_json:
-        print(node_json(session, facts))
-        return
+        _print([node_json(session, facts)])
+    else:
+        _print(_rendered(node_page(session, entry, facts, min(make_console().width, CHART_WIDTH))))
+
+
+def _rendered(parts: Iterable[RenderableType]) -> list[str]:
     console = make_console()
     with console.capture() as page:
-        console.print(*node_page(session, entry, facts, min(console.width, CHART_WIDTH)), sep="\n")
-    print(*(line.rstrip() for line in page.get().splitlines()), sep="\n")
+        console.print(*parts, sep="\n")
+    return [line.rstrip() for line in page.get().splitlines()]
+
+
+def _print(lines: list[str]) -> None:
+    try:
+        print("\n".join(lines), flush=True)
+    except BrokenPipeError:  # As after `| head`. The usual exit code, 1, would read as a verdict.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextmanager

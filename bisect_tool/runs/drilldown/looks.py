@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from bisect_tool.errors import SetupError
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import Tensors
@@ -12,7 +14,7 @@ from bisect_tool.search.lab import Lab, Probe
 from bisect_tool.search.replay import Replay
 from bisect_tool.search.result import NodeError
 from bisect_tool.search.rounds import Round
-from bisect_tool.search.survey import Survey, full_surveys
+from bisect_tool.search.survey import FUSED_ACTIVATIONS, Survey, full_surveys
 from bisect_tool.targets.tensors import Picked
 
 
@@ -68,9 +70,17 @@ def _without_misread(replay: Replay) -> Replay:
 
     Then the node and its reader both look wrong, and the reader is right again once that value is left out.
     """
-    graph, limit = replay.lab.graph, replay.lab.tolerance.relative
+    graph, seen, limit = replay.lab.graph, replay.seen, replay.lab.tolerance.relative
     wrong = set(replay.above(limit))
-    spoiled = {name: {each for node in graph.consumers.get(name, ()) for each in node.writes} & wrong for name in wrong}
+
+    def betrayers(name: str) -> set[str]:
+        readers = graph.consumers.get(name, ())
+        # A second Relu changes nothing, so there the sign is that both names hold the same values.
+        twins = (each for node in readers if node.op_type in FUSED_ACTIVATIONS for each in node.writes if each in seen)
+        same = {each for each in twins if np.array_equal(seen[each], seen[name])}
+        return same | ({each for node in readers for each in node.writes} & wrong)
+
+    spoiled = {name: betrayers(name) for name in wrong}
     suspects = {name for name in wrong if spoiled[name]}
     trial = replay.without(suspects)
     misread = {name for name in suspects if all(trial.own.get(each, math.inf) <= limit for each in spoiled[name])}
@@ -84,23 +94,25 @@ def look_at_one(stage: Stage, node: Node) -> Look:
     if node not in round_.active:
         raise SetupError("The target fails on this node, so it has no values.")
     outputs = [name for name in graph.used_outputs(node) if name in lab.values]
+    activations = [n for n in graph.consumers_of(node) if n.op_type in FUSED_ACTIVATIONS and n in round_.active]
+    after = [name for each in activations for name in each.writes]
     inputs = [name for name in node.reads if graph.producer.get(name) in round_.active and name not in graph.static]
     best = None
     for tensors in [[*inputs, *outputs], outputs] if inputs else [outputs]:
         lab.journal.doing("Converting the model with this node's tensors as further outputs")
-        outcome = lab.watch(stage.baseline, [name for name in tensors if name in lab.values])
+        outcome = lab.watch(stage.baseline, [name for name in (*tensors, *after) if name in lab.values])
         if not outcome.failure and any(name in outcome.values for name in outputs):
-            best = Survey(_certain(outcome.values, outcome.alternatives), "", round_.reproduces(outcome.values))
+            found = Survey(_certain(outcome.values, outcome.alternatives), "", round_.reproduces(outcome.values))
+            best = found if best is None or found.faithful else best
             if best.faithful:
                 break
     if best is None:
         raise SetupError("The target cannot give this node's output.")
-    rows = [
-        row for row in Replay(Round(lab, frozenset([node]), stage.baseline), best).table() if row.node == node.label
-    ]
+    replay = _without_misread(Replay(Round(lab, frozenset([node, *activations]), stage.baseline), best))
+    rows = [row for row in replay.table() if row.node == node.label]
     knows_inputs = all(name in best.values for name in inputs)
     errors = {row.node: NodeError(row.node, row.op_type, row.own if knows_inputs else None, row.total) for row in rows}
-    return Look(stage, best.values, errors, best.faithful)
+    return Look(stage, replay.seen, errors, best.faithful)
 
 
 def _certain(values: Tensors, alternatives: Tensors) -> Picked:

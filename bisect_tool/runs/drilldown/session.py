@@ -142,7 +142,7 @@ class Session:
             problem = str(error)
         if moved_to:
             raise UsageError(f"--model: {problem} Expected the file whose SHA-256 is in report.json.")
-        self.notes.append(f"{problem} This is what the report and the reproducers hold; --model PATH adds the rest.")
+        self.notes.append(f"{problem} This is what the report and the reproducers hold; --model PATH adds the graph.")
         return None
 
     def _reproducers(self) -> Iterator[tuple[Finding, Graph]]:

@@ -12,7 +12,8 @@ from textual.containers import Horizontal, Vertical
 from textual.timer import Timer
 from textual.widgets import Input, Static
 
-from bisect_tool.runs.drilldown.outline import Entry
+from bisect_tool.report import phrases
+from bisect_tool.runs.drilldown.outline import Entry, Scope
 from bisect_tool.runs.drilldown.session import Session
 from bisect_tool.runs.drilldown.standing import UNKNOWN
 from bisect_tool.text import printable
@@ -32,7 +33,7 @@ class Explorer(App[None]):
     AUTO_FOCUS = "NodeList, OptionList, Help > VerticalScroll"
     TITLE = "bisect-model"
     CSS = """
-    #banner { height: auto; max-height: 5; padding: 0 1; background: $panel; }
+    #banner { height: auto; max-height: 6; padding: 0 1; background: $panel; }
     #left { width: 45%; min-width: 30; max-width: 76; border-right: solid $panel-lighten-2; }
     #heading, #keys { height: 1; }
     #legend { height: 2; padding-left: 1; color: $text-muted; }
@@ -62,6 +63,7 @@ class Explorer(App[None]):
         self._search = Input(placeholder="name or operator", id="search", compact=True, max_length=200)
         self._status, self._heading, self._keys = (Static(id=each) for each in ("status", "heading", "keys"))
         self._opened_on = self.nodes.selected
+        self._tried: set[Scope | None] = set()
         self._rest: Timer | None = None
 
     def compose(self) -> ComposeResult:
@@ -108,6 +110,7 @@ class Explorer(App[None]):
     def on_read(self, message: Read) -> None:
         if message.entry is self.nodes.selected:
             self.details.show(message.entry, message.facts)
+            self.on_tabs_tab_activated()
 
     def on_unreadable(self, message: Unreadable) -> None:
         self._say(Text.assemble(name_text(message.entry.label), " cannot be shown. ", message.text))
@@ -183,7 +186,7 @@ class Explorer(App[None]):
         self.details.next_tensor()
 
     def action_keys(self) -> None:
-        self.push_screen(Help(self.session.notes))
+        self.push_screen(Help([*self.session.notes, *map(printable, phrases.remarks(self.session.result))]))
 
     def action_measure(self) -> None:
         self._ask("measure", lambda entry: look_text(self.session.measure(entry, closely=True)))
@@ -194,7 +197,7 @@ class Explorer(App[None]):
         )
 
     def action_save(self) -> None:
-        self._ask("save", lambda entry: saved_text(self.session.save(entry)))
+        self._ask("save", lambda entry: saved_text(self.session.save(entry), self.session.blames.get(entry)))
 
     def _ask(self, name: str, work: Callable[[Entry], Text]) -> None:
         if (entry := self.nodes.selected) is None:
@@ -214,11 +217,12 @@ class Explorer(App[None]):
 
     def _demand(self) -> None:
         entry, details = self.nodes.selected, self.details
-        if entry is None or details.measuring or not self.session.can_measure_unasked(entry):
+        if not entry or details.measuring or entry.scope in self._tried or not self.session.can_measure_unasked(entry):
             return
         lacks_values = details.entry is entry and details.facts and details.facts.lacks_values
         unsurveyed = entry.holder or not self.session.result.survey
         if (lacks_values and details.view in TENSOR_VIEWS) or (unsurveyed and entry not in self.session.errors):
+            self._tried.add(entry.scope)  # However it ends, it is not begun again unasked.
             self._ask("measure", lambda each: look_text(self.session.measure(each)))
 
     def _drop_stale(self, entry: Entry) -> None:

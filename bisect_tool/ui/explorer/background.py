@@ -14,7 +14,7 @@ from bisect_tool.runs.drilldown.session import Session
 from bisect_tool.text import printable
 from bisect_tool.ui.explorer.lane import Lane
 
-QUIT_SECONDS = 5
+QUIT_SECONDS = 2
 
 Task = tuple[str, Entry]
 
@@ -49,6 +49,7 @@ class Background:
         self._session, self._post = session, post
         self._reading, self._running = Lane("reading"), Lane("running")
         self._wanted: Entry | None = None
+        self._closed = False
         self.pending: set[Task] = set()
         session.bench.report_to(self._progress)
 
@@ -77,6 +78,9 @@ class Background:
 
     def close(self) -> None:
         """The target is stopped again and again, since the experiment may be just about to start it."""
+        if self._closed:
+            return
+        self._closed = True
         deadline = time.monotonic() + QUIT_SECONDS
         self._session.bench.cancel()
         while not self._running.close(0.05) and time.monotonic() < deadline:

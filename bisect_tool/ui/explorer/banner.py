@@ -40,6 +40,8 @@ def banner(result: Result) -> Text:
         more = f" c goes on to {counted(len(result.findings) - 1, 'more finding')}." if result.findings[1:] else ""
         words = f"{printable(finding.summary, 200)}\n{printable(finding.meaning, 200)}"
         text = Text.assemble(text, "\n", (kind, f"bold {colour}"), words, more)
+    elif result.warnings:
+        text.append(f"\n{printable(result.warnings[0], 200)}", "yellow")
     if result.reason:
         text.append(f"\n{printable(' '.join(result.reason.split()), 200)}", "yellow")
     return text

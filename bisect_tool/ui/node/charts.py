@@ -135,7 +135,7 @@ def growth(errors: Sequence[Errors], here: int, limit: float, width: int, height
                 row.append("▔" if level == under - 1 else " ", "dim")
         lines.append(row)
     mark = min(range(columns), key=lambda column: abs(starts[column] - here))
-    pointer = "▲ this node" if mark + 11 <= columns else "this node ▲"
+    pointer = "▲ this node" if mark + 11 <= columns or mark < 10 else "this node ▲"
     lines.append(Text(" " * (8 + max(mark if pointer[0] == "▲" else mark - 10, 0)) + pointer, "bold"))
     keys = ("▒ own  ", ("█", "green"), " total, allowed  ", ("█", "red"), " too much")
     return Group(Text("Error from the first node to the last", "bold"), *lines, Text.assemble(*keys))

@@ -186,7 +186,7 @@ def _reading(session: Session, entry: Entry, facts: NodeFacts) -> str:
     if total is None or facts.errors.disturbed:
         return "No finding names this node."
     if own is not None and own > limit:
-        return "Its own error is over the tolerance, but no finding names it."
+        return "Its own error is over the tolerance, but no finding names it: it may be harmless, or misread."
     if total > limit:
         return "Its output is off." if own is None else "It passes on an error that it is given."
     return "It agrees with the reference."

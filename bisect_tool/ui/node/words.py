@@ -84,13 +84,15 @@ def probe_text(probed: Probed) -> Text:
     return Text(f"Wrong alone, on right inputs: {worst}.", "red")
 
 
-def saved_text(saved: Saved) -> Text:
+def saved_text(saved: Saved, blame: Blame | None) -> Text:
     what = "it" if saved.nodes == 1 else f"the finding's {counted(saved.nodes, 'node')}"
     place = f"Saved {what} in {printable(str(saved.folder))}"
     if saved.has_script:
-        return Text(f"{place}. Its reproduce.py shows the difference.", "green")
+        return Text(f"{place}. Its reproduce.py shows it.", "green")
     why = "a fresh process did not show the fault" if saved.shows_fault else "it is right alone"
-    return Text(f"{place}, without a script: {why}.", "yellow")
+    better = blame.finding.reproducer if blame else None
+    see = f" The finding's own reproducer is {printable(better, 60)}." if better else ""
+    return Text(f"{place}, without a script: {why}.{see}", "yellow")
 
 
 def look_text(look: Look) -> Text:
