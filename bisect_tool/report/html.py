@@ -54,6 +54,7 @@ def render_html(result: Result, graph: Graph | None) -> str:
         number=lambda value: f"{value:,.0f}" if 1e3 <= abs(value) < 1e6 else f"{value:.3g}",
         nobodys_fault=NOBODYS_FAULT,
         has_script=lambda finding: script_of(result, finding) is not None,
+        has_unblamed_peaks=_has_unblamed_peaks(result),
         heat=heat_maps(result),
         phases=_phases(result),
         purposes=PHASES,
@@ -85,6 +86,12 @@ def _script(charted: bool) -> str:
     ]
     # A browser's developer tools would ask for the source map.
     return re.sub(r"(?m)^//# sourceMappingURL=.*$", "", "\n".join([*parts, *map(_asset, SCRIPTS)]))
+
+
+def _has_unblamed_peaks(result: Result) -> bool:
+    findings = (*result.findings, *result.harmless)
+    blamed = {node for finding in findings for site in (finding.nodes, *finding.sites) for node in site}
+    return any((each.own or 0) > 10 * result.setup.tolerance and each.node not in blamed for each in result.survey)
 
 
 def _phases(result: Result) -> list[Phase]:

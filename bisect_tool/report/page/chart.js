@@ -51,7 +51,7 @@ function drawChart(holder) {
       ],
       hooks: {
         drawAxes: [(plot) => markFindings(plot, colour)],
-        draw: [(plot) => markTolerance(plot, height(data.tolerance), colour)],
+        draw: [(plot) => markTolerance(plot, height(data.tolerance), colour), (plot) => ringBlamed(plot, height, colour)],
         setCursor: [
           (plot) => {
             const node = measured[plot.cursor.idx];
@@ -101,12 +101,28 @@ function markTolerance(plot, power, colour) {
   ctx.restore();
 }
 
+// Among hundreds of dots, the one that matters is easily missed.
+function ringBlamed(plot, height, colour) {
+  const { ctx, bbox } = plot;
+  ctx.save();
+  ctx.lineWidth = 2 * uPlot.pxRatio;
+  for (const node of nodes.filter((each) => each.finding && "own" in each)) {
+    const x = plot.valToPos(node.at, "x", true);
+    if (x < bbox.left || x > bbox.left + bbox.width) continue;
+    ctx.strokeStyle = colour(node.finding.fault ? "red" : "amber")();
+    ctx.beginPath();
+    ctx.arc(x, plot.valToPos(height(node.own), "y", true), 7 * uPlot.pxRatio, 0, 2 * Math.PI);
+    ctx.stroke();
+  }
+  ctx.restore();
+}
+
 function markFindings(plot, colour) {
   const { ctx, bbox } = plot;
   const unit = uPlot.pxRatio;
   const xOf = (row) => plot.valToPos(nodes[row].at, "x", true);
   const visible = (x) => x >= bbox.left && x <= bbox.left + bbox.width;
-  let free = 0;
+  let free = bbox.left;
   ctx.save();
   Object.assign(ctx, { font: `600 ${13 * unit}px system-ui, sans-serif`, textAlign: "left", textBaseline: "bottom" });
   for (const finding of data.findings) {
@@ -120,11 +136,14 @@ function markFindings(plot, colour) {
     for (const x of marks) ctx.fillRect(x - 3 * unit, bbox.top, 6 * unit, bbox.height);
     ctx.globalAlpha = 1;
     if (!finding.rows.length || !visible(xOf(finding.rows.at(-1)))) continue;
-    const label = `${finding.kind} at ${shortened(nodes[finding.rows.at(-1)].op, 24)}`;
+    const last = nodes[finding.rows.at(-1)];
+    const label = `${finding.kind === "operator" ? "fault" : finding.kind} at ${shortened(last.op, 24)}`;
     const width = ctx.measureText(label).width;
-    const left = Math.max(bbox.left, Math.min(xOf(finding.rows.at(-1)) - width / 2, bbox.left + bbox.width - width));
-    if (left >= free) ctx.fillText(label, left, bbox.top - 5 * unit);
-    free = Math.max(free, left + width + 8 * unit);
+    const x = xOf(finding.rows.at(-1));
+    const left = Math.max(free, Math.min(x - width / 2, bbox.left + bbox.width - width));
+    if (left > x || left + width > bbox.left + bbox.width + 1) continue; // It would not be over its mark.
+    ctx.fillText(label, left, bbox.top - 5 * unit);
+    free = left + width + 8 * unit;
   }
   ctx.restore();
 }
