@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test test-heavy lint install
 
 demo: install
 	$(BIN)/python examples/make_models.py
@@ -9,7 +9,10 @@ demo: install
 	$(BIN)/bisect-model examples/classifier.onnx --target tflite || [ $$? -eq 1 ]
 
 test: install
-	$(BIN)/pytest -n 2 -q
+	$(BIN)/pytest -n 2 -q -m 'not heavy'
+
+test-heavy: install
+	$(BIN)/pytest -n 2 -q -m heavy
 
 lint: install
 	$(BIN)/ruff check .

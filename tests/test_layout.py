@@ -9,7 +9,8 @@ from pathlib import Path
 import bisect_tool
 
 PACKAGE = Path(bisect_tool.__file__).parent
-LAYERS = "text errors graph inputs compare targets search runs fix report api ui cli __main__ __init__"
+LAYERS = """text errors graph inputs compare targets search runs fix evaluate report api suite testing ui cli
+__main__ __init__"""
 
 
 def imports_of(file):
@@ -41,7 +42,7 @@ def test_the_public_surface():
     names = ["Finding", "Kind", "Progress", "Result", "Step", "UsageError", "Verdict", "bisect"]
     assert [getattr(bisect_tool, name).__name__ for name in bisect_tool.__all__] == names
     assert " ".join(inspect.signature(bisect_tool.bisect).parameters) == (
-        "model target inputs out precision tolerance find_all strategy options python shapes ranges seed "
+        "model target inputs out precision tolerance find_all strategy options python device shapes ranges seed "
         "timeout probe_timeout memory cache progress"
     )
 

@@ -31,6 +31,7 @@ def bisect(
     strategy: str = "auto",
     options: Mapping[str, str] | None = None,
     python: PathLike | None = None,
+    device: str | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
     seed: int = 0,
@@ -54,6 +55,7 @@ def bisect(
         find_all=find_all,
         strategy=strategy.lower(),
         options={key: str(value) for key, value in (options or {}).items()},
+        device=device,
         shapes=shapes or {},
         ranges=ranges or {},
         seed=seed,
@@ -64,7 +66,7 @@ def bisect(
         progress=progress or Progress(),
         started=time.monotonic(),
     )
-    with launch(target, None if python is None else Path(python)) as launched:
+    with launch(target, None if python is None else Path(python), device) as launched:
         from bisect_tool.api.run import Run  # Loads onnx and onnxruntime while the worker loads the converter.
 
         return Run(request, launched).execute()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from bisect_tool.search.result import Result, Step
 
-PRECISIONS = ("fp32", "fp16")
+PRECISIONS = ("fp32", "fp16", "int8")
 STRATEGIES = ("auto", "bisect")
 LEAST_MEMORY = 10**7
 
@@ -42,6 +42,7 @@ class Request:
     find_all: bool
     strategy: str
     options: Mapping[str, str]
+    device: str | None
     shapes: Mapping[str, Sequence[int]]
     ranges: Mapping[str, tuple[float, float]]
     seed: int

@@ -170,6 +170,7 @@ class Run:
                 dict(request.options),
                 str(python) if python else None,
                 packages,
+                request.device,
             ),
             setup=Setup(
                 tolerance=self.tolerance.relative,

@@ -69,6 +69,7 @@ def diagnose(
         list[str] | None, Option(metavar="KEY=VALUE", help="A setting of the converter or runtime.")
     ] = None,
     python: Annotated[Path | None, Option(metavar="PATH", help="Run the target in this environment of yours.")] = None,
+    device: Annotated[str | None, Option(metavar="adb[:SERIAL]|ssh://HOST", help="Convert here, run there.")] = None,
     strategy: Annotated[str, Option(metavar="auto|bisect", help="bisect skips the survey.")] = "auto",
     timeout: Annotated[float | None, Option(metavar="S", help="Stop the search after this many seconds.")] = None,
     probe_timeout: Annotated[
@@ -114,6 +115,7 @@ def diagnose(
                 strategy=strategy,
                 options=parse_options(option or ()),
                 python=python,
+                device=device,
                 shapes=parse_shapes(shape or ()),
                 ranges=parse_ranges(ranges or ()),
                 seed=seed,

@@ -32,7 +32,6 @@ def fix(
     from bisect_tool.runs.folder import read_run
     from bisect_tool.runs.reopen import lab_of, model_of, target_of
     from bisect_tool.search.journal import Journal
-    from bisect_tool.targets.converter import Converter
     from bisect_tool.ui.console import make_console
     from bisect_tool.ui.fix import repair_summary, settings_first
     from bisect_tool.ui.progress import LiveProgress
@@ -50,7 +49,7 @@ def fix(
     ):
         journal = Journal(lambda step: progress.step(step) if step.phase == "fix" else None, progress.status)
         repairer = Repairer(lab_of(result, case, target, journal), cut_ties, result.setup.strategy == "auto")
-        repair = repairer.run(Converter(target.backend, target.worker, target.options, target.precision))
+        repair = repairer.run(target)
     if repair.model:
         write_model(repair.model, output, case.graph.data_folder)
     screen.print(repair_summary(repair, result, output))

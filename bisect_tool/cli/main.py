@@ -13,7 +13,7 @@ from bisect_tool.errors import BisectError, UsageError
 from bisect_tool.text import printable
 
 # Each is a file in this folder with an `app`. Only the one that is asked for is imported.
-SUBCOMMANDS = ("explore", "show", "bundle", "fix", "versions", "targets", "cache")
+SUBCOMMANDS = ("explore", "show", "bundle", "fix", "versions", "evaluate", "suite", "targets", "cache")
 BAD_USAGE = 2
 INCONCLUSIVE = 3
 INTERRUPTED = 130

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-DEFAULT_TOLERANCE = {"fp32": 1e-3, "fp16": 1e-2}
+DEFAULT_TOLERANCE = {"fp32": 1e-3, "fp16": 1e-2, "int8": 5e-2}
 # What a sum of many terms can lose to honest rounding, with room to spare.
-ROUNDING = {"fp32": 1e-5, "fp16": 2e-3}
+ROUNDING = {"fp32": 1e-5, "fp16": 2e-3, "int8": 2e-2}
 
 RELATIVE_FLOOR = 1e-3
 HEADROOM = 30  # A column that is merely on the small side still carries the noise of the large ones.

@@ -1,38 +1,20 @@
 """What a model costs on the target, in time."""
 
-import time
 from collections.abc import Sequence
-from dataclasses import replace
+from statistics import median
 
 from bisect_tool.fix.result import Timing
-from bisect_tool.targets.contract import Job, Target
+from bisect_tool.targets.contract import Job, Latency
+from bisect_tool.targets.converter import Converter
 
 ROUNDS = 3
-ROUND_SECONDS = 0.4
-MOST_REPEATS = 100
+RUNS = 6
 
 
-def time_jobs(target: Target, jobs: Sequence[Job]) -> list[Timing | None]:
-    """Seconds to load each converted model and run it once. `target` must not answer from a cache.
-
-    Repeats within one request are timed against a request without them, which takes our own overhead out.
-    """
-
-    def seconds(job: Job, repeats: int) -> float:
-        began = time.perf_counter()
-        target.run(replace(job, warmups=repeats))
-        return time.perf_counter() - began
-
-    runnable = [number for number, job in enumerate(jobs) if not target.run(job).failure]
-    repeats = {number: min(MOST_REPEATS, 1 + int(ROUND_SECONDS / seconds(jobs[number], 0))) for number in runnable}
-    rounds: dict[int, list[tuple[float, float]]] = {number: [] for number in runnable}
-    for _ in range(ROUNDS):  # In turns, so that a busy moment hits both.
-        for number in runnable:
-            rounds[number].append((seconds(jobs[number], 0), seconds(jobs[number], repeats[number])))
-    return [_timing(rounds[number], repeats[number]) if number in rounds else None for number in range(len(jobs))]
-
-
-def _timing(rounds: list[tuple[float, float]], repeats: int) -> Timing:
-    overhead = min(once for once, _ in rounds)
-    times = [max(repeated - overhead, 0) / repeats for _, repeated in rounds]
-    return Timing(min(times), max(times) - min(times))
+def time_jobs(target: Converter, jobs: Sequence[Job]) -> list[Timing | None]:
+    """Seconds for one run of each model, once it is loaded and warm. None for one that does not run."""
+    rounds = [[target.time(job, RUNS) for job in jobs] for _ in range(ROUNDS)]  # In turns: a busy moment hits all.
+    medians = (
+        [median(each.runs[1:]) for each in timed if isinstance(each, Latency)] for timed in zip(*rounds, strict=True)
+    )
+    return [Timing(min(times), max(times) - min(times)) if times else None for times in medians]

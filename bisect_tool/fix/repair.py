@@ -22,7 +22,8 @@ from bisect_tool.search.culprit import Culprit
 from bisect_tool.search.diagnosis import Diagnosis
 from bisect_tool.search.lab import Lab
 from bisect_tool.search.result import Finding, Kind, Result, Verdict
-from bisect_tool.targets.contract import Job, Target, spec_of
+from bisect_tool.targets.contract import Job, spec_of
+from bisect_tool.targets.converter import Converter
 from bisect_tool.targets.reference import Reference
 from bisect_tool.text import printable, quoted
 
@@ -47,8 +48,8 @@ class Repairer:
         self._cuts: list[Cut] = []
         self._proof: Proof | None = None
 
-    def run(self, stopwatch: Target | None = None) -> Repair:
-        """`stopwatch` is the same target without a cache."""
+    def run(self, stopwatch: Converter | None = None) -> Repair:
+        """With a `stopwatch`, the old and the new model are timed on it."""
         self._diagnosis, self._result = self._diagnose(self._first)
         obstacle = ""
         while not obstacle and self._result.verdict is not Verdict.MATCH:
@@ -129,7 +130,7 @@ class Repairer:
         self._standard = self._lab.graph
         return ""
 
-    def _with_tie(self, tie: Finding, stopwatch: Target | None) -> Repair:
+    def _with_tie(self, tie: Finding, stopwatch: Converter | None) -> Repair:
         baseline = self._diagnosis.baseline
         assert baseline
         wrong = baseline.wrong()
@@ -142,7 +143,7 @@ class Repairer:
             unmatched=tuple(name for name, match in rows.items() if not match),
         )
 
-    def _outcome(self, obstacle: str, stopwatch: Target | None) -> Repair:
+    def _outcome(self, obstacle: str, stopwatch: Converter | None) -> Repair:
         if not obstacle and self._lab is self._first:
             obstacle = "The target gets the model right as it is now, so there is nothing to cure."
         repair = Repair(None, tuple(self._treatments), tuple(self._cuts), obstacle=obstacle)

@@ -16,7 +16,7 @@ from bisect_tool.graph.files import save_model
 from bisect_tool.runs.arrays import save_npz
 from bisect_tool.search.exhibits import Exhibit
 from bisect_tool.search.result import Experiment, Support
-from bisect_tool.targets.contract import How
+from bisect_tool.targets.contract import How, Job
 from bisect_tool.targets.converter import Converter
 from bisect_tool.targets.process import QUIET
 
@@ -68,7 +68,8 @@ def write_reproducer(folder: Path, exhibit: Exhibit, converter: Converter) -> Ex
     folder.mkdir(parents=True)
     model = "model.onnx"
     save_model(exhibit.model, folder / model, exhibit.data_folder)
-    if (prepared := converter.prepared(exhibit.model, converter.precision)) is not exhibit.model:
+    prepared = converter.prepared(Job(exhibit.model, exhibit.feeds, (), data_folder=exhibit.data_folder)).model
+    if prepared is not exhibit.model:
         model = f"model.{converter.precision}.onnx"
         save_model(prepared, folder / model, exhibit.data_folder)
     save_npz(folder / "inputs.npz", exhibit.feeds)

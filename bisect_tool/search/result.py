@@ -169,6 +169,7 @@ class TargetInfo:
     python: str | None = None
     """The user's own interpreter, if one was given."""
     packages: dict[str, str] = field(default_factory=dict)
+    device: str | None = None
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import onnx
 
 from bisect_tool.targets.backends.base import Switch, TensorSpec
 
-__all__ = ["Failure", "How", "Job", "Outcome", "Switch", "Target", "TensorSpec", "spec_of"]
+__all__ = ["Failure", "How", "Job", "Latency", "Outcome", "Switch", "Target", "TensorSpec", "spec_of"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class Job:
     """Runs before the one that counts, to see whether the answer changes."""
     timeout: float = math.inf
     """For the conversion, and again for the run."""
+    converted: Path | None = None
+    """The user's own conversion of the model, to run in place of a fresh one."""
+    keep_float: Sequence[str] | None = None
+    """In int8, the outputs of the nodes to leave in float, in place of the user's choice."""
 
 
 class How(StrEnum):
@@ -59,6 +63,15 @@ class Outcome:
     notes: tuple[str, ...] = ()
     conversions: int = 0
     cached: bool = False
+
+
+@dataclass(frozen=True)
+class Latency:
+    """Seconds in the runtime, with the copying of inputs and outputs."""
+
+    load: float
+    runs: tuple[float, ...]
+    """In order, from the very first."""
 
 
 class Target(Protocol):

@@ -1,30 +1,29 @@
 """A real converter and runtime behind the search's `Target` contract."""
 
 import errno
-import hashlib
-import json
 import os
-import platform
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-import onnx
-
-from bisect_tool.graph.files import external_files, save_model
+from bisect_tool.graph.files import external_files, file_hash, save_model
+from bisect_tool.graph.slicing import Tensors
 from bisect_tool.targets import words
-from bisect_tool.targets.backends.base import MODEL_FILE, Backend
+from bisect_tool.targets.backends.base import MODEL_FILE, Backend, Int8
 from bisect_tool.targets.cache import ProbeCache
-from bisect_tool.targets.contract import Failure, How, Job, Outcome
-from bisect_tool.targets.process import OUTSIDE_DEATHS, WORKER, Json, WorkerProcess
-from bisect_tool.targets.tensors import RESULTS, FileTensors, TemporaryFolder
+from bisect_tool.targets.calibration import Calibration, NotQuantised
+from bisect_tool.targets.contract import Failure, How, Job, Latency, Outcome
+from bisect_tool.targets.keys import hash_of, identity_of
+from bisect_tool.targets.process import OUTSIDE_DEATHS, Json, WorkerProcess
+from bisect_tool.targets.tensors import RESULTS, FileTensors, TemporaryFolder, save_tensors
+from bisect_tool.targets.twin import twin_job
 
 KEPT_ARTIFACTS = 3
 CHATTER_BYTES = 2**16
 LOW_DISK_BYTES = 2**20
-TUNING_VARIABLES = ("DNNL_", "MNN_", "NCNN_", "OMP_", "ONEDNN_", "ONNX2TF_", "ORT_", "OV_", "TF_", "XNN")
+SAMPLES_A_TIMEOUT = 10
 
 
 class Converter:
@@ -35,10 +34,13 @@ class Converter:
         options: Mapping[str, str],
         precision: str,
         cache: ProbeCache | None = None,
+        calibration: Calibration | None = None,
     ) -> None:
+        """In int8, a model with no `calibration` is calibrated on the inputs that it is run on."""
         self.backend, self.worker, self.cache = backend, worker, cache
-        self.options, self.precision = dict(options), precision
-        self.switches, self.reads_inner = backend.switches, backend.reads_inner
+        self.options, self.precision, self.calibration = dict(options), precision, calibration
+        self.switches = backend.switches
+        self.reads_inner = backend.reads_inner or precision == "int8"
         self._artifacts: dict[str, tuple[TemporaryFolder, list[str]]] = {}
         self._ahead: tuple[str, Json] | None = None
 
@@ -53,66 +55,120 @@ class Converter:
     def version(self) -> str:
         return self.packages.get(self.backend.package, "unknown")
 
-    def prepared(self, model: onnx.ModelProto, precision: str) -> onnx.ModelProto:
-        """The model as the converter gets it."""
+    def prepared(self, job: Job) -> Job:
+        """The job as the converter gets it. Raises `NotQuantised`."""
+        precision = job.precision or self.precision
         if precision == "fp16" and self.backend.simulates_fp16:
             from bisect_tool.targets.float16 import rounded
 
-            return rounded(model)
-        return model
+            return replace(job, model=rounded(job.model))
+        if precision == "int8" and self.backend.int8 is Int8.QDQ and not job.converted:
+            from bisect_tool.targets.quantise import quantised
+
+            return twin_job(job, quantised(job, self._calibration_for(job), self.worker.scratch))
+        return job
 
     def convert_ahead(self, job: Job) -> None:
+        if self.precision == "int8":
+            return  # A quantiser has its own use for the processor, and may need the outputs' shapes.
+        job = self.prepared(job)
         request, key = self._request(job)
-        if not (self.cache and self.cache.has(_hash(self._identity, key))):
+        if not (self.cache and self.cache.has(hash_of(self._identity, key))):
             self._ahead = key, self._convert(job, request, key)
 
     def run(self, job: Job) -> Outcome:
+        try:
+            job = self.prepared(job)
+        except NotQuantised as refusal:
+            return Outcome(failure=Failure(How.REFUSED, "convert", str(refusal)), conversions=1)
         request, artifact_key = self._request(job)
         results = TemporaryFolder(self.worker.scratch)
-        key = _hash(self._identity, artifact_key, request, *job.feeds.values()) if self.cache else ""
+        key = hash_of(self._identity, artifact_key, request, *job.feeds.values()) if self.cache else ""
         answer = self.cache.fetch(key, results.path) if self.cache else None
         if answer is not None:
             return _outcome({**answer, "conversions": 0}, results, cached=True)
-        answer = self._execute(job, request, artifact_key, results.path)
-        if answer.get("died") in OUTSIDE_DEATHS:
-            conversions = answer["conversions"]
-            answer = self._execute(job, request, artifact_key, results.path)
-            answer["conversions"] += conversions
+        answer = self._execute(job, [job.feeds], request, artifact_key, results.path)
         # A crash, a hang or a lack of memory may not happen again.
         if self.cache and not answer.keys() & {"died", "hung"} and not _ran_out(answer.get("words", "")):
             self.cache.store(key, answer, results.path)
             if self._ahead and self._ahead[0] == artifact_key:  # Next time, its result may well be in the cache.
                 marker = TemporaryFolder(self.worker.scratch)
-                self.cache.store(_hash(self._identity, artifact_key), {}, marker.path)
+                self.cache.store(hash_of(self._identity, artifact_key), {}, marker.path)
         return _outcome(answer, results)
+
+    def run_many(self, job: Job, samples: Sequence[Tensors]) -> list[Outcome]:
+        """The job on each of `samples`, which have the shapes of its feeds. The model is loaded once."""
+        results = TemporaryFolder(self.worker.scratch)
+        answer = self._uncached(replace(job, timeout=job.timeout * len(samples)), samples, results)
+        if answer.get("stage") == "run" and len(samples) > 1:  # One sample's failure is not the others'.
+            return [outcome for sample in samples for outcome in self.run_many(job, [sample])]
+        return [_outcome(answer, results, number) for number in range(len(samples))]
+
+    def time(self, job: Job, runs: int) -> Latency | Failure:
+        results = TemporaryFolder(self.worker.scratch)
+        answer = self._uncached(replace(job, timeout=job.timeout * runs), [job.feeds], results, timed_runs=runs)
+        return _outcome(answer, results).failure or Latency(answer["seconds"][0], tuple(answer["seconds"][1:]))
+
+    def _uncached(self, job: Job, samples: Sequence[Tensors], results: TemporaryFolder, **more: object) -> Json:
+        try:
+            job = self.prepared(job)
+        except NotQuantised as refusal:
+            return {"stage": "convert", "words": str(refusal), "conversions": 1}
+        request, key = self._request(job)
+        return self._execute(job, samples, {**request, **more}, key, results.path)
+
+    def _calibration_for(self, job: Job) -> Calibration:
+        """The user's samples fit only the whole model."""
+        given = self.calibration or Calibration.of([job.feeds], self.backend.calibrations[0], self.worker.scratch)
+        if given.inputs != tuple(job.feeds):
+            given = replace(Calibration.of([job.feeds], given.method, self.worker.scratch), keep_float=given.keep_float)
+        return given if job.keep_float is None else replace(given, keep_float=tuple(job.keep_float))
+
+    def _quantises(self, job: Job) -> bool:
+        return (job.precision or self.precision) == "int8" and self.backend.int8 is not Int8.QDQ and not job.converted
 
     def _request(self, job: Job) -> tuple[Json, str]:
         """What to ask the worker, and a key for the converted model."""
+        settings: Json = {
+            "options": dict(self.options if job.options is None else job.options),
+            "precision": job.precision or self.precision,
+            "given": job.converted is not None,
+        }
+        calibration = self._calibration_for(job) if self._quantises(job) else None
+        if calibration:
+            settings |= {"keep_float": calibration.keep_float, "calibration_method": calibration.method}
         request: Json = {
             "outputs": [vars(spec) for spec in job.outputs],
             "inner": [vars(spec) for spec in job.inner],
-            "options": dict(self.options if job.options is None else job.options),
-            "precision": job.precision or self.precision,
+            "settings": settings,
             "warmups": job.warmups,
         }
-        return request, _hash(
+        return request, hash_of(
             job.model.SerializeToString(),
             [(str(file), file.stat().st_mtime_ns) for file in external_files(job.model, job.data_folder)],
+            [(name, file_hash(file)) for name, file in self._given_files(job).items()],
             [(name, value.shape, value.dtype.name) for name, value in job.feeds.items()],
-            request["options"],
-            request["precision"],
+            settings,
+            calibration and calibration.digest,
         )
+
+    def _given_files(self, job: Job) -> dict[str, Path]:
+        files = self.backend.artifact.files(job.converted) if job.converted and self.backend.artifact else {}
+        return {name: file for name, file in files.items() if file.is_file()}
 
     @cached_property
     def _identity(self) -> str:
-        """All that can change a result, beside the job: packages, our own code, the machine."""
-        sources = [WORKER, WORKER.with_name("float16.py"), *sorted((WORKER.parent / "backends").glob("*.py"))]
-        machine = (platform.node(), platform.machine(), os.cpu_count(), _cpu_features())
-        tuning = sorted(item for item in os.environ.items() if item[0].startswith(TUNING_VARIABLES))
-        environment = (self.backend.name, str(self.worker.python), self.worker.environment())
-        return _hash(*environment, machine, tuning, *(source.read_bytes() for source in sources))
+        return identity_of(self.backend.name, str(self.worker.python), self.worker.environment())
 
-    def _execute(self, job: Job, request: Json, key: str, results: Path) -> Json:
+    def _execute(self, job: Job, samples: Sequence[Tensors], request: Json, key: str, results: Path) -> Json:
+        answer = self._convert_and_run(job, samples, request, key, results)
+        if answer.get("died") in OUTSIDE_DEATHS:
+            conversions = answer["conversions"]
+            answer = self._convert_and_run(job, samples, request, key, results)
+            answer["conversions"] += conversions
+        return answer
+
+    def _convert_and_run(self, job: Job, samples: Sequence[Tensors], request: Json, key: str, results: Path) -> Json:
         converted: Json = {}
         if self._ahead and self._ahead[0] == key:
             converted, self._ahead = self._ahead[1], (key, {})
@@ -121,7 +177,8 @@ class Converter:
         if "words" in converted:
             return converted
         folder, notes = self._artifacts[key] = self._artifacts.pop(key)
-        answer = self._ask({**request, "stage": "run", "results": str(results / RESULTS)}, job, folder.path)
+        request = {**request, "stage": "run", "results": str(results / RESULTS)}
+        answer = self._ask(request, samples, folder.path, job.timeout)
         conversions = converted.get("conversions", 0) + answer.get("conversions", 0)
         return {**answer, "conversions": conversions, "notes": notes + answer.get("notes", [])}
 
@@ -129,27 +186,33 @@ class Converter:
         while len(self._artifacts) >= KEPT_ARTIFACTS:
             del self._artifacts[next(iter(self._artifacts))]
         folder = TemporaryFolder(self.worker.scratch)
-        save_model(self.prepared(job.model, request["precision"]), folder.path / MODEL_FILE, job.data_folder)
-        answer = self._ask({**request, "stage": "convert"}, job, folder.path)
+        save_model(job.model, folder.path / MODEL_FILE, job.data_folder)
+        if job.converted:
+            for name, file in self._given_files(job).items():
+                shutil.copyfile(file, folder.path / name)
+            self._artifacts[key] = folder, []
+            return {"conversions": 0}
+        calibration = self._calibration_for(job) if self._quantises(job) else None
+        request = {**request, "stage": "convert", "calibration": calibration.files if calibration else []}
+        timeout = job.timeout * (1 + len(request["calibration"]) / SAMPLES_A_TIMEOUT)
+        answer = self._ask(request, [job.feeds], folder.path, timeout)
         if "words" not in answer:
             self._artifacts[key] = folder, answer["notes"]
         return {**answer, "conversions": 1}
 
-    def _ask(self, request: Json, job: Job, folder: Path) -> Json:
-        inputs = {name: str(folder / f"feed-{position}.npy") for position, name in enumerate(job.feeds)}
-        for name, file in inputs.items():
-            np.save(file, job.feeds[name])
+    def _ask(self, request: Json, samples: Sequence[Tensors], folder: Path, timeout: float) -> Json:
+        inputs = [save_tensors(sample, folder / f"feed-{number}") for number, sample in enumerate(samples)]
         request = {**request, "inputs": inputs, "folder": str(folder)}
         self.worker.wait_until_ready()
         with self.worker.log.open("a+b") as log:
             log.write(f"--- {request['stage']}: {len(request['outputs'])} output(s)\n".encode())
             log.flush()
             start = log.tell()
-            answer = self.worker.ask(request, job.timeout)
+            answer = self.worker.ask(request, timeout)
             log.seek(start)
             chatter = log.read(CHATTER_BYTES).decode(errors="replace")
         if "hung" in answer:
-            ending = f"There was no answer in {job.timeout:.0f} s."
+            ending = f"There was no answer in {timeout:.0f} s."
         elif "died" in answer:
             ending = words.death(answer["died"])
         elif "refused" in answer:
@@ -162,35 +225,18 @@ class Converter:
         return {**answer, "stage": request["stage"], "words": said.replace(str(self.worker.scratch), ".")}
 
 
-def _cpu_features() -> list[str]:
-    from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found,unused-ignore]
-
-    return sorted(name for name, present in __cpu_features__.items() if present)
-
-
 def _ran_out(said: str) -> bool:
     return any(sign in said for sign in ("MemoryError", "bad_alloc", "allocate memory", "OSError"))
 
 
-def _hash(*parts: object) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            data: bytes | memoryview = np.ascontiguousarray(part).reshape(-1).view(np.uint8).data
-        else:
-            data = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode()
-        digest.update(f"{len(data)}:".encode())
-        digest.update(data)
-    return digest.hexdigest()
-
-
-def _outcome(answer: Json, results: TemporaryFolder, cached: bool = False) -> Outcome:
+def _outcome(answer: Json, results: TemporaryFolder, sample: int = 0, cached: bool = False) -> Outcome:
     notes, conversions = tuple(dict.fromkeys(answer.get("notes", ()))), answer["conversions"]
     if "words" in answer:
         how = How.HUNG if "hung" in answer else How.CRASHED if "died" in answer else How.REFUSED
         return Outcome({}, Failure(how, answer["stage"], answer["words"]), {}, notes, conversions, cached)
+    readings = answer["places"][sample]
     first, second = (
-        FileTensors(results, {name: places[nth] for name, places in answer["places"].items() if len(places) > nth})
+        FileTensors(results, {name: places[nth] for name, places in readings.items() if len(places) > nth})
         for nth in (0, 1)
     )
     return Outcome(first, None, second, notes, conversions, cached)

@@ -18,6 +18,14 @@ def default_memory() -> int:
     return int(psutil.virtual_memory().available) // 2
 
 
+def save_tensors(tensors: Mapping[str, np.ndarray], stem: Path) -> dict[str, str]:
+    """One .npy file for each, for the worker. Their names come from `stem`, never from the model."""
+    files = {name: f"{stem}-{position}.npy" for position, name in enumerate(tensors)}
+    for name, file in files.items():
+        np.save(file, tensors[name])
+    return files
+
+
 class TemporaryFolder:
     """Removed as soon as nothing refers to it."""
 

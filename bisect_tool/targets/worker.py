@@ -19,9 +19,10 @@ import time
 import traceback
 import types
 import warnings
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 Json = dict[str, Any]
 HERE = Path(__file__).resolve().parent
@@ -111,8 +112,15 @@ def serve(backend: Any, request: Json) -> Json:
         [base.TensorSpec(**{**spec, "shape": tuple(spec["shape"])}) for spec in request[key]]
         for key in ("outputs", "inner")
     )
-    inputs = {name: read(Path(file)) for name, file in request["inputs"].items()}
-    task = base.Task(Path(request["folder"]), inputs, outputs, inner, request["options"], request["precision"])
+    samples = [read_all(files) for files in request["inputs"]]
+    task = base.Task(
+        Path(request["folder"]),
+        samples[0],
+        outputs,
+        inner,
+        calibration=[read_all(files) for files in request.get("calibration", ())],
+        **request["settings"],
+    )
     answer: Json = {}
     home = Path.cwd()
     os.chdir(task.folder)
@@ -120,7 +128,7 @@ def serve(backend: Any, request: Json) -> Json:
         if request["stage"] == "convert":
             backend.convert(task)
         else:
-            answer["places"] = run(backend.run, task, request)
+            answer = run(backend.start, task, samples, request)
     except base.Died as death:
         answer["died"] = -death.args[0]
     except (Exception, SystemExit) as error:
@@ -131,21 +139,35 @@ def serve(backend: Any, request: Json) -> Json:
     return {**answer, "notes": task.notes, "conversions": task.extra_conversions}
 
 
-def run(readings_of: Callable[[Any], Any], task: Any, request: Json) -> dict[str, list[Any]]:
-    """Write the tensors as .npy records, one after another in one file, and return where each one's data lies."""
+def run(start: Callable[[Any], Any], task: Any, samples: list[Json], request: Json) -> Json:
+    for _ in range(request["warmups"]):
+        exhaust(start(task)(task.inputs))
+    began = time.perf_counter()
+    runner = start(task)
+    seconds = [time.perf_counter() - began]
+    for _ in range(request.get("timed_runs", 0)):
+        began = time.perf_counter()
+        exhaust(runner(task.inputs))
+        seconds.append(time.perf_counter() - began)
+    specs = {spec.name: spec for spec in (*task.inner, *task.outputs)}
+    with Path(request["results"]).open("wb") as file:
+        return {"places": [write(runner(inputs), specs, file) for inputs in samples], "seconds": seconds}
+
+
+def exhaust(readings: Iterable[Any]) -> None:
+    deque(readings, maxlen=0)
+
+
+def write(readings: Iterable[Any], specs: Json, file: BinaryIO) -> dict[str, list[Any]]:
+    """Write the tensors as .npy records, one after another, and return where each one's data lies."""
     import numpy as np
 
-    for _ in range(request["warmups"]):
-        for _ in readings_of(task):
-            pass
-    specs = {spec.name: spec for spec in (*task.inner, *task.outputs)}
     places: dict[str, list[Any]] = {}
-    with Path(request["results"]).open("wb") as file:
-        for name, reading in readings_of(task):
-            value = conformed(np.asarray(reading), specs[name])
-            file.write(bytes(-file.tell() % 64))
-            np.save(file, value, allow_pickle=False)
-            places.setdefault(name, []).append((file.tell() - value.nbytes, value.dtype.name, value.shape))
+    for name, reading in readings:
+        value = conformed(np.asarray(reading), specs[name])
+        file.write(bytes(-file.tell() % 64))
+        np.save(file, value, allow_pickle=False)
+        places.setdefault(name, []).append((file.tell() - value.nbytes, value.dtype.name, value.shape))
     return places
 
 
@@ -162,6 +184,10 @@ def conformed(value: Any, spec: Any) -> Any:
             cast = value.astype(spec.dtype)
         value = cast if cast.dtype.kind == "f" or np.array_equal(cast, value) else value
     return np.asarray(value, order="C")
+
+
+def read_all(files: dict[str, str]) -> Json:
+    return {name: read(Path(file)) for name, file in files.items()}
 
 
 def read(file: Path) -> Any:

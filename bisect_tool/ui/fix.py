@@ -134,7 +134,7 @@ def _latency(before: Timing | None, after: Timing | None) -> str:
         return ""
     now = f"{after.seconds * 1000:,.1f} ms"
     if before is None:
-        return f"{now} to load and run once on the target, here. The old model did not run."
+        return f"{now} for a run on the target, here. The old model did not run."
     within = abs(after.seconds - before.seconds) <= max(before.spread, after.spread)
     noise = " That is within the noise of the measurement." if within else ""
-    return f"{before.seconds * 1000:,.1f} ms before, {now} now, to load and run once on the target, here.{noise}"
+    return f"{before.seconds * 1000:,.1f} ms before, {now} now, for a run on the target, here.{noise}"

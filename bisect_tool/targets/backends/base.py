@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +29,18 @@ class Task:
 
     folder: Path
     inputs: dict[str, np.ndarray]
+    """The first inputs that it will be run on. Any others have the same shapes."""
     outputs: list[TensorSpec]
     inner: list[TensorSpec]
     """Tensors to read from inside the artifact, for a back end that `reads_inner`."""
     options: dict[str, str]
     precision: str
+    given: bool = False
+    """The folder holds the user's own converted files, made with flags that we do not know."""
+    calibration: list[dict[str, np.ndarray]] = field(default_factory=list)
+    """For a back end with its own quantiser. So is `keep_float`: the outputs of the nodes to leave alone."""
+    keep_float: list[str] = field(default_factory=list)
+    calibration_method: str = "minmax"
     notes: list[str] = field(default_factory=list)
     """Whatever the user should know about how the model was run."""
     extra_conversions: int = 0
@@ -40,6 +48,8 @@ class Task:
 
 # A tensor's name and its value. A second value for an inner tensor is another layout that fits as well.
 Readings = Iterator[tuple[str, np.ndarray]]
+Inputs = Mapping[str, np.ndarray]
+Runner = Callable[[Inputs], Readings]
 
 
 class Died(Exception):
@@ -56,6 +66,26 @@ class Switch:
     meaning: str
 
 
+class Int8(Enum):
+    """How a target comes by an int8 model."""
+
+    NONE = auto()
+    QDQ = auto()
+    """It is given a model with Q/DQ nodes, from onnxruntime's quantiser."""
+    OWN = auto()
+    """`convert` quantises, and cannot leave chosen nodes alone."""
+    OWN_SELECTIVE = auto()
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """The files of a converted model, for `--converted`."""
+
+    suffixes: tuple[str, ...]
+    files: Callable[[Path], Mapping[str, Path]]
+    """From the user's file, where to find each one that `convert` would have written. Missing ones are skipped."""
+
+
 @dataclass(frozen=True)
 class Backend:
     name: str
@@ -70,7 +100,8 @@ class Backend:
     load: Callable[[], None]
     """Import the converter, once for the worker's life."""
     convert: Callable[[Task], None]
-    run: Callable[[Task], Readings]
+    start: Callable[[Task], Runner]
+    """Load the converted model, to run it any number of times."""
     script: Callable[[Mapping[str, str], str], str]
     """From options and precision, Python source that defines `run(model, inputs, expected)` for a reproducer."""
     options: Mapping[str, str]
@@ -82,6 +113,10 @@ class Backend:
     converts_in_worker: bool = False
     """For a converter in plain Python, which cannot corrupt the worker and is quicker the second time."""
     simulates_fp16: bool = False
+    int8: Int8 = Int8.NONE
+    calibrations: tuple[str, ...] = ("minmax", "entropy")
+    """What its quantiser offers, the default first."""
+    artifact: Artifact | None = None
     bundled: bool = False
     """It is among our own dependencies, so it needs no install when no version is asked for."""
 

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import json
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -13,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from .base import MODEL_FILE, YES_OR_NO, Backend, Readings, Switch, Task, choose, others
+from .base import MODEL_FILE, YES_OR_NO, Artifact, Backend, Inputs, Int8, Readings, Runner, Switch, Task, choose, others
 
 ARTIFACT = "model.mnn"
 WINOGRAD_MEMORY_LEVEL = 3  # In Interpreter::HintMode. Level 0 keeps the smallest, most exact tiles.
+QUANTISER = {"path": "samples/", "input_type": "sequence", "feature_quantize_method": "KL"}
 OPTIONS = {
     "winograd": "true (default) or false: Winograd convolutions with large tiles, which add noise near 0.001",
     "threads": "how many threads run the model (default 1)",
@@ -51,9 +53,33 @@ def convert(task: Task) -> None:
     _tools.mnnconvert(["mnnconvert", "-f", "ONNX", *files, *_flags(task.options, task.precision)])
     if not Path(ARTIFACT).exists():  # It returns True whatever happens.
         raise RuntimeError("The converter wrote no model.")
+    if task.precision == "int8":
+        _quantise(task)
 
 
-def run(task: Task) -> Readings:
+def _quantise(task: Task) -> None:
+    import _tools
+
+    for number, sample in enumerate(task.calibration):
+        folder = Path("samples", str(number)).resolve()
+        folder.mkdir(parents=True)
+        shapes = [{"name": name, "shape": value.shape} for name, value in sample.items()]
+        (folder / "input.json").write_text(json.dumps({"inputs": shapes}), encoding="utf-8")
+        for name, value in sample.items():
+            file = Path(f"{folder}/{name}.txt").resolve()
+            if not file.is_relative_to(folder):
+                raise ValueError("MNN's quantiser reads each input from a file of its name, and this name is a path.")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            (value if value.dtype.kind == "f" else value.astype(np.int64)).tofile(file, sep="\n")
+    config = {**QUANTISER, "skip_quant_op_names": task.keep_float}  # An op has the name of its first output.
+    Path("config.json").write_text(json.dumps(config), encoding="utf-8")
+    Path(ARTIFACT).rename("float.mnn")
+    _tools.mnnquant(["mnnquant", "float.mnn", ARTIFACT, "config.json"])
+    if not Path(ARTIFACT).exists():
+        raise RuntimeError("The quantiser wrote no model.")
+
+
+def start(task: Task) -> Runner:
     from MNN import expr, nn
 
     runtime = nn.create_runtime_manager((_runtime(task.options, task.precision),))
@@ -61,21 +87,28 @@ def run(task: Task) -> Readings:
         runtime.set_hint(WINOGRAD_MEMORY_LEVEL, 0)
     if Path(f"{ARTIFACT}.weight").exists():
         runtime.set_external(f"{ARTIFACT}.weight")
-    kept = set(expr.load_as_dict(ARTIFACT))
-    inputs = [name for name in task.inputs if name in kept]  # The converter drops unused inputs.
-    outputs = [spec.name for spec in task.outputs if spec.name in kept or not spec.optional]
-    module = nn.load_module_from_file(ARTIFACT, inputs, outputs, runtime_manager=runtime)
-    results = module.forward([_variable(task.inputs[name]) for name in inputs])
-    if len(results) != len(outputs):
-        raise RuntimeError("The runtime returned no output.")
+    kept = expr.load_as_dict(ARTIFACT)
+    fed = [name for name in task.inputs if name in kept]  # The converter drops unused inputs.
+    wanted = [spec.name for spec in (*task.outputs, *task.inner) if spec.name in kept or not spec.optional]
+    if task.given and (missing := [name for name in wanted if name not in kept]):
+        raise RuntimeError(f"The file has no tensor called {missing[0]!r}." if kept else "The file is no MNN model.")
+    del kept
+    module = nn.load_module_from_file(ARTIFACT, fed, wanted, runtime_manager=runtime)
     if task.precision == "fp16":
         task.notes.append(
             "MNN stores convolution weights in fp16, and computes in fp16 only on CPUs that can, such as ARMv8.2. "
             "On x86 this run checks the weights' rounding alone."
         )
-    for name, result in zip(outputs, results):
-        plain = expr.convert(result, expr.NCHW) if result.data_format == expr.NC4HW4 else result
-        yield name, np.zeros(plain.shape) if 0 in plain.shape else np.asarray(plain.read()).reshape(plain.shape)
+
+    def run(inputs: Inputs) -> Readings:
+        results = module.forward([_variable(inputs[name]) for name in fed])
+        if len(results) != len(wanted):
+            raise RuntimeError("The runtime returned no output.")
+        for name, result in zip(wanted, results):
+            plain = expr.convert(result, expr.NCHW) if result.data_format == expr.NC4HW4 else result
+            yield name, np.zeros(plain.shape) if 0 in plain.shape else np.asarray(plain.read()).reshape(plain.shape)
+
+    return run
 
 
 def _variable(array: np.ndarray) -> Any:
@@ -125,9 +158,12 @@ BACKEND = Backend(
     issues="https://github.com/alibaba/MNN/issues",
     load=load,
     convert=convert,
-    run=run,
+    start=start,
     script=script,
     options=OPTIONS,
+    int8=Int8.OWN_SELECTIVE,
+    calibrations=("entropy",),
+    artifact=Artifact((".mnn",), lambda file: {ARTIFACT: file, f"{ARTIFACT}.weight": Path(f"{file}.weight")}),
     switches=(
         Switch("winograd", ("false",), "avoids large Winograd tiles: RuntimeManager.set_hint(3, 0)"),
         Switch("useGeluApproximation", ("0",), "is MNNConvert's flag to keep the exact GELU"),

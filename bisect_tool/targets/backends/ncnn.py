@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from .base import MODEL_FILE, Backend, Died, Readings, Switch, Task, others, typed
+from .base import MODEL_FILE, Artifact, Backend, Died, Inputs, Readings, Runner, Switch, Task, TensorSpec, others, typed
 
 OPTIONS = {
     "optlevel": "0, 1 or 2 (default): how much pnnx optimises",
     "any other": "a field of ncnn.Option, such as use_winograd_convolution=false",
 }
+PARAM, WEIGHTS, USAGE = "model.ncnn.param", "model.ncnn.bin", "model_ncnn.py"
 NO_BATCH_AXIS = 233
 
 
@@ -49,7 +50,7 @@ def convert(task: Task) -> None:
     done = subprocess.run([_program(), MODEL_FILE, *_traced_inputs(task), *_flags(task.options, task.precision)])
     if done.returncode < 0:
         raise Died(-done.returncode)
-    if not Path("model_ncnn.py").exists():
+    if not Path(USAGE).exists():
         raise RuntimeError("The converter wrote no model.")
 
 
@@ -63,46 +64,65 @@ def _traced_inputs(task: Task) -> list[str]:
     return ["input=" + ",".join(f"in{position}.npy" for position in range(len(task.inputs)))]
 
 
-def run(task: Task) -> Readings:
+def start(task: Task) -> Runner:
     import ncnn
 
     net = ncnn.Net()
     for key, value in _fields(task.options, task.precision).items():
         setattr(net.opt, key, value)
-    if net.load_param("model.ncnn.param") or net.load_model("model.ncnn.bin"):
+    if net.load_param(PARAM) or net.load_model(WEIGHTS):
         raise RuntimeError("The runtime cannot load the converted model.")
     if task.precision == "fp16":
         task.notes.append(
             "pnnx stores the weights in fp16, and ncnn computes in fp16 only on CPUs that can, such as ARMv8.2. "
             "On x86 this run checks the weights' rounding alone."
         )
-    # No names survive, and only this generated script says which axis of a blob was taken as the batch.
-    usage = Path("model_ncnn.py").read_text(encoding="utf-8")
-    extractor = net.create_extractor()
-    for position, value in enumerate(task.inputs.values()):
-        data = np.array(value, np.float32 if value.dtype.kind == "f" else np.int32, order="C", ndmin=1)
-        style, axis = _batch_axis(usage, f"in{position}")
-        data = np.ascontiguousarray(data.squeeze(axis)) if style == "squeeze" else data
-        mat = ncnn.Mat(data, batch_index=axis) if style == "batch_index" else ncnn.Mat(data)
-        extractor.input(f"in{position}", mat.clone())
-    for position, spec in enumerate(task.outputs):
-        status, mat = extractor.extract(f"out{position}")
-        if status or mat.empty():
-            if spec.optional:
-                continue
-            raise RuntimeError(f"The runtime cannot compute an output (status {status}).")
-        style, axis = _batch_axis(usage, f"out{position}")
-        value = mat.numpy(batch_index=axis) if style == "batch_index" else mat.numpy()
-        value = np.array(np.expand_dims(value, axis) if style == "squeeze" else value)
-        if not spec.dtype.startswith("float") and value.dtype == np.float32 and _holds_integer_bits(value):
-            value = value.view(np.int32)
-        same_but_for_ones = [size for size in value.shape if size != 1] == [size for size in spec.shape if size != 1]
-        yield spec.name, value.reshape(spec.shape) if same_but_for_ones else value  # ncnn has no rank above 4.
+    # Only this generated script says which axis of a blob was taken as the batch.
+    usage = Path(USAGE).read_text(encoding="utf-8") if Path(USAGE).exists() else None
+    # No names survive pnnx. They do in the files of the older onnx2ncnn.
+    blobs = {blob.name for blob in net.blobs()} if task.given and "in0" not in net.input_names() else set()
+    fed = {name: name if name in blobs else f"in{position}" for position, name in enumerate(task.inputs)}
+    read = [(spec, spec.name if spec.name in blobs else f"out{at}") for at, spec in enumerate(task.outputs)]
+    read += [(spec, spec.name) for spec in task.inner if spec.name in blobs]
+
+    def run(inputs: Inputs) -> Readings:
+        extractor = net.create_extractor()
+        extractor.set_light_mode(not task.inner)
+        for name, value in inputs.items():
+            data = np.array(value, np.float32 if value.dtype.kind == "f" else np.int32, order="C", ndmin=1)
+            style, axis = _batch_axis(usage, fed[name], data.shape)
+            data = np.ascontiguousarray(data.squeeze(axis)) if style == "squeeze" else data
+            mat = ncnn.Mat(data, batch_index=axis) if style == "batch_index" else ncnn.Mat(data)
+            extractor.input(fed[name], mat.clone())
+        for spec, blob in read:
+            status, mat = extractor.extract(blob)
+            if not (status or mat.empty()):
+                yield spec.name, _array(mat, spec, *_batch_axis(usage, blob, spec.shape))
+            elif not spec.optional:
+                raise RuntimeError(f"The runtime cannot compute an output (status {status}).")
+
+    return run
 
 
-def _batch_axis(usage: str, blob: str) -> tuple[str, int]:
-    found = re.search(rf"\b{blob}\.[^\n]*?(batch_index|squeeze)[=(](\d+)", usage)
+def _array(mat: Any, spec: TensorSpec, style: str, axis: int) -> np.ndarray:
+    value = mat.numpy(batch_index=axis) if style == "batch_index" else mat.numpy()
+    value = np.array(np.expand_dims(value, axis) if style == "squeeze" else value)
+    if not spec.dtype.startswith("float") and value.dtype == np.float32 and _holds_integer_bits(value):
+        value = value.view(np.int32)
+    same_but_for_ones = [size for size in value.shape if size != 1] == [size for size in spec.shape if size != 1]
+    return value.reshape(spec.shape) if same_but_for_ones else value  # ncnn has no rank above 4.
+
+
+def _batch_axis(usage: str | None, blob: str, shape: tuple[int, ...]) -> tuple[str, int]:
+    if usage is None:
+        return ("squeeze", 0) if len(shape) > 1 and shape[0] == 1 else ("", NO_BATCH_AXIS)
+    found = re.search(rf"\b{re.escape(blob)}\.[^\n]*?(batch_index|squeeze)[=(](\d+)", usage)
     return (found[1], int(found[2])) if found else ("", NO_BATCH_AXIS)
+
+
+def _files(param: Path) -> dict[str, Path]:
+    script = param.with_name(f"{param.stem.removesuffix('.ncnn')}_ncnn.py")
+    return {PARAM: param, WEIGHTS: param.with_suffix(".bin"), USAGE: script}
 
 
 def _holds_integer_bits(value: np.ndarray) -> bool:
@@ -153,7 +173,7 @@ BACKEND = Backend(
     issues="https://github.com/Tencent/ncnn/issues",
     load=load,
     convert=convert,
-    run=run,
+    start=start,
     script=script,
     options=OPTIONS,
     switches=(
@@ -162,4 +182,5 @@ BACKEND = Backend(
         Switch("optlevel", ("1",), "makes pnnx optimise less"),
     ),
     reported=("ncnn",),
+    artifact=Artifact((".param",), _files),
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .base import MODEL_FILE, Backend, Readings, Switch, Task, choose, others
+from .base import MODEL_FILE, Backend, Int8, Runner, Switch, Task, choose, others
 
 OPTIONS = {
     "level": "all (default), extended, basic or none: how much the graph is optimised",
@@ -52,7 +52,7 @@ def convert(task: Task) -> None:
     """Nothing is written: the graph is optimised as the session is made."""
 
 
-def run(task: Task) -> Readings:
+def start(task: Task) -> Runner:
     import onnxruntime
 
     level, entries, arguments = _settings(task.options)
@@ -70,7 +70,7 @@ def run(task: Task) -> Readings:
             "and the sums inside a node stay in float32."
         )
     names = [spec.name for spec in task.outputs]
-    yield from zip(names, session.run(names, task.inputs))
+    return lambda inputs: zip(names, session.run(names, inputs))
 
 
 def script(options: Mapping[str, str], precision: str) -> str:
@@ -104,7 +104,7 @@ BACKEND = Backend(
     issues="https://github.com/microsoft/onnxruntime/issues",
     load=load,
     convert=convert,
-    run=run,
+    start=start,
     script=script,
     options=OPTIONS,
     switches=(
@@ -112,5 +112,6 @@ BACKEND = Backend(
         Switch("level", ("none",), "turns graph optimisation off"),
     ),
     simulates_fp16=True,
+    int8=Int8.QDQ,
     bundled=True,
 )

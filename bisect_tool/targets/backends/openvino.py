@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .base import MODEL_FILE, Backend, Readings, Task, others
+from .base import MODEL_FILE, Artifact, Backend, Inputs, Int8, Readings, Runner, Task, others
 
 ARTIFACT = "model.xml"
 OPTIONS = {
@@ -33,19 +33,32 @@ def convert(task: Task) -> None:
     openvino.save_model(openvino.Core().read_model(MODEL_FILE), ARTIFACT, compress_to_fp16=task.precision == "fp16")
 
 
-def run(task: Task) -> Readings:
+def start(task: Task) -> Runner:
     import openvino
 
-    device = task.options.get("device", "CPU")
-    compiled = openvino.Core().compile_model(ARTIFACT, device, _properties(task.options, task.precision))
+    core = openvino.Core()
+    model = core.read_model(ARTIFACT)
+    present = {name for node in model.get_ops() for port in node.outputs() for name in port.names}
+    inner = [spec for spec in task.inner if spec.name in present]
+    model.add_outputs([spec.name for spec in inner])
+    compiled = core.compile_model(model, task.options.get("device", "CPU"), _properties(task.options, task.precision))
     if task.precision == "fp16" and compiled.get_property(HINT) != openvino.Type.f16:
         task.notes.append("This device cannot compute in fp16, so OpenVINO only stored the weights in fp16.")
-    feeds = {}
-    for port, in_order in zip(compiled.inputs, task.inputs):
-        # An input that goes straight to an output can lose its name, and an unused one can be dropped.
-        feeds[port] = np.array(task.inputs[next((name for name in port.names if name in task.inputs), in_order)])
-    results = compiled(feeds, share_outputs=True)
-    yield from ((spec.name, results[port]) for spec, port in zip(task.outputs, compiled.outputs))
+    by_name = {name: port for port in compiled.outputs for name in port.names} if task.given else {}
+    ports = {spec.name: by_name.get(spec.name, port) for spec, port in zip(task.outputs, compiled.outputs)}
+    ports |= {spec.name: by_name[spec.name] for spec in inner if spec.name in by_name}
+
+    def run(inputs: Inputs) -> Readings:
+        feeds = {}
+        for port, in_order in zip(compiled.inputs, inputs):
+            # An input that goes straight to an output can lose its name, and an unused one can be dropped.
+            value = inputs[next((name for name in port.names if name in inputs), in_order)]
+            misfit = task.given and not port.partial_shape.compatible(openvino.PartialShape(list(value.shape)))
+            feeds[port] = np.array(np.moveaxis(value, 1, -1) if misfit and value.ndim > 2 else value, order="C")
+        results = compiled(feeds, share_outputs=True)
+        yield from ((name, results[port]) for name, port in ports.items())
+
+    return run
 
 
 def script(options: Mapping[str, str], precision: str) -> str:
@@ -72,7 +85,9 @@ BACKEND = Backend(
     issues="https://github.com/openvinotoolkit/openvino/issues",
     load=load,
     convert=convert,
-    run=run,
+    start=start,
     script=script,
     options=OPTIONS,
+    int8=Int8.QDQ,
+    artifact=Artifact((".xml",), lambda file: {ARTIFACT: file, "model.bin": file.with_suffix(".bin")}),
 )

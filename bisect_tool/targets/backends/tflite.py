@@ -4,15 +4,31 @@ from __future__ import annotations
 
 import gc
 import json
+import re
 import shutil
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .base import MODEL_FILE, YES_OR_NO, Backend, Readings, Switch, Task, TensorSpec, choose, others, typed
+from .base import (
+    MODEL_FILE,
+    YES_OR_NO,
+    Artifact,
+    Backend,
+    Inputs,
+    Int8,
+    Readings,
+    Runner,
+    Switch,
+    Task,
+    TensorSpec,
+    choose,
+    others,
+    typed,
+)
 
 OPTIONS = {
     "resolver": "xnnpack (default), builtin or reference: which kernels LiteRT uses",
@@ -26,6 +42,7 @@ KEEPS_LAYOUT = {"onnx": True, "channel-last": False}
 ARTIFACT = "model.tflite"
 OUTPUTS_FIELD = 8  # Of a SubGraph, in its flatbuffer table.
 NAMES = "model_tensor_correspondence_report.json"
+TRANSPOSED = "An output is channel-last in the .tflite file, and was transposed back to compare it."
 
 
 def _arguments(options: Mapping[str, str]) -> dict[str, Any]:
@@ -35,7 +52,18 @@ def _arguments(options: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _file_name(precision: str) -> str:
-    return "model_float16.tflite" if precision == "fp16" else "model_float32.tflite"
+    return f"model_{ {'fp32': 'float32', 'fp16': 'float16', 'int8': 'integer_quant'}[precision] }.tflite"
+
+
+def _files(tflite: Path) -> dict[str, Path]:
+    stem = re.sub(r"_(float\d\d|(full_)?integer_quant.*|dynamic_range_quant)$", "", tflite.stem)
+    return {ARTIFACT: tflite, NAMES: tflite.with_name(NAMES.replace("model", stem, 1))}
+
+
+def _keeps_layout(task: Task) -> bool:
+    """A user's file, and a quantised one, are stock onnx2tf's unless the option says otherwise."""
+    stock = (task.given or task.precision == "int8") and "input_layout" not in task.options
+    return not stock and choose(task.options, "input_layout", KEEPS_LAYOUT)
 
 
 def _renamed(name: str) -> str:
@@ -53,10 +81,10 @@ def load() -> None:
 def convert(task: Task) -> None:
     import onnx
 
-    written = _convert(onnx.load(MODEL_FILE), task, ARTIFACT)
+    written = _convert(onnx.load(MODEL_FILE), task, ARTIFACT, task.precision)
     if (written / NAMES).exists():
         (written / NAMES).replace(NAMES)
-    if choose(task.options, "input_layout", KEEPS_LAYOUT):
+    if _keeps_layout(task):
         task.notes.append(
             "Inputs were kept in the ONNX layout. Stock onnx2tf makes them channel-last: "
             "--option input_layout=channel-last checks that."
@@ -68,7 +96,7 @@ def convert(task: Task) -> None:
         )
 
 
-def _convert(model: Any, task: Task, destination: str) -> Path:
+def _convert(model: Any, task: Task, destination: str, precision: str) -> Path:
     import onnx2tf
     import onnxsim
 
@@ -78,34 +106,54 @@ def _convert(model: Any, task: Task, destination: str) -> Path:
         except Exception as error:  # Stock onnx2tf also goes on with the model as it is.
             print(f"onnxsim gave up: {error}")
     arguments = _arguments(task.options)
-    if choose(task.options, "input_layout", KEEPS_LAYOUT):
+    if _keeps_layout(task):
         arguments["keep_shape_absolutely_input_names"] = [_renamed(name) for name in task.inputs]
+    if precision == "int8":
+        arguments |= {"output_integer_quantized_tflite": True, "custom_input_op_name_np_data_path": _samples(task)}
     shared = task.folder.parent / "onnx2tf"  # It compiles its schema again for every new output folder.
     for stale in shared.glob("model_*"):
         stale.unlink()
     onnx2tf.convert(onnx_graph=model, output_folder_path=str(shared), **arguments)
-    shutil.move(shared / _file_name(task.precision), destination)
+    shutil.move(shared / _file_name(precision), destination)
     return shared
 
 
-def run(task: Task) -> Readings:
+def _samples(task: Task) -> list[list[Any]]:
+    """For each input: its name, a file of all samples along the batch axis, and a mean and deviation to apply."""
+    entries = []
+    for position, name in enumerate(task.inputs):
+        data = np.concatenate([np.atleast_1d(sample[name]) for sample in task.calibration])
+        file = f"calibration-{position}.npy"
+        np.save(file, data if _keeps_layout(task) or not 3 <= data.ndim <= 5 else np.moveaxis(data, 1, -1))
+        entries.append([_renamed(name), file, 0.0, 1.0])
+    return entries
+
+
+def start(task: Task) -> Runner:
     content, inner = _with_inner_outputs(Path(ARTIFACT).read_bytes(), task.inner)
-    interpreter = _invoke(content, task)
-    ambiguous = {}
-    for spec, value in _outputs(interpreter, task, extra=len(inner)):
-        readings = _readings(value, spec)
-        if len(readings) > 1 and not spec.optional:
-            ambiguous[spec.name] = readings
-        else:
-            yield from ((spec.name, reading) for reading in readings)
-        if readings[0] is not value and not spec.optional:
-            task.notes.append("An output is channel-last in the .tflite file, and was transposed back to compare it.")
-    if ambiguous:
-        yield from _settled(ambiguous, task)
-    yield from _inner(interpreter, inner)
+    interpreter = _interpreter(content, task)
+    layouts: dict[str, int] = {}
+
+    def run(inputs: Inputs) -> Readings:
+        _invoke(interpreter, inputs, task)
+        ambiguous = {}
+        for spec, value in _outputs(interpreter, task, extra=len(inner)):
+            readings = _readings(value, spec)
+            if len(readings) > 1 and not spec.optional:
+                ambiguous[spec.name] = readings
+            else:
+                yield from ((spec.name, reading) for reading in readings)
+            if readings[0] is not value and not spec.optional:
+                task.notes.append(TRANSPOSED)
+        if ambiguous.keys() - layouts.keys():
+            layouts.update(_settled(ambiguous, inputs, task))
+        yield from ((name, readings[layouts[name]]) for name, readings in ambiguous.items())
+        yield from _inner(interpreter, inner)
+
+    return run
 
 
-def _invoke(content: bytes, task: Task) -> Any:
+def _interpreter(content: bytes, task: Task) -> Any:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     interpreter = Interpreter(
@@ -113,34 +161,54 @@ def _invoke(content: bytes, task: Task) -> Any:
         num_threads=int(task.options.get("threads", "1")),
         experimental_op_resolver_type=getattr(OpResolverType, choose(task.options, "resolver", RESOLVERS)),
     )
-    by_name = {_renamed(name): value for name, value in task.inputs.items()}
-    feeds = {}
-    for detail, in_order in zip(interpreter.get_input_details(), task.inputs.values()):
-        value = by_name.get(detail["name"], in_order)
-        if not choose(task.options, "input_layout", KEEPS_LAYOUT) and 3 <= value.ndim <= 5:
+    for detail, value in _feeds(interpreter, task.inputs, task):
+        if tuple(detail["shape"]) != value.shape:
+            interpreter.resize_tensor_input(detail["index"], value.shape, strict=task.given)
+    interpreter.allocate_tensors()
+    return interpreter
+
+
+def _feeds(interpreter: Any, inputs: Inputs, task: Task) -> Iterator[tuple[Any, np.ndarray]]:
+    by_name = {_renamed(name): value for name, value in inputs.items()}
+    for detail, in_order in zip(interpreter.get_input_details(), inputs.values()):
+        value = by_name.get(_plain_name(detail), in_order)
+        if not _keeps_layout(task) and 3 <= value.ndim <= 5:
             moved = np.moveaxis(value, 1, -1)
             value = moved if all(a in (-1, b) for a, b in zip(detail["shape_signature"], moved.shape)) else value
-        if value.ndim == 0:
-            value = value.reshape(detail["shape"])
-        if tuple(detail["shape"]) != value.shape:
-            interpreter.resize_tensor_input(detail["index"], value.shape)
-        feeds[detail["index"]] = np.array(value, detail["dtype"], order="C")
-    interpreter.allocate_tensors()
-    for index, value in feeds.items():
-        interpreter.set_tensor(index, value)
+        yield detail, value.reshape(detail["shape"]) if value.ndim == 0 else value
+
+
+def _plain_name(detail: Any) -> str:
+    return re.sub(r"^serving_default_(.*):0$", r"\1", detail["name"])  # From a converter that goes through TensorFlow.
+
+
+def _invoke(interpreter: Any, inputs: Inputs, task: Task) -> None:
+    for detail, value in _feeds(interpreter, inputs, task):
+        scale, zero = detail["quantization"]
+        if scale and value.dtype.kind == "f":
+            limits = np.iinfo(detail["dtype"])
+            value = np.clip(np.round(value / scale) + zero, limits.min, limits.max)
+        interpreter.set_tensor(detail["index"], np.array(value, detail["dtype"], order="C"))
     interpreter.invoke()
-    return interpreter
+
+
+def _real(value: np.ndarray, detail: Any, spec: TensorSpec) -> np.ndarray:
+    scale, zero = detail["quantization"]
+    return (value.astype(np.float32) - zero) * np.float32(scale) if scale and spec.dtype.startswith("float") else value
 
 
 def _outputs(interpreter: Any, task: Task, extra: int = 0) -> list[tuple[TensorSpec, np.ndarray]]:
     details = interpreter.get_output_details()
     if len(details) - extra != len(task.outputs):
         raise RuntimeError(f"The converted model has {len(details) - extra} outputs instead of {len(task.outputs)}.")
+    # Our own conversion changes names and keeps the order. Another may do the opposite.
+    by_name = {detail["name"]: detail for detail in details} if task.given else {}
     outputs = []
-    for spec, detail in zip(task.outputs, details):  # Names change, and the order is kept.
+    for spec, in_order in zip(task.outputs, details):
+        detail = by_name.get(_renamed(spec.name), in_order)
         try:
-            empty = 0 in detail["shape"]
-            outputs.append((spec, np.zeros(detail["shape"]) if empty else interpreter.get_tensor(detail["index"])))
+            value = np.zeros(detail["shape"]) if 0 in detail["shape"] else interpreter.get_tensor(detail["index"])
+            outputs.append((spec, _real(value, detail, spec)))
         except ValueError:
             if not spec.optional:
                 raise
@@ -156,7 +224,7 @@ def _readings(value: np.ndarray, spec: TensorSpec) -> list[np.ndarray]:
     return [value] if np.array_equal(value, moved, equal_nan=True) else [value, moved]
 
 
-def _settled(ambiguous: dict[str, list[np.ndarray]], task: Task) -> Readings:
+def _settled(ambiguous: dict[str, list[np.ndarray]], inputs: Inputs, task: Task) -> Iterator[tuple[str, int]]:
     """A twin whose outputs are flattened has no layout to choose, so it shows which reading the converter meant."""
     import onnx
 
@@ -172,19 +240,23 @@ def _settled(ambiguous: dict[str, list[np.ndarray]], task: Task) -> Readings:
                     element = output.type.tensor_type.elem_type
                     output.CopyFrom(onnx.helper.make_tensor_value_info(flat, element, [ambiguous[output.name][0].size]))
             task.extra_conversions += 1
-            _convert(model, task, twin)
-        twin_values = {spec.name: value for spec, value in _outputs(_invoke(Path(twin).read_bytes(), task), task)}
+            _convert(model, task, twin, "fp32" if task.precision == "int8" else task.precision)
+        interpreter = _interpreter(Path(twin).read_bytes(), task)
+        _invoke(interpreter, inputs, task)
+        twin_values = {spec.name: value for spec, value in _outputs(interpreter, task)}
     except (Exception, SystemExit) as error:
         print(f"The flattened twin failed: {error}")
     for name, readings in ambiguous.items():
         meant = twin_values.get(name, np.empty(0))
+        exact = not task.given and task.precision != "int8"
+        slack = 1e-5 if exact else np.abs(np.nan_to_num(meant.astype(np.float64))).max(initial=0) / 50
         agreement = [
-            np.isclose(each.ravel(), meant, 1e-3, 1e-5, equal_nan=True).mean() if each.size == meant.size else 0
+            np.isclose(each.ravel(), meant, 1e-3, slack, equal_nan=True).mean() if each.size == meant.size else 0
             for each in readings
         ]
         if max(agreement) < 0.9:
             task.notes.append("An output's shape fits two layouts, and a flattened twin could not tell which it has.")
-        yield name, readings[int(np.argmax(agreement))]
+        yield name, int(np.argmax(agreement))
 
 
 def _with_inner_outputs(content: bytes, wanted: list[TensorSpec]) -> tuple[bytes, dict[int, list[TensorSpec]]]:
@@ -212,13 +284,14 @@ def _with_inner_outputs(content: bytes, wanted: list[TensorSpec]) -> tuple[bytes
 
 
 def _inner(interpreter: Any, inner: dict[int, list[TensorSpec]]) -> Readings:
+    details = {detail["index"]: detail for detail in interpreter.get_output_details()}
     for index, specs in inner.items():
         try:
             value = interpreter.tensor(index)()
         except ValueError:  # It is empty.
             continue
         for spec in specs:
-            for reading in _readings(value, spec):
+            for reading in _readings(_real(value, details[index], spec), spec):
                 if reading.shape == spec.shape or reading.size != np.prod(spec.shape):  # Else in a layout of its own.
                     yield spec.name, reading
 
@@ -274,7 +347,7 @@ BACKEND = Backend(
     issues="https://github.com/PINTO0309/onnx2tf/issues",
     load=load,
     convert=convert,
-    run=run,
+    start=start,
     script=script,
     options=OPTIONS,
     switches=(
@@ -283,6 +356,9 @@ BACKEND = Backend(
         Switch("simplify", ("false",), "skips onnxsim: onnx2tf --not_use_onnxsim"),
     ),
     reported=("ai-edge-litert", "onnxsim", "onnx"),
+    int8=Int8.OWN,
+    calibrations=("minmax",),
+    artifact=Artifact((".tflite",), _files),
     reads_inner=True,
     converts_in_worker=True,
 )

@@ -1,0 +1,38 @@
+"""Keys for the cache: hashes of all that can change a probe's result."""
+
+import hashlib
+import json
+import os
+import platform
+
+import numpy as np
+
+from bisect_tool.targets.process import WORKER
+
+TUNING_VARIABLES = ("DNNL_", "MNN_", "NCNN_", "OMP_", "ONEDNN_", "ONNX2TF_", "ORT_", "OV_", "TF_", "XNN")
+
+
+def hash_of(*parts: object) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            data: bytes | memoryview = np.ascontiguousarray(part).reshape(-1).view(np.uint8).data
+        else:
+            data = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode()
+        digest.update(f"{len(data)}:".encode())
+        digest.update(data)
+    return digest.hexdigest()
+
+
+def identity_of(*environment: object) -> str:
+    """All that counts beside the job: the target's `environment`, our own code in it, and the machine."""
+    sources = [WORKER, *sorted((WORKER.parent / "backends").glob("*.py"))]
+    machine = (platform.node(), platform.machine(), os.cpu_count(), _cpu_features())
+    tuning = sorted(item for item in os.environ.items() if item[0].startswith(TUNING_VARIABLES))
+    return hash_of(*environment, machine, tuning, *(source.read_bytes() for source in sources))
+
+
+def _cpu_features() -> list[str]:
+    from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found,unused-ignore]
+
+    return sorted(name for name, present in __cpu_features__.items() if present)
