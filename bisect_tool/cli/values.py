@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from bisect_tool.errors import UsageError
 from bisect_tool.text import parse_size, quoted
@@ -37,6 +38,25 @@ def parse_ranges(items: Sequence[str]) -> dict[str, tuple[float, float]]:
             raise UsageError(f"--range {quoted(item)} is not understood. Expected [NAME=]LOW,HIGH.") from None
         ranges[name] = low, high
     return ranges
+
+
+def parse_preprocessing(fit: str | None, mean: str | None, scale: str | None, bgr: bool) -> dict[str, Any]:
+    """Keywords for `Preprocessing`, of those that were given."""
+    given = {
+        "fit": fit and fit.lower(),
+        "mean": None if mean is None else _numbers("--mean", mean),
+        "scale": None if scale is None else _numbers("--scale", scale),
+        "bgr": bgr,
+    }
+    return {key: value for key, value in given.items() if value}
+
+
+def _numbers(flag: str, text: str) -> tuple[float, ...]:
+    fractions = (part.partition("/") for part in re.split(r"[,;\s]+", re.sub(r"\s*/\s*", "/", text.strip(" []()"))))
+    try:
+        return tuple(float(above) / float(below if line else 1) for above, line, below in fractions)
+    except (ValueError, ZeroDivisionError):
+        raise UsageError(f"{flag} {quoted(text)} is not understood. Expected numbers, as in 0.5,0.5,1/0.225.") from None
 
 
 def parse_memory(text: str | None) -> int | None:

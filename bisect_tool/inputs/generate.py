@@ -8,10 +8,9 @@ import numpy as np
 
 from bisect_tool.errors import UsageError
 from bisect_tool.graph.model import Graph
-from bisect_tool.inputs.specs import MAX_INPUT_BYTES, InputSpec, expectation
-from bisect_tool.text import quoted, shape_text, size_text
+from bisect_tool.inputs.specs import EVERY_INPUT, MAX_INPUT_BYTES, InputSpec, check_names
+from bisect_tool.text import quoted, size_text
 
-EVERY_INPUT = ""
 IMAGE_SIDE = 224  # A multiple of 32, which strided backbones need.
 SEQUENCE_LENGTH = 32
 SMALL_INTEGERS = 10
@@ -28,9 +27,8 @@ def generate_inputs(
     seed: int,
 ) -> dict[str, np.ndarray]:
     """A shape or range under the empty name is for every input that has none of its own."""
-    for flag, given in (("--shape", shapes), ("--range", ranges)):
-        if unknown := [name for name in given if name != EVERY_INPUT and name not in specs]:
-            raise UsageError(f"{flag} names {quoted(unknown[0])}, which is no input. {expectation(specs)}")
+    check_names("--shape", shapes, specs)
+    check_names("--range", ranges, specs)
     chosen = _choose_shapes(specs, shapes)
     size = sum(math.prod(chosen[name]) * spec.dtype.itemsize for name, spec in specs.items())
     if size > MAX_INPUT_BYTES:
@@ -51,8 +49,7 @@ def _choose_shapes(specs: dict[str, InputSpec], shapes: Mapping[str, Sequence[in
     named_sizes: dict[str, int] = {}
     for name, spec in specs.items():
         if (shape := _given(shapes, name)) is not None:
-            if not spec.accepts_shape(tuple(shape)) or min(shape, default=0) < 0:
-                raise UsageError(f"--shape gives {quoted(name)} {shape_text(shape)}. The model expects {spec}.")
+            spec.with_shape(shape, "--shape")
             chosen[name] = tuple(shape)
             named_sizes |= {
                 dim: size for dim, size in zip(spec.shape or (), shape, strict=False) if isinstance(dim, str)

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from bisect_tool.errors import UsageError
-from bisect_tool.inputs.specs import MAX_INPUT_BYTES, InputSpec, expectation
-from bisect_tool.text import listed, printable, quoted, shape_text, size_text
+from bisect_tool.inputs.specs import InputSpec, expectation, refuse_if_large
+from bisect_tool.text import listed, printable, quoted, shape_text
 
 
 def read_inputs(path: Path, specs: dict[str, InputSpec]) -> dict[str, np.ndarray]:
@@ -18,13 +18,13 @@ def read_inputs(path: Path, specs: dict[str, InputSpec]) -> dict[str, np.ndarray
     if not path.is_file():
         raise UsageError(f"The input {shown} {'is not a file' if path.exists() else 'does not exist'}. {expected}")
     try:
-        _refuse_if_large(path.stat().st_size, shown)
+        refuse_if_large(path.stat().st_size, path)
         loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             arrays = {"arr_0": loaded}
         else:
             with loaded:
-                _refuse_if_large(sum(member.file_size for member in loaded.zip.infolist()), shown)
+                refuse_if_large(sum(member.file_size for member in loaded.zip.infolist()), path)
                 arrays = {name: loaded[name] for name in loaded.files}
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         cause = "it is in another format, or holds pickled objects, which are refused"
@@ -33,7 +33,7 @@ def read_inputs(path: Path, specs: dict[str, InputSpec]) -> dict[str, np.ndarray
     # "arr_0" is also numpy's name for an array saved into an .npz without one.
     if list(arrays) == ["arr_0"] and "arr_0" not in specs:
         if len(specs) != 1:
-            raise UsageError(f"{shown} holds one unnamed array. {expectation(specs)} Use an .npz keyed by input name.")
+            raise UsageError(f"{shown} holds one unnamed array. {expectation(specs)} Give each as --input NAME=FILE.")
         arrays = {next(iter(specs)): arrays["arr_0"]}
     return checked(arrays, specs, shown)
 
@@ -57,8 +57,3 @@ def _fitted(array: np.ndarray, spec: InputSpec, source: str) -> np.ndarray:
             f"save it with .astype('{spec.dtype}')."
         )
     return np.asarray(array, spec.dtype, order="C")
-
-
-def _refuse_if_large(size: int, shown: str) -> None:
-    if size > MAX_INPUT_BYTES:
-        raise UsageError(f"The input {shown} holds {size_text(size)}, and the limit is 4 GiB.")

@@ -1,6 +1,8 @@
 """What a model expects of its inputs."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,9 +10,10 @@ import onnx
 from bisect_tool.errors import UsageError
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.protos import Shape, declared_shape
-from bisect_tool.text import listed, quoted, shape_text
+from bisect_tool.text import listed, quoted, shape_text, size_text
 
 MAX_INPUT_BYTES = 4 * 2**30
+EVERY_INPUT = ""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,30 @@ class InputSpec:
             return True
         pairs = zip(self.shape, shape, strict=False)
         return len(shape) == len(self.shape) and all(want == got or not isinstance(want, int) for want, got in pairs)
+
+    def with_shape(self, shape: Sequence[int], source: str) -> "InputSpec":
+        if not self.accepts_shape(tuple(shape)) or min(shape, default=0) < 0:
+            raise UsageError(f"{source} gives {quoted(self.name)} {shape_text(shape)}. The model expects {self}.")
+        return replace(self, shape=tuple(shape))
+
+
+def with_shapes(specs: dict[str, InputSpec], shapes: Mapping[str, Sequence[int]]) -> dict[str, InputSpec]:
+    """A shape under the empty name is for every input that has none of its own."""
+    check_names("--shape", shapes, specs)
+    given = {name: shapes.get(name, shapes.get(EVERY_INPUT)) for name in specs}
+    return specs | {
+        name: specs[name].with_shape(shape, "--shape") for name, shape in given.items() if shape is not None
+    }
+
+
+def check_names(flag: str, given: Mapping[str, object], specs: dict[str, InputSpec]) -> None:
+    if unknown := [name for name in given if name != EVERY_INPUT and name not in specs]:
+        raise UsageError(f"{flag} names {quoted(unknown[0])}, which is no input. {expectation(specs)}")
+
+
+def refuse_if_large(size: float, path: Path) -> None:
+    if size > MAX_INPUT_BYTES:
+        raise UsageError(f"The input {quoted(str(path))} takes {size_text(size)}, and the limit is 4 GiB.")
 
 
 def input_specs(graph: Graph) -> dict[str, InputSpec]:

@@ -3,6 +3,7 @@
 import os
 from collections import ChainMap, Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
@@ -34,25 +35,43 @@ class ReferenceFailure(SetupError):
 
 def run_reference(model: onnx.ModelProto, feeds: Tensors, data_folder: Path | None = None) -> dict[str, np.ndarray]:
     """The outputs that numpy can hold."""
+    tiny = sum(value.nbytes for value in feeds.values()) < 2**14 and len(model.graph.initializer) < 2
+    return load_reference(model, data_folder, threads=int(tiny))(feeds)  # Threads would take longer to start.
+
+
+def load_reference(
+    model: onnx.ModelProto, data_folder: Path | None = None, threads: int = 0
+) -> Callable[[Tensors], dict[str, np.ndarray]]:
+    """`run_reference`, for many inputs."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if sum(value.nbytes for value in feeds.values()) < 2**14 and len(model.graph.initializer) < 2:
-        options.intra_op_num_threads = 1  # Starting threads would take longer than the work.
     if data_folder:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(data_folder))
-    try:
+    with _as_failure():
         session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=False
         )
         names = list(dict.fromkeys(output.name for output in session.get_outputs() if output.type in READABLE))
-        values = session.run(names, dict(feeds)) if names else []
+
+    def run(feeds: Tensors) -> dict[str, np.ndarray]:
+        with _as_failure():
+            values = session.run(names, dict(feeds)) if names else []
+        return {name: np.asarray(value) for name, value in zip(names, values, strict=True) if value is not None}
+
+    return run
+
+
+@contextmanager
+def _as_failure() -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # Its errors share no base class.
         said = printable(" ".join(str(error).split()), 600)
         raise ReferenceFailure(f"The reference, {REFERENCE}, cannot run it: {said}") from None
-    return {name: np.asarray(value) for name, value in zip(names, values, strict=True) if value is not None}
 
 
 def layered(*layers: Tensors) -> Tensors:
