@@ -1,10 +1,6 @@
 """A folder that shows one finding to a converter's maintainer, with nothing of ours installed."""
 
-import os
 import re
-import signal
-import subprocess
-from contextlib import suppress
 from pathlib import Path
 from string import Template
 
@@ -18,7 +14,8 @@ from bisect_tool.search.exhibits import Exhibit
 from bisect_tool.search.result import Experiment, Support
 from bisect_tool.targets.contract import How, Job
 from bisect_tool.targets.converter import Converter
-from bisect_tool.targets.process import QUIET
+from bisect_tool.targets.process import Worker
+from bisect_tool.targets.remote import RemoteWorker
 
 SCRIPT = "reproduce.py"
 DIFFERS = "DIFFERS"
@@ -77,16 +74,25 @@ def write_reproducer(folder: Path, exhibit: Exhibit, converter: Converter) -> Ex
     if exhibit.actual:
         save_npz(folder / "actual.npz", exhibit.actual)
     (folder / SCRIPT).write_text(_script(exhibit, converter, model), encoding="utf-8")
-    shown = False
+    places = _places(converter.worker)
+    where = None
     try:
-        shown = shows_fault(folder, exhibit, converter)
+        where = next((name for name, worker in places.items() if shows_fault(folder, exhibit, worker)), None)
     finally:
-        if not shown:
+        if not where:
             (folder / SCRIPT).unlink()
-    if shown:
-        return Experiment("reproducer", Support.SUPPORTS, f"{SCRIPT} was run in a fresh process, and shows it.")
+    if where:
+        return Experiment("reproducer", Support.SUPPORTS, f"{SCRIPT} was run {where}, and shows it.")
     text = f"A stand-alone script did not show it in a fresh process, so the reproducer has its files and no {SCRIPT}."
     return Experiment("reproducer", Support.INCONCLUSIVE, text)
+
+
+def _places(worker: Worker) -> dict[str, Worker]:
+    """A device may have no converter, and this machine may not have the fault."""
+    if not isinstance(worker, RemoteWorker):
+        return {"in a fresh process": worker}
+    there: dict[str, Worker] = {} if worker.backend.recipe else {"on the device": worker}
+    return {**there, "without the device": worker.local} if worker.local else there
 
 
 def _script(exhibit: Exhibit, converter: Converter, model: str) -> str:
@@ -117,10 +123,10 @@ def _allowed(exhibit: Exhibit, name: str) -> float:
     return float(f"{allowed:.2g}")
 
 
-def shows_fault(folder: Path, exhibit: Exhibit, converter: Converter) -> bool:
+def shows_fault(folder: Path, exhibit: Exhibit, worker: Worker) -> bool:
     failure = exhibit.failure
     hangs = failure is not None and failure.how is How.HUNG
-    code, said = _run_script(folder, converter, HANG_SECONDS if hangs else SCRIPT_SECONDS)
+    code, said = worker.run_script(folder / SCRIPT, HANG_SECONDS if hangs else SCRIPT_SECONDS)
     if failure is None:
         return code == 1 and DIFFERS in said
     if hangs or code is None:
@@ -130,28 +136,3 @@ def shows_fault(folder: Path, exhibit: Exhibit, converter: Converter) -> bool:
     # The script must fail in the converter's words, and not for a reason of its own.
     words = set(re.findall(r"[a-z]{4,}", failure.words.lower()))
     return code != 0 and 2 * sum(word in said.lower() for word in words) > len(words)
-
-
-def _run_script(folder: Path, converter: Converter, seconds: float) -> tuple[int | None, str]:
-    scratch = converter.worker.scratch
-    with subprocess.Popen(
-        [converter.worker.python, (folder / SCRIPT).absolute()],
-        cwd=scratch,
-        env={**os.environ, **QUIET, "TMPDIR": str(scratch)},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-        start_new_session=True,
-    ) as process:
-        try:
-            said = process.communicate(timeout=seconds)[0]
-        except subprocess.TimeoutExpired:
-            return None, ""
-        finally:
-            with suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
-    with converter.worker.log.open("a", encoding="utf-8") as log:
-        log.write(f"--- {SCRIPT}\n{said}")
-    return process.returncode, said

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from bisect_tool.errors import SetupError
 from bisect_tool.graph.files import external_files, file_hash, save_model
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.targets import words
@@ -16,9 +17,10 @@ from bisect_tool.targets.cache import ProbeCache
 from bisect_tool.targets.calibration import Calibration, NotQuantised
 from bisect_tool.targets.contract import Failure, How, Job, Latency, Outcome
 from bisect_tool.targets.keys import hash_of, identity_of
-from bisect_tool.targets.process import OUTSIDE_DEATHS, Json, WorkerProcess
+from bisect_tool.targets.process import OUTSIDE_DEATHS, Json, Worker
 from bisect_tool.targets.tensors import RESULTS, FileTensors, TemporaryFolder, save_tensors
 from bisect_tool.targets.twin import twin_job
+from bisect_tool.text import printable
 
 KEPT_ARTIFACTS = 3
 CHATTER_BYTES = 2**16
@@ -30,7 +32,7 @@ class Converter:
     def __init__(
         self,
         backend: Backend,
-        worker: WorkerProcess,
+        worker: Worker,
         options: Mapping[str, str],
         precision: str,
         cache: ProbeCache | None = None,
@@ -47,9 +49,15 @@ class Converter:
     @cached_property
     def packages(self) -> dict[str, str]:
         """The versions that a report should name, the converter's first."""
-        present = self.worker.environment()["packages"]
+        environment = self.worker.environment()
         wanted = (self.backend.package, *self.backend.reported, "numpy")
-        return {name: present[key] for name in wanted if (key := name.lower().replace("-", "_")) in present}
+        places = {"": environment, " on the device": environment.get("device", {"packages": {}})}
+        return {
+            name + where: place["packages"][key]
+            for where, place in places.items()
+            for name in wanted
+            if (key := name.lower().replace("-", "_")) in place["packages"]
+        }
 
     @property
     def version(self) -> str:
@@ -69,8 +77,8 @@ class Converter:
         return job
 
     def convert_ahead(self, job: Job) -> None:
-        if self.precision == "int8":
-            return  # A quantiser has its own use for the processor, and may need the outputs' shapes.
+        if self.precision == "int8" or self.backend.recipe:
+            return  # These may need the outputs' shapes, and a quantiser has its own use for the processor.
         job = self.prepared(job)
         request, key = self._request(job)
         if not (self.cache and self.cache.has(hash_of(self._identity, key))):
@@ -158,7 +166,8 @@ class Converter:
 
     @cached_property
     def _identity(self) -> str:
-        return identity_of(self.backend.name, str(self.worker.python), self.worker.environment())
+        source = self.backend.source and file_hash(Path(self.backend.source))
+        return identity_of(self.backend.name, source, str(self.worker.python), self.worker.environment())
 
     def _execute(self, job: Job, samples: Sequence[Tensors], request: Json, key: str, results: Path) -> Json:
         answer = self._convert_and_run(job, samples, request, key, results)
@@ -180,7 +189,8 @@ class Converter:
         request = {**request, "stage": "run", "results": str(results / RESULTS)}
         answer = self._ask(request, samples, folder.path, job.timeout)
         conversions = converted.get("conversions", 0) + answer.get("conversions", 0)
-        return {**answer, "conversions": conversions, "notes": notes + answer.get("notes", [])}
+        caveats = [self.backend.caveat] if self.backend.caveat else []
+        return {**answer, "conversions": conversions, "notes": caveats + notes + answer.get("notes", [])}
 
     def _convert(self, job: Job, request: Json, key: str) -> Json:
         while len(self._artifacts) >= KEPT_ARTIFACTS:
@@ -211,6 +221,8 @@ class Converter:
             answer = self.worker.ask(request, timeout)
             log.seek(start)
             chatter = log.read(CHATTER_BYTES).decode(errors="replace")
+        if "unfit" in answer:
+            raise SetupError(printable(" ".join(words.quote(answer["unfit"], chatter).splitlines()), 800))
         if "hung" in answer:
             ending = f"There was no answer in {timeout:.0f} s."
         elif "died" in answer:

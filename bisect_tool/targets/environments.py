@@ -1,5 +1,6 @@
 """One virtual environment for each version of each target, made by uv on first use."""
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -16,7 +17,10 @@ FINISHED = "bisect-model-finished"  # Written last, so that a half-made environm
 
 
 def folder_of(choice: TargetChoice) -> Path:
-    return cache_home() / "environments" / f"{choice.backend.name}-{choice.version}"
+    backend, name = choice.backend, f"{choice.backend.name}-{choice.version}"
+    if backend.recipe:  # Its file may be edited, and another may have its name.
+        name = "recipe." + hashlib.sha256(repr((backend.python, backend.requirements(""))).encode()).hexdigest()[:12]
+    return cache_home() / "environments" / name
 
 
 def python_of(choice: TargetChoice) -> Path:

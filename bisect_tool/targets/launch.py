@@ -1,17 +1,21 @@
 """From what the user typed to a running target. Light to import, so that the worker starts early."""
 
+import json
 import shutil
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bisect_tool.errors import UsageError
+from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.targets import environments
-from bisect_tool.targets.backends.base import Int8
+from bisect_tool.targets.address import Address, parse_address
+from bisect_tool.targets.backends.base import Int8, Unfit
 from bisect_tool.targets.cache import ProbeCache
 from bisect_tool.targets.folders import scratch_folder
-from bisect_tool.targets.process import WorkerProcess
+from bisect_tool.targets.process import LOG, Worker, WorkerProcess
 from bisect_tool.targets.registry import TargetChoice, parse_target
 from bisect_tool.text import quoted
 
@@ -19,19 +23,40 @@ if TYPE_CHECKING:
     from bisect_tool.graph.slicing import Tensors
     from bisect_tool.targets.calibration import Calibration
     from bisect_tool.targets.converter import Converter
+    from bisect_tool.targets.device import Device
 
 
 class Launch:
     """Starts the worker at once if nothing needs installing. `converter` does the rest."""
 
-    def __init__(self, choice: TargetChoice, python: Path | None, scratch: Path, cleanup: ExitStack) -> None:
+    def __init__(
+        self,
+        choice: TargetChoice,
+        python: Path | None,
+        scratch: Path,
+        cleanup: ExitStack,
+        address: Address | None = None,
+    ) -> None:
         self.choice, self.python, self.scratch, self._cleanup = choice, python, scratch, cleanup
+        self.address, self._all_there = address, bool(address and choice.backend.converts_on_device)
         ready = python or (environments.is_installed(choice) and environments.python_of(choice))
-        self._worker = self._start(ready) if ready else None
+        self._local = self._start(ready) if ready and not self._all_there else None
+        self._worker: Worker | None = None
 
     @property
     def is_started(self) -> bool:
-        return self._worker is not None
+        return self._local is not None
+
+    @cached_property
+    def device(self) -> "Device | None":
+        """Connects on first use."""
+        if not self.address:
+            return None
+        from bisect_tool.targets.device import Device
+
+        device = Device(self.address, self.scratch / LOG)
+        self._cleanup.callback(device.close)
+        return device
 
     def converter(
         self,
@@ -43,16 +68,22 @@ class Launch:
     ) -> "Converter":
         from bisect_tool.targets.converter import Converter
 
-        probes = ProbeCache() if cache else None
+        backend = self.choice.backend
+        if precision not in backend.precisions:
+            raise UsageError(f"{backend.name} has no {precision}. Give --precision {' or '.join(backend.precisions)}.")
+        if backend.recipe:
+            from bisect_tool.targets.recipes import checked_options
+
+            options = checked_options(backend, options)
+        probes = ProbeCache() if cache and backend.cached and not self.address else None
         if probes:
             self._cleanup.callback(probes.trim)
-        self._worker = self._worker or self._start(environments.install(self.choice, announce))
-        converter = Converter(self.choice.backend, self._worker, options, precision, probes, calibration)
+        self._worker = self._worker or self._finish_starting(announce)
+        converter = Converter(backend, self._worker, options, precision, probes, calibration)
         version = converter.version  # Also shows that the worker starts.
-        if self.python and self.choice.asked_version not in (None, version):
-            raise UsageError(
-                f"--target asks for {self.choice}, but --python has {self.choice.backend.package} {version}."
-            )
+        if (self.python or self._all_there) and self.choice.asked_version not in (None, version):
+            owner = "the device" if self._all_there else "--python"
+            raise UsageError(f"--target asks for {self.choice}, but {owner} has {backend.package} {version}.")
         return converter
 
     def calibration(
@@ -77,13 +108,33 @@ class Launch:
 
     def release(self) -> None:
         """End the worker and delete the converted models, to make room for the report on a full disk."""
-        if self._worker:
-            self._worker.stop()
+        if worker := self._worker or self._local:
+            worker.stop()
         for model in self.scratch.glob("*/model*"):
             model.unlink(missing_ok=True)
 
+    def _finish_starting(self, announce: Callable[[str], None]) -> Worker:
+        backend, device = self.choice.backend, self.device  # Its faults show before a long install.
+        if not device:
+            try:
+                backend.preflight()
+            except Unfit as fault:
+                raise SetupError(str(fault)) from None
+            self._local = self._local or self._start(environments.install(self.choice, announce))
+            return self._local
+        from bisect_tool.targets.remote import RemoteWorker
+
+        if not self._all_there:
+            self._local = self._local or self._start(environments.install(self.choice, announce))
+        python = self._local.python if self._local else Path(sys.executable)
+        return RemoteWorker(backend, device, self._local, python, self.scratch / LOG)
+
     def _start(self, python: Path) -> WorkerProcess:
-        worker = WorkerProcess(python, self.choice.backend.name, self.scratch)
+        backend, source = self.choice.backend, self.choice.backend.source
+        if backend.recipe:
+            source = str(self.scratch / "recipe.json")
+            Path(source).write_text(json.dumps(backend.recipe), encoding="utf-8")
+        worker = WorkerProcess(python, backend.name, self.scratch, source)
         self._cleanup.callback(worker.stop)
         return worker
 
@@ -92,9 +143,10 @@ class Launch:
 def launch(target: str, python: Path | None = None, device: str | None = None) -> Iterator[Launch]:
     """On leaving, the worker is ended and its scratch files are gone."""
     choice = parse_target(target)
+    address = None if device is None else parse_address(device)
     interpreter = _interpreter(python) if python else None
     with ExitStack() as cleanup:
-        yield Launch(choice, interpreter, cleanup.enter_context(scratch_folder()), cleanup)
+        yield Launch(choice, interpreter, cleanup.enter_context(scratch_folder()), cleanup, address)
 
 
 def _interpreter(given: Path) -> Path:

@@ -5,16 +5,18 @@ import os
 import queue
 import signal
 import subprocess
+import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 from bisect_tool.errors import SetupError
 from bisect_tool.text import printable
 
 Json = dict[str, Any]
 WORKER = Path(__file__).with_name("worker.py")
+LOG = "target.log"
 START_SECONDS = 300
 # Nobody's bug: the user or the system ended the process.
 OUTSIDE_DEATHS = {-signal.SIGTERM, -signal.SIGINT, -getattr(signal, "SIGKILL", 9)}
@@ -27,12 +29,30 @@ QUIET = {
 }
 
 
+class Worker(Protocol):
+    python: Path
+    scratch: Path
+    log: Path
+
+    def environment(self) -> Json: ...
+
+    def wait_until_ready(self) -> None: ...
+
+    def ask(self, request: Json, timeout: float) -> Json: ...
+
+    def stop(self) -> None: ...
+
+    def run_script(self, script: Path, seconds: float) -> tuple[int | None, str]:
+        """A stand-alone script's exit code, or None if it hung, and what it printed."""
+
+
 class WorkerProcess:
     """Started at once, so that its imports overlap with ours, and again whenever it has died."""
 
-    def __init__(self, python: Path, name: str, scratch: Path) -> None:
-        self.python, self.name, self.scratch = python, name, scratch
-        self.log = scratch / "target.log"
+    def __init__(self, python: Path, name: str, scratch: Path, source: str | None = None) -> None:
+        """`source` is the file of a target that is not built in."""
+        self.python, self.name, self.scratch, self._source = python, name, scratch, source
+        self.log = scratch / LOG
         self._process: subprocess.Popen[str] | None = None
         self._environment: Json | None = None
         self._ready = self._killed_at_start = False
@@ -76,6 +96,35 @@ class WorkerProcess:
             assert process.stdin
             process.stdin.close()
 
+    def run_script(self, script: Path, seconds: float) -> tuple[int | None, str]:
+        with subprocess.Popen(
+            [self.python, script.absolute()],
+            cwd=self.scratch,
+            env=self._variables(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,
+        ) as process:
+            try:
+                said = process.communicate(timeout=seconds)[0]
+            except subprocess.TimeoutExpired:
+                return None, ""
+            finally:
+                with suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
+        with self.log.open("a", encoding="utf-8") as log:
+            log.write(f"--- {script.name}\n{said}")
+        return process.returncode, said
+
+    def _variables(self) -> dict[str, str]:
+        """An environment's programs come first, as if it were activated. Ours would only hide the user's."""
+        first = [] if self.python == Path(sys.executable) else [str(self.python.parent)]
+        path = os.pathsep.join([*first, *map(os.path.abspath, os.get_exec_path())])
+        return {**os.environ, **QUIET, "TMPDIR": str(self.scratch), "PATH": path}
+
     def _start(self) -> None:
         self._answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._environment, self._ready = None, False
@@ -83,12 +132,12 @@ class WorkerProcess:
         try:
             with self.log.open("ab") as log:
                 self._process = subprocess.Popen(
-                    [self.python, WORKER, self.name, self.scratch],
+                    [self.python, WORKER, self._source or self.name, self.scratch],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
                     cwd=self.scratch,
-                    env={**os.environ, **QUIET, "TMPDIR": str(self.scratch)},
+                    env=self._variables(),
                     encoding="utf-8",
                     errors="replace",
                     start_new_session=True,  # Ctrl-C is ours to handle.

@@ -26,19 +26,32 @@ class TargetChoice:
         return self.asked_version is not None or not self.backend.bundled
 
     def __str__(self) -> str:
-        return f"{self.backend.name}=={self.version}"
+        return self.backend.name if self.backend.recipe else f"{self.backend.name}=={self.version}"
 
 
 def parse_target(text: str) -> TargetChoice:
-    """`NAME` or `NAME==VERSION`."""
+    """`NAME`, `NAME==VERSION` or a recipe's file."""
+    if text.strip().lower().endswith(".toml"):
+        from bisect_tool.targets.recipes import read_recipe
+
+        return TargetChoice(read_recipe(text.strip()))
     name, equals, version = (part.strip() for part in text.lower().partition("=="))
-    if name not in BACKENDS:
-        close = difflib.get_close_matches(name, BACKENDS, n=1)
-        guess = f" Did you mean {close[0]}?" if close else ""
-        raise UsageError(
-            f"There is no target {quoted(name)}.{guess} Expected NAME or NAME==VERSION, "
-            f"where NAME is one of {', '.join(BACKENDS)}."
-        )
+    backend = BACKENDS.get(name) or _plugin(name)
     if equals and not re.fullmatch(r"\d+(\.\d+)*((a|b|rc|\.post|\.dev)\d+)?", version):
-        raise UsageError(f"{quoted(version)} is not a version. Expected one like {name}=={BACKENDS[name].version}.")
-    return TargetChoice(BACKENDS[name], version or None)
+        raise UsageError(f"{quoted(version)} is not a version. Expected one like {name}=={backend.version}.")
+    return TargetChoice(backend, version or None)
+
+
+def _plugin(name: str) -> Backend:
+    from bisect_tool.targets.plugins import load_plugin, plugins
+    from bisect_tool.targets.recipes import shipped_recipes
+
+    if name in (found := plugins()):
+        return load_plugin(found[name])
+    names = [*BACKENDS, *found]
+    close = difflib.get_close_matches(name, [*names, *(recipe.name for recipe in shipped_recipes())], n=1)
+    guess = f" Did you mean {close[0]}?" if close else ""
+    raise UsageError(
+        f"There is no target {quoted(name)}.{guess} Expected a recipe's .toml file, NAME or NAME==VERSION, "
+        f"where NAME is one of {', '.join(names)}."
+    )

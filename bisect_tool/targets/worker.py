@@ -2,12 +2,13 @@
 
 Requests come as JSON lines on standard input, and answers leave on the original standard output. Whatever the
 converter prints goes to standard error. Only the standard library, numpy and the target's packages are imported.
+TARGET is a name, a plug-in's .py file or a recipe as .json. On a device, one request's file stands for SCRATCH.
 """
 
 from __future__ import annotations
 
 import ctypes
-import importlib
+import importlib.util
 import json
 import os
 import platform
@@ -21,6 +22,7 @@ import types
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -28,10 +30,13 @@ Json = dict[str, Any]
 HERE = Path(__file__).resolve().parent
 PACKAGE = "bisect_backends"
 MAPPED_BYTES = 2**20
+ANSWER = "answer.json"
 
 
 def main() -> None:
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != HERE]
+    if Path(sys.argv[2]).is_file():
+        serve_once(json.loads(Path(sys.argv[2]).read_text(encoding="utf-8")))
     channel = os.fdopen(os.dup(1), "w", encoding="utf-8", buffering=1)
     requests = os.fdopen(os.dup(0), encoding="utf-8")
     os.dup2(2, 1)
@@ -48,9 +53,7 @@ def main() -> None:
             leave(scratch)
 
     try:
-        package = sys.modules[PACKAGE] = types.ModuleType(PACKAGE)
-        package.__path__ = [str(HERE / "backends")]
-        backend = importlib.import_module(f"{PACKAGE}.{sys.argv[1]}").BACKEND
+        backend = find_backend(sys.argv[1])
         send(describe_environment())
         backend.load()
     except Exception as error:
@@ -63,6 +66,38 @@ def main() -> None:
         in_worker = request["stage"] == "convert" and backend.converts_in_worker
         send((serve if in_worker else serve_in_child)(backend, request))
     leave(scratch)
+
+
+def find_backend(target: str) -> Any:
+    package = sys.modules[PACKAGE] = types.ModuleType(PACKAGE)
+    package.__path__ = [str(HERE / "backends")]
+    if target.endswith(".json"):
+        recipe = json.loads(Path(target).read_text(encoding="utf-8"))
+        return importlib.import_module(f"{PACKAGE}.recipe").backend_of(recipe)
+    if target.endswith(".py"):  # It imports `base` by its usual name, though we are not installed here.
+        sys.modules["bisect_tool.targets.backends.base"] = importlib.import_module(f"{PACKAGE}.base")
+        spec: Any = importlib.util.spec_from_file_location("bisect_plugin", target)
+        plugin = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(plugin)
+        return plugin.BACKEND
+    return importlib.import_module(f"{PACKAGE}.{target}").BACKEND
+
+
+def serve_once(request: Json) -> None:
+    began = time.perf_counter()
+    try:
+        backend = find_backend(sys.argv[1])
+        backend.preflight()
+        with suppress(ImportError):  # The runtime will do. If that is missing too, the first run says so.
+            backend.load()
+    except Exception as error:
+        answer: Json = {"unfit": words_of(error)}
+    else:
+        described = {**describe_environment(), "seconds": 2 * (time.perf_counter() - began)}
+        answer = described if request["stage"] == "describe" else serve(backend, request)
+    Path(ANSWER).write_text(json.dumps(answer), encoding="utf-8")
+    flush_output()
+    os._exit(0)  # Some runtimes crash as they are unloaded.
 
 
 def describe_environment() -> Json:
@@ -106,21 +141,26 @@ def serve_in_child(backend: Any, request: Json) -> Json:
     return json.loads(answer) if answer and not code else {"died": code}
 
 
-def serve(backend: Any, request: Json) -> Json:
-    base = sys.modules[f"{PACKAGE}.base"]
+def task_of(base: Any, request: Json) -> tuple[Any, list[Json]]:
     outputs, inner = (
         [base.TensorSpec(**{**spec, "shape": tuple(spec["shape"])}) for spec in request[key]]
         for key in ("outputs", "inner")
     )
     samples = [read_all(files) for files in request["inputs"]]
     task = base.Task(
-        Path(request["folder"]),
+        Path(request["folder"]).absolute(),
         samples[0],
         outputs,
         inner,
         calibration=[read_all(files) for files in request.get("calibration", ())],
         **request["settings"],
     )
+    return task, samples
+
+
+def serve(backend: Any, request: Json) -> Json:
+    base = sys.modules[f"{PACKAGE}.base"]
+    task, samples = task_of(base, request)
     answer: Json = {}
     home = Path.cwd()
     os.chdir(task.folder)
@@ -131,6 +171,8 @@ def serve(backend: Any, request: Json) -> Json:
             answer = run(backend.start, task, samples, request)
     except base.Died as death:
         answer["died"] = -death.args[0]
+    except base.Unfit as fault:
+        answer["unfit"] = str(fault)
     except (Exception, SystemExit) as error:
         traceback.print_exc()
         answer["refused"] = words_of(error)

@@ -56,6 +56,10 @@ class Died(Exception):
     """A program that the back end started was killed by a signal."""
 
 
+class Unfit(Exception):
+    """The set-up is at fault and not the model, so the search stops. The message says the cure."""
+
+
 @dataclass(frozen=True)
 class Switch:
     """A setting worth trying on a fault."""
@@ -84,6 +88,8 @@ class Artifact:
     suffixes: tuple[str, ...]
     files: Callable[[Path], Mapping[str, Path]]
     """From the user's file, where to find each one that `convert` would have written. Missing ones are skipped."""
+    misfit: Callable[[Path, str], str | None] = lambda file, machine: None
+    """Why the file cannot run on a machine with this `uname -m`, if the file tells."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +125,20 @@ class Backend:
     artifact: Artifact | None = None
     bundled: bool = False
     """It is among our own dependencies, so it needs no install when no version is asked for."""
+    precisions: tuple[str, ...] = ("fp32", "fp16", "int8")
+    symmetric_int8: bool = False
+    """Its Q/DQ nodes must have zero points of 0, and biases must stay in float."""
+    converts_on_device: bool = False
+    """With `--device` nothing of it is installed here. What `convert` makes must be the files of its `artifact`."""
+    cached: bool = True
+    """Whether its packages' versions and the CPU settle a result. A driver or a vendor's SDK changes unseen."""
+    preflight: Callable[[], None] = lambda: None
+    """Raises `Unfit` if this machine cannot run it, before anything is installed."""
+    caveat: str = ""
+    """Shown in the list of targets and in every report."""
+    source: str | None = None
+    """A plug-in's file. We set it, and `recipe` too."""
+    recipe: Mapping[str, Any] | None = None
 
 
 def typed(text: str) -> Any:

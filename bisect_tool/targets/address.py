@@ -1,0 +1,45 @@
+"""What `--device` names."""
+
+import re
+from dataclasses import dataclass
+
+from bisect_tool.errors import UsageError
+from bisect_tool.text import quoted
+
+# Each part starts with a letter or digit, so that adb and ssh can never take it for an option.
+ADB = re.compile(r"adb(?::(?P<host>[a-z0-9][\w.:-]*))?", re.I | re.A)
+SSH = re.compile(
+    r"ssh://(?:(?P<user>\w[\w.-]*)@)?(?:(?P<host>\w[\w.-]*)|\[(?P<six>[0-9a-f:]+)\])(?::(?P<port>\d{1,5}))?/?",
+    re.I | re.A,
+)
+SETTINGS = ("python", "folder")
+
+
+@dataclass(frozen=True)
+class Address:
+    program: str
+    host: str | None
+    """For adb, the serial, if one was given."""
+    user: str | None = None
+    port: str | None = None
+    python: str = "python3"
+    folder: str = ""
+
+    def __str__(self) -> str:
+        return f"ssh://{self.host}" if self.program == "ssh" else f"adb:{self.host}" if self.host else "adb"
+
+
+def parse_address(text: str) -> Address:
+    place, *rest = (part.strip() for part in text.split(","))
+    settings = {key.strip().lower(): value.strip() for key, _, value in (part.partition("=") for part in rest)}
+    found = ADB.fullmatch(place) or SSH.fullmatch(place)
+    fitting = all(key in SETTINGS and value.isprintable() and value[:1] not in "-" for key, value in settings.items())
+    if not found or not fitting:
+        raise UsageError(
+            f"--device {quoted(text)} is not understood. Expected adb, adb:SERIAL or ssh://[USER@]HOST[:PORT], "
+            "and after it, if need be, ,python=PATH or ,folder=PATH."
+        )
+    parts = found.groupdict()
+    return Address(
+        place[:3].lower(), parts["host"] or parts.get("six"), parts.get("user"), parts.get("port"), **settings
+    )
