@@ -42,7 +42,8 @@ def test_the_public_surface():
     names = ["Finding", "Kind", "Progress", "Result", "Step", "UsageError", "Verdict", "bisect"]
     assert [getattr(bisect_tool, name).__name__ for name in bisect_tool.__all__] == names
     assert " ".join(inspect.signature(bisect_tool.bisect).parameters) == (
-        "model target inputs out precision tolerance find_all strategy options python device shapes ranges seed "
+        "model target inputs out precision tolerance metric find_all strategy options python device converted "
+        "against dumps observed calibration keep_float image shapes ranges seed "
         "timeout probe_timeout memory cache progress"
     )
 

@@ -3,32 +3,30 @@
 import math
 import platform
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-import numpy as np
-
 import bisect_tool
 from bisect_tool.api.request import Request
-from bisect_tool.compare.tolerance import DEFAULT_TOLERANCE, Tolerance
+from bisect_tool.api.source import open_source
+from bisect_tool.api.subject import Subject
 from bisect_tool.errors import SetupError, UsageError
-from bisect_tool.graph.files import file_hash, load_graph
+from bisect_tool.graph.files import file_hash
 from bisect_tool.graph.protos import default_opset
-from bisect_tool.inputs.generate import generate_inputs
-from bisect_tool.inputs.read import checked, read_inputs
-from bisect_tool.inputs.specs import input_specs
+from bisect_tool.graph.slicing import Tensors
 from bisect_tool.runs.arrays import save_npz
 from bisect_tool.runs.folder import INPUTS, LOG, REPORT, check_free, claim_folder, write_report
 from bisect_tool.search.diagnosis import Diagnosis
+from bisect_tool.search.export import check_export
 from bisect_tool.search.journal import Journal, OutOfTime
-from bisect_tool.search.lab import Lab
-from bisect_tool.search.result import ModelInfo, Result, Setup, TargetInfo, Verdict
-from bisect_tool.targets.converter import Converter
+from bisect_tool.search.result import ModelInfo, Result, Samples, Setup, TargetInfo, Verdict
+from bisect_tool.search.sampling import worst_of
 from bisect_tool.targets.launch import Launch
-from bisect_tool.targets.reference import REFERENCE, Reference, ReferenceFailure
-from bisect_tool.targets.tensors import default_memory
+from bisect_tool.targets.reference import REFERENCE, ReferenceFailure
 from bisect_tool.text import printable, quoted, shape_text
+
+MOST_TORCH_SAMPLES = 8
 
 
 class Run:
@@ -36,20 +34,20 @@ class Run:
         self.request, self.launched = request, launched
         if request.out:
             check_free(request.out)
-        self.graph = load_graph(request.model)
-        self.feeds, self.origin = self._inputs()
-        self.tolerance = Tolerance(request.tolerance or DEFAULT_TOLERANCE[request.precision])
         deadline = request.started + (request.timeout or math.inf)
         self.journal = Journal(request.progress.step, request.progress.status, request.started, deadline)
+        self.source = source = open_source(request, launched.scratch, self._announce)
+        self.subject = Subject(request, source, launched, self.journal)
+        self.sample = source.samples[0]
+        self.feeds: Tensors = self.sample.load()
+        graph = source.graph
         self.model = ModelInfo(
-            str(request.model.resolve()),
-            file_hash(request.model),
-            len(self.graph.nodes),
-            default_opset(self.graph.model),
+            str(source.path.resolve()), file_hash(source.path), len(graph.nodes), default_opset(graph.model)
         )
-        self.converter: Converter | None = None
         self.diagnosis: Diagnosis | None = None
         self.stopped: str | None = None
+        self._export_fault: Result | None = None
+        self._samples: Samples | None = None
         self._interrupted = False
         self._traceback = ""
 
@@ -58,7 +56,7 @@ class Run:
         unfinished = self._described(
             Result(Verdict.INCONCLUSIVE, False, reason="The run has not finished, or was killed.")
         )
-        self.folder = claim_folder(request.out, f"{request.model.stem}-{self.launched.choice.backend.name}", unfinished)
+        self.folder = claim_folder(request.out, f"{request.model.stem}-{unfinished.target.name}", unfinished)
         try:
             with self._guarded():
                 self._search()
@@ -68,45 +66,55 @@ class Run:
                 self.folder.rmdir()
             raise
         found = self.diagnosis.result(self.stopped) if self.diagnosis else replace(unfinished, reason=self.stopped)
-        result = replace(self._described(found), folder=self.folder)
+        with self._guarded():
+            self.model = replace(self.model, path=str(self.source.kept_in(self.folder).resolve()))
+        result = replace(self._described(self._export_fault or found), folder=self.folder)
         request.progress.verdict(result)
         result = self._save(result)
         if self._interrupted:
             raise KeyboardInterrupt
         return result
 
-    def _inputs(self) -> tuple[dict[str, np.ndarray], str]:
-        request, specs = self.request, input_specs(self.graph)
-        if isinstance(request.inputs, Mapping):
-            return checked(request.inputs, specs, "`inputs`"), "given as arrays"
-        if request.inputs:
-            return read_inputs(request.inputs, specs), request.inputs.name
-        feeds = generate_inputs(self.graph, specs, request.shapes, request.ranges, request.seed)
-        return feeds, f"generated from seed {request.seed}"
-
     def _search(self) -> None:
-        request = self.request
-        reference = Reference(self.graph, self.feeds, self.launched.scratch, request.memory or default_memory())
-        if request.inputs is None and self.feeds:
-            shapes = ", ".join(
-                f"{quoted(name)} {shape_text(value.shape)}" for name, value in list(self.feeds.items())[:4]
-            )
-            self.journal.note(f"The inputs are random numbers ({shapes}). A real --input is a better test.")
+        source, subject = self.source, self.subject
+        random = source.generated and self.feeds and not self.request.dumps
+        for note in source.notes:
+            self.journal.note(note)
+        if random:
+            shapes = (f"{quoted(name)} {shape_text(value.shape)}" for name, value in list(self.feeds.items())[:4])
+            self.journal.note(f"The inputs are random numbers ({', '.join(shapes)}). A real --input is a better test.")
         try:
+            if source.torch and self._is_export_wrong():
+                return
+            self.feeds = subject.dumped_inputs() or self.feeds
+            reference = subject.reference(self.feeds)
             if not self.launched.is_started:
                 reference.outputs  # noqa: B018  # A model that cannot run has no use for an install.
-            self.converter = self.launched.converter(
-                request.options, request.precision, request.cache, self._installing
-            )
-            lab = Lab(reference, self.converter, self.tolerance, self.journal, request.probe_timeout)
-            self.diagnosis = Diagnosis(lab, request.strategy == "auto", request.find_all)
+            if len(source.samples) > 1:
+                if self.request.observed:
+                    raise UsageError("--observed is the output for one input, and --input gives several.")
+                self.sample, self._samples = worst_of(source.samples, subject.diagnosis(reference, self._announce))
+                self.feeds = self.sample.load()
+                reference = subject.reference(self.feeds)
+            self.diagnosis = subject.diagnosis(reference, self._announce)
             self.diagnosis.run()
         except ReferenceFailure as failure:
             hint = "\nThe inputs were generated. Give real ones with --input, or set --shape and --range."
-            raise SetupError(f"{failure}{hint if request.inputs is None and self.feeds else ''}") from None
+            raise SetupError(f"{failure}{hint if random else ''}") from None
 
-    def _installing(self, text: str) -> None:
-        self.journal.record("install", text)
+    def _is_export_wrong(self) -> bool:
+        assert self.source.torch
+        self.journal.doing("Running the model in torch")
+        samples = self.source.samples[:MOST_TORCH_SAMPLES]
+        for sample, in_torch in zip(samples, self.source.torch.run([each.load() for each in samples]), strict=True):
+            if fault := check_export(self.source.graph, sample.load(), in_torch, self.journal):
+                self.sample, self.feeds = sample, sample.load()
+                self._export_fault = replace(fault, warnings=tuple(self.journal.notes))
+                return True
+        return False
+
+    def _announce(self, text: str) -> None:
+        self.journal.record("prepare", text)
         self.journal.doing(text)
 
     def _save(self, result: Result) -> Result:
@@ -120,14 +128,14 @@ class Run:
             if diagnosis:
                 save_tensors(self.folder, diagnosis)
                 result = replace(result, survey=diagnosis.survey_table())
-            if diagnosis and self.converter and not self.stopped:
+            if diagnosis and not self.stopped:
                 for index, finding in enumerate(findings):
-                    findings[index] = with_reproducer(self.folder, index + 1, finding, diagnosis, self.converter)
+                    findings[index] = with_reproducer(self.folder, index + 1, finding, diagnosis)
         result = replace(
             result, findings=tuple(findings), stats=self.journal.stats(), complete=not self.stopped, reason=self.stopped
         )
         with self._guarded():
-            write_reports(result)
+            write_reports(result, self.source.graph)
         with self._guarded():
             save_log(self.folder, self.launched.scratch / LOG, self._traceback)
         return replace(result, complete=not self.stopped, reason=self.stopped)
@@ -157,27 +165,31 @@ class Run:
         self.stopped = self.stopped or reason
 
     def _described(self, result: Result) -> Result:
-        request, choice, python = self.request, self.launched.choice, self.launched.python
-        packages = self.converter.packages if self.converter else {}
+        request, choice, python, subject = self.request, self.launched.choice, self.launched.python, self.subject
+        packages = subject.converter.packages if subject.converter else {}
         version = packages.get(choice.backend.package, "" if python else choice.version)
+        tolerance = self.diagnosis.lab.tolerance if self.diagnosis else subject.tolerance
         return replace(
             result,
             model=self.model,
+            samples=self._samples,
             target=TargetInfo(
-                choice.backend.name,
-                version,
-                request.precision,
-                dict(request.options),
-                str(python) if python else None,
-                packages,
-                request.device,
+                *(("dumps", "") if request.dumps else (choice.backend.name, version)),
+                precision=subject.precision,
+                options=dict(request.options),
+                python=str(python) if python else None,
+                packages=packages,
+                device=request.device,
+                converted=request.given.absolute().name if request.given else None,
             ),
             setup=Setup(
-                tolerance=self.tolerance.relative,
-                floor=self.tolerance.floor,
+                tolerance=tolerance.relative,
+                floor=tolerance.floor,
+                metric=subject.criterion.name if subject.criterion else "default",
+                threshold=subject.criterion.threshold if subject.criterion else None,
                 strategy=request.strategy,
                 all=request.find_all,
-                inputs=self.origin,
+                inputs="from the dumps" if request.dumps and self.source.generated else self.sample.name,
                 reference=f"{REFERENCE}, CPU, optimisation off",
                 platform=f"{platform.system()} {platform.release()} {platform.machine()}",
                 tool=f"bisect-model {bisect_tool.__version__}",

@@ -1,6 +1,22 @@
 """What the commands share."""
 
+from typing import Any
+
 import typer
+from typer.core import TyperCommand
+
+
+class Grouped(TyperCommand):
+    """Plain help, with the options under the headings of their panels."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        panels: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                panels.setdefault(getattr(parameter, "rich_help_panel", None) or "Options", []).append(record)
+        for heading, records in panels.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
 
 
 def make_app(help_text: str | None = None) -> typer.Typer:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-IMAGES = "Images: the input is (pixel / 255 - mean) * scale"
+IMAGES = "Images, read as (pixel / 255 - mean) * scale"
 
 Fit = Annotated[
     str | None,

@@ -1,7 +1,7 @@
 """The difference between a reference tensor and the target's."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -35,12 +35,14 @@ class Difference:
     misplaced_nonfinite: int = 0
     max_abs: float = 0.0
     worst: tuple[Element, ...] = ()
+    metrics: dict[str, float] = field(default_factory=dict, hash=False)
+    """For a model's outputs, every measure that `--metric` offers."""
 
     def __str__(self) -> str:
         if self.shape != self.target_shape:
             return f"shape {shape_text(self.target_shape)} instead of {shape_text(self.shape)}"
-        if not self.differs:
-            return f"agrees (error {self.error:.2g})" if self.error else "identical"
+        if not (self.differs and self.differing):
+            return f"{'differs' if self.differs else 'agrees'} (error {self.error:.2g})" if self.error else "identical"
         count = f"{self.differing:,} of {self.elements:,} values differ"
         if self.misplaced_nonfinite:
             return f"{count}, {self.misplaced_nonfinite:,} by a NaN or Inf"

@@ -49,7 +49,7 @@ class Builder:
             if value is None:
                 continue
             if key in schema.attributes:
-                kind = onnx.AttributeProto.AttributeType.ValueType(int(schema.attributes[key].type))
+                kind = onnx.AttributeProto.AttributeType.Value(schema.attributes[key].type.name)  # type: ignore[attr-defined]
                 value = float(value) if kind == onnx.AttributeProto.FLOAT else value
                 attributes.append(onnx.helper.make_attribute(key, value, attr_type=kind))
             else:

@@ -52,9 +52,9 @@ def read_text(path: Path, spec: InputSpec) -> np.ndarray:
     first = next((at for at, line in enumerate(lines) if _is_numbers(line.translate(SEPARATORS).split())), None)
     if first is None:
         raise UsageError(f"{shown} has no line of numbers. Expected them with spaces, commas or line ends between.")
-    if mixed := next((line for line in lines[:first] if _is_numbers(line.translate(SEPARATORS).split()[1:2])), None):
-        if not _is_fixed(spec):  # Otherwise the count shows whether it held data.
-            raise UsageError(f"{shown} has words among its numbers: {quoted(mixed[:60])}.")
+    mixed = next((line for line in lines[:first] if _is_numbers(line.translate(SEPARATORS).split()[1:2])), None)
+    if mixed and not _is_fixed(spec):  # Otherwise the count shows whether it held data.
+        raise UsageError(f"{shown} has words among its numbers: {quoted(mixed[:60])}.")
     body = "\n".join(lines[first:])
     try:
         words = body.translate(SEPARATORS).split()

@@ -49,14 +49,16 @@ class Preprocessing:
 
 
 def load_image(path: Path, spec: InputSpec, preprocessing: Preprocessing) -> np.ndarray:
-    pixels = np.atleast_3d(fitted_image(path, spec, preprocessing))
+    pixels = np.atleast_3d(np.asarray(fitted_image(path, spec, preprocessing)))
     channels = pixels.shape[-1]
     if preprocessing.bgr and channels > 1:
         pixels = pixels[..., [2, 1, 0, 3][:channels]]
     if {len(preprocessing.mean), len(preprocessing.scale)} - {1, channels}:
         raise UsageError(f"A mean or a scale needs one number, or one for each of the {channels} channels of {spec}.")
     if spec.dtype.kind == "f":
-        pixels = (pixels / np.float32(255) - np.float32(preprocessing.mean)) * np.float32(preprocessing.scale)
+        pixels = (pixels / np.float32(255) - np.array(preprocessing.mean, np.float32)) * np.array(
+            preprocessing.scale, np.float32
+        )
     elif spec.dtype.kind == "b" or spec.dtype == np.int8 or any(preprocessing.mean) or set(preprocessing.scale) != {1}:
         raise UsageError(f"{spec} is no float, so it can only take pixels from 0 to 255, with no mean or scale.")
     tensor = np.moveaxis(pixels, -1, 0) if channel_axis(spec) == -3 else pixels

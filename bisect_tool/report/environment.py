@@ -15,6 +15,6 @@ def environment_rows(result: Result) -> list[tuple[str, str]]:
         ("platform", setup.platform),
         ("model", f"{phrases.model_name(result)}, {counted(result.model.nodes, 'node')}, opset {result.model.opset}"),
         ("inputs", setup.inputs),
-        ("tolerance", f"{setup.tolerance:g}"),
+        ("tolerance", f"{setup.tolerance:g}" if setup.threshold is None else f"{setup.metric} {setup.threshold:g}"),
         ("found by", f"{setup.tool}; {phrases.cost(result)}"),
     ]

@@ -13,9 +13,9 @@ from bisect_tool.graph.model import Graph
 from bisect_tool.report import phrases
 from bisect_tool.report.environment import environment_rows
 from bisect_tool.report.heat import heat_maps
-from bisect_tool.report.node_rows import NOBODYS_FAULT, as_script_text, node_data
+from bisect_tool.report.node_rows import as_script_text, node_data
 from bisect_tool.report.sources import script_of
-from bisect_tool.search.result import Result, Step
+from bisect_tool.search.result import NOBODYS_FAULT, Result, Step
 from bisect_tool.text import counted, printable
 
 MOST_FINDINGS = 20

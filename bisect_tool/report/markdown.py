@@ -58,8 +58,10 @@ def _opening(result: Result) -> Iterator[str]:
     title = f"{phrases.target_name(result)}: {result.findings[0].summary}" if result.findings else headline
     yield f"# {escaped(printable(title.removesuffix('.'), 240))}"
     yield f"**{result.verdict}**: {escaped(headline)}."
+    if line := phrases.samples_line(result):
+        yield escaped(line)
     if result.outputs:
-        yield bullets(phrases.output_lines(result, MOST_ROWS))
+        yield bullets([*phrases.output_lines(result, MOST_ROWS), *filter(None, [phrases.metrics_line(result)])])
     elif result.reason and not result.findings:
         yield _quotation(result.reason)
     if result.words and not any(finding.words for finding in result.findings):
@@ -67,6 +69,9 @@ def _opening(result: Result) -> Iterator[str]:
 
 
 def _closing(result: Result) -> Iterator[str]:
+    if result.quantisation:
+        yield f"## Quantisation noise\n\n{table(*phrases.noise_table(result))}"
+        yield from filter(None, [escaped(phrases.keep_float_line(result))])
     rows = (f"| {name} | {cell(value)} |" for name, value in environment_rows(result))
     yield "\n".join(["## Environment", "", "| | |", "| --- | --- |", *rows])
     if remarks := phrases.remarks(result):

@@ -8,7 +8,7 @@ from typing import Any
 from bisect_tool.graph.describe import attributes_of
 from bisect_tool.graph.model import Graph
 from bisect_tool.report.outline import Entry, Tensor, outline_of
-from bisect_tool.search.result import Kind, NodeError, Result
+from bisect_tool.search.result import NOBODYS_FAULT, NodeError, Result
 from bisect_tool.text import NAME_LIMIT, printable
 
 MOST_ROWS = 3_000
@@ -16,7 +16,6 @@ MOST_BYTES = 1_200_000
 MOST_PORTS = 16
 MOST_ATTRIBUTES = 24
 MOST_NEIGHBOURS = 12
-NOBODYS_FAULT = (Kind.TIE, Kind.DRIFT, Kind.REFERENCE, Kind.UNEXPLAINED)
 
 Json = dict[str, Any]
 

@@ -2,8 +2,8 @@
 
 from pathlib import PurePath
 
-from bisect_tool.search.result import Finding, Operator, Result, Verdict
-from bisect_tool.text import counted, printable, quoted
+from bisect_tool.search.result import Finding, Kind, Operator, Result, Verdict
+from bisect_tool.text import counted, listed, printable, quoted
 
 
 def model_name(result: Result) -> str:
@@ -12,16 +12,26 @@ def model_name(result: Result) -> str:
 
 def target_name(result: Result) -> str:
     precision = "" if result.target.precision == "fp32" else f" in {result.target.precision}"
-    return printable(f"{result.target.name} {result.target.version}".strip() + precision, 80)
+    device = f" at {result.target.device}" if result.target.device else ""
+    return printable(f"{result.target.name} {result.target.version}".strip() + precision + device, 120)
 
 
 def headline(result: Result) -> str:
     model, target = model_name(result), target_name(result)
+    kinds = [each.kind for each in result.findings]
+    if Kind.EXPORT in kinds:
+        return f"{model} gives other outputs than the torch model that it is exported from"
+    if kinds[:1] == [Kind.APPLICATION]:
+        return f"Your application gets other outputs than {model} gives on {target}"
+    if converted := printable(result.target.converted or "", 80):
+        where = f"in the dumps in {converted}" if result.target.name == "dumps" else f"as {converted} on {target}"
+    else:
+        where = f"on {target}"
     return {
-        Verdict.MATCH: f"{model} gives the same outputs on {target}",
-        Verdict.DIVERGES: f"{model} gives other outputs on {target}",
-        Verdict.FAILS: f"{model} does not run on {target}",
-        Verdict.INCONCLUSIVE: f"{model} could not be compared on {target}",
+        Verdict.MATCH: f"{model} gives the same outputs {where}",
+        Verdict.DIVERGES: f"{model} gives other outputs {where}",
+        Verdict.FAILS: f"{model} does not run {where}",
+        Verdict.INCONCLUSIVE: f"{model} could not be compared {where}",
     }[result.verdict]
 
 
@@ -29,6 +39,57 @@ def output_lines(result: Result, most: int = 4) -> list[str]:
     ranked = sorted(result.outputs, key=lambda each: not each.differs)
     rest = [f"and {counted(len(ranked) - most, 'more output')}"] if len(ranked) > most else []
     return [f"{quoted(each.tensor)}: {each}" for each in ranked[:most]] + rest
+
+
+def metrics_line(result: Result) -> str:
+    """For the output that is furthest off."""
+    worst = max(result.outputs, key=lambda each: (each.differs, each.error), default=None)
+    if worst is None or not (worst.metrics and worst.error):
+        return ""
+    shown = {name: f"{value:.6f}" if name == "cosine" else f"{value:.3g}" for name, value in worst.metrics.items()}
+    parts = [f"{printable(name, 20)} {value}{' dB' * (name == 'sqnr')}" for name, value in shown.items()]
+    which = f"{quoted(worst.tensor)}: " if len(result.outputs) > 1 else ""
+    setup = result.setup
+    judge = "" if setup.threshold is None else f". {printable(setup.metric, 20)} decides, against {setup.threshold:g}"
+    return which + ", ".join(parts) + judge
+
+
+def samples_line(result: Result) -> str:
+    if (samples := result.samples) is None:
+        return ""
+    if samples.run < samples.given:
+        return f"The target fails on {quoted(samples.worst)}, so the rest of {samples.given:,} samples were not run."
+    others = f" Next come {listed(map(quoted, samples.names[1:4]))}." if samples.diverging > 1 else ""
+    count = f"{samples.diverging:,} of {counted(samples.given, 'sample')} diverge"
+    return f"{count}. This is about the worst, {quoted(samples.worst)}.{others}"
+
+
+def noise_table(result: Result) -> tuple[list[str], list[list[str]]]:
+    """The nodes whose quantisation moves the outputs most."""
+    nodes = result.quantisation.nodes if result.quantisation else ()
+    rows = [
+        [
+            printable(each.node, 60),
+            printable(each.op_type, 30),
+            f"{each.effect:.0%}",
+            f"{each.sqnr:.1f} dB",
+            f"{each.total_sqnr:.1f} dB",
+            f"{each.clipped:.1%}",
+        ]
+        for each in nodes
+    ]
+    return ["node", "operator", "effect", "own SQNR", "total SQNR", "clipped"], rows
+
+
+def keep_float_line(result: Result) -> str:
+    found = result.quantisation
+    if found is None or not found.keep_float:
+        return ""
+    outcome = "within the tolerance" if found.restores else "still past the tolerance"
+    verb = "falls" if found.measured else "would fall"
+    return (
+        f"Keep in float: {listed(map(quoted, found.keep_float), 12)}. The error {verb} to {found.error:.2g}, {outcome}."
+    )
 
 
 def signature(operator: Operator) -> str:

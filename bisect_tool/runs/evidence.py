@@ -31,12 +31,14 @@ def _dumps(diagnosis: Diagnosis) -> Iterator[Dump]:
                 yield Dump(name, "culprit", culprit.lab.values[name], value)
 
 
-def with_reproducer(folder: Path, number: int, finding: Finding, diagnosis: Diagnosis, converter: Converter) -> Finding:
+def with_reproducer(folder: Path, number: int, finding: Finding, diagnosis: Diagnosis) -> Finding:
     """`number` counts the findings from 1."""
-    assert diagnosis.baseline
-    journal = diagnosis.lab.journal
+    journal, culprit = diagnosis.lab.journal, diagnosis.culprits[number - 1]
+    baseline, converter = diagnosis.baseline_of(culprit), culprit.lab.target
+    if baseline is None or not isinstance(converter, Converter):
+        return finding
     journal.doing(f"Writing reproducer {number} and running it")
-    exhibit = exhibit_of(diagnosis.culprits[number - 1], diagnosis.baseline)
+    exhibit = exhibit_of(culprit, baseline)
     if exhibit is None:
         return finding
     place = f"reproducers/{number}"

@@ -64,9 +64,22 @@ def target_of(
     A report may come from a stranger, so the interpreter that it names is never started. The user gives `python`.
     """
     name, version = result.target.name, version or result.target.version
-    at_hand = name in BACKENDS and BACKENDS[name].bundled and version == _own_version(BACKENDS[name].package)
+    if obstacle := _obstacle(result):
+        raise UsageError(f"This run {obstacle}, so its target cannot be started again from the report.")
+    at_hand = BACKENDS[name].bundled and version == _own_version(BACKENDS[name].package)
     with launch(name if python or at_hand or not version else f"{name}=={version}", python) as launched:
         yield launched.converter(result.target.options, result.target.precision, announce=announce)
+
+
+def _obstacle(result: Result) -> str | None:
+    target = result.target
+    if target.converted and not (result.findings and all(each.reproducer for each in result.findings)):
+        return f"judged {quoted(target.converted)}, and no fresh conversion shows the same"
+    if target.name not in BACKENDS:
+        return f"used {quoted(target.name)}, which is no built-in target"
+    if target.device:
+        return "ran on a device"
+    return "was calibrated on samples that it did not keep" if target.precision == "int8" else None
 
 
 def lab_of(result: Result, case: Case, converter: Converter, journal: Journal | None = None) -> Lab:

@@ -34,6 +34,8 @@ class Culprit:
     contributors: tuple[Contributor, ...] = ()
     outer: "Culprit | None" = None
     """For a fault in a body, the finding at the node that holds the body."""
+    sealed: str = ""
+    """What it was found in by replay alone, such as `your file`."""
 
     @property
     def all_nodes(self) -> list[Node]:

@@ -1,14 +1,18 @@
 """The whole search, from the baseline to a result that is valid however the search ends."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from bisect_tool.compare.difference import Difference, exceeds
+from bisect_tool.compare.metrics import Criterion, all_metrics
 from bisect_tool.search.causes import find_causes
 from bisect_tool.search.cautions import cautions
 from bisect_tool.search.culprit import Culprit
 from bisect_tool.search.failures import refuses_everything
 from bisect_tool.search.hunt import Hunt
 from bisect_tool.search.lab import Lab, Probe
-from bisect_tool.search.result import Answer, Kind, NodeError, Result, Verdict
+from bisect_tool.search.observed import Observed, check_application
+from bisect_tool.search.replay import Replay
+from bisect_tool.search.result import Answer, Kind, NodeError, Quantisation, Result, Verdict
 from bisect_tool.search.rounds import Round
 from bisect_tool.search.wording import finding_of
 from bisect_tool.text import counted
@@ -21,77 +25,118 @@ class Diagnosis:
     lab: Lab
     surveys: bool = True
     find_all: bool = False
-    baseline: Probe | None = None
-    culprits: list[Culprit] = field(default_factory=list)
-    """One for each of the result's findings."""
-    _hunt: Hunt | None = None
+    criterion: Criterion | None = None
+    observed: Observed | None = None
+    title: str = "the model as it is"
+    baseline: Probe | None = field(default=None, init=False)
+    culprits: list[Culprit] = field(default_factory=list, init=False)
+    """Once there is a result, one for each of its findings."""
+    hunt: Hunt | None = field(default=None, init=False)
+    replay: Replay | None = field(default=None, init=False)
+    quantisation: Quantisation | None = field(default=None, init=False)
+    _application: Culprit | None = field(default=None, init=False)
 
     def run(self) -> None:
-        lab = self.lab
-        lab.journal.model_nodes = len(lab.graph.nodes)
         baseline = self._run_baseline()
-        if not baseline.failure and not baseline.wrong():
+        if self.observed and not baseline.failure:
+            self._application = check_application(self.lab, baseline, self.observed)
+        if not self.agrees(baseline) or self.lab.target.precision == "int8":
+            self.explain(baseline)
+
+    def agrees(self, probe: Probe) -> bool:
+        return not probe.failure and not any(self._is_off(probe, name) for name in probe.errors)
+
+    def explain(self, baseline: Probe) -> None:
+        lab = self.lab
+        if self.agrees(baseline):
             return
         if baseline.failure and (general := refuses_everything(lab, baseline)):
             self.culprits = [general]
             return
         lab.journal.doing("Running every node in the reference")
         lab.values  # noqa: B018  # Computed here, so that the progress line says so.
-        self._hunt = Hunt(Round(lab, frozenset(lab.graph.operators), baseline), self.surveys, self.find_all)
-        self._hunt.run()
-        for culprit in self._listed():
+        self.hunt = Hunt(Round(lab, frozenset(lab.graph.operators), baseline), self.surveys, self.find_all)
+        self.hunt.run()
+        self.culprits = self._listed()
+        for culprit in self.culprits:
             find_causes(culprit, baseline)
+
+    def baseline_of(self, culprit: Culprit) -> Probe | None:
+        """The conversion that shows it. None if that is not one which a script could make again."""
+        return None if culprit is self._application else self.baseline
 
     def _run_baseline(self) -> Probe:
         lab = self.lab
-        lab.journal.doing("Converting and running the model as it is")
+        lab.journal.model_nodes = len(lab.graph.nodes)
+        lab.journal.doing(f"Running {self.title} on the target")
         baseline = self.baseline = lab.baseline()
         for note in baseline.outcome.notes:
             lab.journal.note(note)
         if baseline.failure:
-            lab.journal.record("baseline", f"the model as it is: {baseline.failure}", Answer.BAD)
-        else:
-            wrong, outputs = len(baseline.wrong()), counted(len(baseline.expected), "output")
-            lab.journal.record("baseline", f"the model as it is: {wrong} of {outputs} off", baseline.answer())
+            lab.journal.record("baseline", f"{self.title}: {baseline.failure}", Answer.BAD)
+            return baseline
+        if not self.agrees(baseline) and not baseline.wrong():
+            # The metric is the stricter judge here, and the search must see what it objects to.
+            lab.tolerance = lab.tolerance.at(baseline.error / 2)
+            baseline = self.baseline = replace(baseline, tolerance=lab.tolerance)
+        wrong = sum(self._is_off(baseline, name) for name in baseline.errors)
+        text = f"{self.title}: {wrong} of {counted(len(baseline.expected), 'output')} off"
+        lab.journal.record("baseline", text, Answer.BAD if wrong else Answer.GOOD)
         return baseline
 
+    def _is_off(self, probe: Probe, name: str) -> bool:
+        if self.criterion:
+            return not self.criterion.accepts(probe.expected[name], probe.actual[name])
+        return exceeds(probe.errors[name], probe.expected[name], probe.actual[name], probe.tolerance)
+
     def _listed(self) -> list[Culprit]:
-        ranked = self._hunt.ranked() if self._hunt else self.culprits
+        ranked = self.hunt.ranked() if self.hunt else [each for each in self.culprits if each is not self._application]
         return ranked if self.find_all else ranked[:1]
 
     def result(self, stopped: str | None = None) -> Result:
         """What is known now. `stopped` says why `run` did not finish."""
-        lab, baseline, hunt = self.lab, self.baseline, self._hunt
+        lab, baseline, hunt = self.lab, self.baseline, self.hunt
         journal = lab.journal
         if baseline is None:
             return Result(
                 Verdict.INCONCLUSIVE, False, reason=stopped, stats=journal.stats(), steps=tuple(journal.steps)
             )
-        verdict = Verdict.FAILS if baseline.failure else Verdict.DIVERGES if baseline.wrong() else Verdict.MATCH
+        found = len(hunt.found if hunt else self.culprits)
         self.culprits = self._listed()
-        if verdict is not Verdict.MATCH and not self.culprits:
+        if not self.agrees(baseline) and not self.culprits:
             unfinished = Culprit(Kind.UNEXPLAINED, lab, tuple(hunt.suspects()[:MOST_SUSPECTS] if hunt else ()))
             unfinished.not_run("search", f"The search did not finish. {stopped}")
             self.culprits = [unfinished]
+        unlisted = max(found - len(self.culprits), 0)
+        if self._application:  # It comes after a real fault, and before what is nobody's.
+            faults = sum(each.kind not in (Kind.TIE, Kind.DRIFT) for each in self.culprits)
+            self.culprits.insert(faults, self._application)
         blamed = {node for culprit in (hunt.found if hunt else ()) for node in culprit.all_nodes}
         return Result(
-            verdict=verdict,
+            verdict=Verdict.FAILS if baseline.failure else Verdict.DIVERGES if self.culprits else Verdict.MATCH,
             complete=stopped is None,
             findings=tuple(map(finding_of, self.culprits)),
             stats=journal.stats(),
             reason=stopped,
-            unlisted=max(len(hunt.found) - len(self.culprits), 0) if hunt else 0,
+            unlisted=unlisted,
             harmless=tuple(
                 finding_of(each, harmless=True)
                 for each in (hunt.harmless if hunt else ())
                 if blamed.isdisjoint(each.nodes)
             ),
-            outputs=baseline.differences(),
+            outputs=tuple(self._measured(baseline, each) for each in baseline.differences()),
             words=baseline.failure.words if baseline.failure else None,
             warnings=(*cautions(lab.graph, baseline.expected, lab.tolerance), *journal.notes),
             steps=tuple(journal.steps),
+            quantisation=self.quantisation,
         )
+
+    def _measured(self, baseline: Probe, difference: Difference) -> Difference:
+        name = difference.tensor
+        metrics = all_metrics(baseline.expected[name], baseline.actual[name])
+        return replace(difference, differs=self._is_off(baseline, name), metrics=metrics)
 
     def survey_table(self) -> tuple[NodeError, ...]:
         """Apart from `result`, because the total errors take a pass over every tensor that no verdict needs."""
-        return self._hunt.replay.table() if self._hunt and self._hunt.replay else ()
+        replay = self.replay or (self.hunt.replay if self.hunt else None)
+        return replay.table() if replay else ()

@@ -180,6 +180,14 @@ class Lab:
             self._slowest = max(self._slowest, time.monotonic() - began)
         return outcome
 
+    def run_many(self, like: Probe, samples: Sequence[Tensors]) -> list[Outcome]:
+        """The probe's model on other inputs of the same shapes."""
+        self.journal.check_clock()
+        outcomes = self.target.run_many(self._bounded(self._job(like.model, like.feeds, like.expected)), samples)
+        self.journal.count(outcomes[0].conversions, len(like.model.graph.node))
+        self.journal.check_clock()
+        return outcomes
+
     def _probe(
         self, nodes: Collection[Node], model: onnx.ModelProto, feeds: Tensors, expected: Tensors, **settings: Any
     ) -> Probe:

@@ -12,7 +12,7 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.search.lab import Lab
 from bisect_tool.search.result import NodeError
 from bisect_tool.search.rounds import Round
-from bisect_tool.search.survey import Survey
+from bisect_tool.search.survey import Survey, inner_survey
 from bisect_tool.targets.reference import layered
 from bisect_tool.targets.tensors import Picked, TensorStore
 
@@ -129,6 +129,19 @@ class Replay:
 
         operators = self.lab.graph.operators
         return tuple(NodeError(n.label, n.op_type, worst(self.own, n), worst(self.total, n)) for n in operators)
+
+
+def trusted_replay(round_: Round) -> Replay | None:
+    """For a model in which no probe can confirm a suspect. None if its tensors cannot be read, or not faithfully.
+
+    A tensor that is kept in another layout, or after a fused step, makes the next one look wrong too. It is left out.
+    """
+    survey = inner_survey(round_, enough=0)
+    if survey is None or not (survey.faithful or round_.lab.target.precision == "int8"):
+        return None
+    replay = Replay(round_, survey)
+    wrong = set(replay.above(round_.lab.gross))
+    return replay.without(wrong.intersection(read for name in wrong for n in replay.behind(name) for read in n.reads))
 
 
 def chose_fairly(lab: Lab, node: Node, values: Tensors, due: np.ndarray, chosen: np.ndarray, exact: bool) -> bool:

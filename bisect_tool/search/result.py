@@ -25,7 +25,12 @@ class Kind(StrEnum):
     CRASH = "crash"
     REFERENCE = "reference"
     NONDETERMINISTIC = "nondeterministic"
+    APPLICATION = "application"
+    EXPORT = "export"
     UNEXPLAINED = "unexplained"
+
+
+NOBODYS_FAULT = (Kind.TIE, Kind.DRIFT, Kind.REFERENCE, Kind.UNEXPLAINED)
 
 
 class Answer(StrEnum):
@@ -59,7 +64,7 @@ class Experiment:
 @dataclass(frozen=True)
 class Cause:
     kind: str
-    """`attribute`, `switch`, `pattern`, `shapes` or `growth`."""
+    """`attribute`, `switch`, `pattern`, `shapes`, `growth`, `conversion` or `mistake`."""
     text: str
     option: str | None = None
     """For a switch, the `KEY=VALUE` that `--option` takes."""
@@ -144,6 +149,43 @@ class NodeError:
 
 
 @dataclass(frozen=True)
+class NodeNoise:
+    node: str
+    op_type: str
+    effect: float
+    """The output error that its own error causes alone, as a share of the whole."""
+    sqnr: float
+    """In dB, on its own inputs. `total_sqnr` includes what it inherits."""
+    total_sqnr: float
+    clipped: float
+    """The share of its values that lie outside the range that the target gave."""
+
+
+@dataclass(frozen=True)
+class Quantisation:
+    nodes: tuple[NodeNoise, ...]
+    """Those that matter most, in order."""
+    keep_float: tuple[str, ...] = ()
+    error: float | None = None
+    """Of the outputs, with those nodes in float."""
+    restores: bool = False
+    measured: bool = False
+    """Whether the model was really quantised that way. If not, `error` is a prediction."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    given: int
+    run: int
+    """Fewer if the target fails."""
+    diverging: int
+    worst: str
+    """The one that the rest of the report is about."""
+    names: tuple[str, ...]
+    """Of the first that diverge, the worst first."""
+
+
+@dataclass(frozen=True)
 class Stats:
     conversions: int = 0
     seconds: float = 0.0
@@ -170,6 +212,8 @@ class TargetInfo:
     """The user's own interpreter, if one was given."""
     packages: dict[str, str] = field(default_factory=dict)
     device: str | None = None
+    converted: str | None = None
+    """The name of what was given with `--converted`, `--against` or `--dumps`."""
 
 
 @dataclass(frozen=True)
@@ -183,6 +227,9 @@ class Setup:
     reference: str = ""
     platform: str = ""
     tool: str = ""
+    metric: str = "default"
+    threshold: float | None = None
+    """The metric's. The search itself goes by `tolerance`."""
 
 
 @dataclass(frozen=True)
@@ -206,6 +253,8 @@ class Result:
     setup: Setup = Setup()
     steps: tuple[Step, ...] = ()
     survey: tuple[NodeError, ...] = ()
+    samples: Samples | None = None
+    quantisation: Quantisation | None = None
     folder: Path | None = None
     """The run folder. It is not stored, since folders move."""
 

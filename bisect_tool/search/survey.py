@@ -16,6 +16,7 @@ from bisect_tool.text import counted
 
 # Runtimes fold these into the node before, whose name then holds the value after them.
 FUSED_ACTIVATIONS = frozenset({"Clip", "Relu"})
+ENOUGH = 0.5  # Of the tensors. With fewer, bisection does better.
 
 
 @dataclass(frozen=True)
@@ -29,20 +30,25 @@ class Survey:
 
 def full_surveys(round_: Round) -> Iterator[Survey]:
     """Each way to see every tensor, the least intrusive first."""
-    lab = round_.lab
-    graph = lab.graph
-    tensors = [
-        name
-        for node in sorted(round_.active)
-        for name in graph.used_outputs(node)
-        if name in lab.values and name not in graph.static and lab.values[name].size
-    ]
-    if lab.target.reads_inner and (survey := _take(round_, tensors, "read from the converted model", inside=True)):
-        seen = survey.values
-        kept = {name: source for name, source in seen.sources.items() if not _is_overwritten(round_, name, seen)}
-        yield replace(survey, values=Picked(kept))
-    if (survey := _take(round_, tensors, "exposed as outputs")) is not None:
+    if round_.lab.target.reads_inner and (survey := inner_survey(round_)):
         yield survey
+    if survey := _take(round_, _computed(round_), "exposed as outputs"):
+        yield survey
+
+
+def inner_survey(round_: Round, enough: float = ENOUGH) -> Survey | None:
+    survey = _take(round_, _computed(round_), "read from the converted model", inside=True, enough=enough)
+    if survey is None:
+        return None
+    seen = survey.values
+    kept = {name: source for name, source in seen.sources.items() if not _is_overwritten(round_, name, seen)}
+    return replace(survey, values=Picked(kept))
+
+
+def _computed(round_: Round) -> list[str]:
+    lab = round_.lab
+    names = (name for node in sorted(round_.active) for name in lab.graph.used_outputs(node))
+    return [name for name in names if name in lab.values and name not in lab.graph.static and lab.values[name].size]
 
 
 def tap_surveys(round_: Round) -> Iterator[Survey]:
@@ -58,7 +64,9 @@ def tap_surveys(round_: Round) -> Iterator[Survey]:
             yield survey
 
 
-def _take(round_: Round, tensors: Sequence[str], how: str, inside: bool = False) -> Survey | None:
+def _take(
+    round_: Round, tensors: Sequence[str], how: str, inside: bool = False, enough: float = ENOUGH
+) -> Survey | None:
     lab, baseline = round_.lab, round_.baseline
     sources: dict[str, Tensors] = {}
     faithful = True
@@ -70,7 +78,7 @@ def _take(round_: Round, tensors: Sequence[str], how: str, inside: bool = False)
             return None
         faithful = faithful and round_.reproduces(outcome.values)
         sources |= {name: _better_reading(round_, name, outcome) for name in outcome.values}
-    if len(sources) * 2 < len(tensors):
+    if len(sources) < enough * len(tensors):
         lab.journal.record("survey", f"too few tensors can be {how}", Answer.UNTESTABLE)
         return None
     seen = f"{sum(name in sources for name in tensors):,} of {counted(len(tensors), 'tensor')} {how}"

@@ -78,7 +78,7 @@ def tie_at(round_: Round, node: Node, seen: Tensors, exact: bool, shown_by: Prob
         )
     elif alone.answer() is Answer.BAD:
         culprit.supported("alone", "Converted alone, it breaks ties between equal values in another way.")
-    else:
+    elif alone.failure and alone.failure.stage != "slice":
         culprit.not_run("alone", f"It cannot be tried alone: {alone.failure}.")
     return culprit
 

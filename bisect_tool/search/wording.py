@@ -60,6 +60,9 @@ def _subject(nodes: tuple[Node, ...]) -> str:
 
 def _summary(culprit: Culprit) -> str:
     again = f" The same happens at {counted(len(culprit.repeats), 'more site')}." if culprit.repeats else ""
+    if culprit.kind is Kind.APPLICATION:
+        how = "prepares its input wrongly" if culprit.causes else "gets other outputs than the converted model gives"
+        return f"Your application {how}."
     if not culprit.nodes:
         if culprit.kind is Kind.UNSUPPORTED:
             return "The target refuses any model of this opset and IR version."
@@ -70,6 +73,10 @@ def _summary(culprit: Culprit) -> str:
         case Kind.OPERATOR:
             shape = any(each.shape != each.target_shape for each in culprit.differences)
             text = f"{subject} gives {'the wrong shape' if shape else 'wrong values'} on right inputs."
+        case Kind.FUSION if culprit.sealed:
+            text = f"{subject} give wrong values on right inputs, and no tensor between them can be read."
+        case Kind.PRECISION if culprit.sealed:
+            return f"{subject} {'lose' if several else 'loses'} too much in int8. The other nodes can stay quantised."
         case Kind.FUSION:
             text = f"{subject} are each right alone, and wrong when converted together."
         case Kind.TIE:
@@ -79,6 +86,8 @@ def _summary(culprit: Culprit) -> str:
             precision = culprit.lab.target.precision
             where = "the number type that the target uses" if precision == "fp32" else precision
             text = f"{subject} {'need' if several else 'needs'} more range or digits than {where} has."
+        case Kind.DRIFT if not culprit.contributors:
+            return f"No few nodes are at fault. Quantisation noise adds up, led by {_subject(culprit.nodes[:1])}."
         case Kind.DRIFT:
             return f"No node is at fault. Small errors add up, most of all from {_contributors(culprit)}."
         case Kind.UNSUPPORTED | Kind.CRASH:
@@ -94,7 +103,7 @@ def _summary(culprit: Culprit) -> str:
             return f"The target's answers change from run to run, so no node is proved. Last suspect: {subject}."
         case Kind.NONDETERMINISTIC:
             text = f"The target gives different answers from run to run at {subject}."
-        case Kind.UNEXPLAINED:
+        case _:
             return f"No experiment settled the cause. Still suspect: {subject}."
     return text + again
 
@@ -119,6 +128,10 @@ def _meaning(culprit: Culprit) -> str:
             return "This is no bug. Outputs that depend on these numbers cannot be compared."
         case Kind.UNSUPPORTED | Kind.CRASH:
             return "The model cannot be used on this target as it is."
+        case Kind.APPLICATION:
+            return "This lies between your data and the model, or in the device, and not in the converted model."
+        case Kind.PRECISION if culprit.sealed:
+            return "Quantisation noise is expected. Without these nodes' share, it is within the tolerance."
         case Kind.UNEXPLAINED:
             return "The difference is real. Its cause is not known."
     if not culprit.proved:
@@ -129,7 +142,17 @@ def _meaning(culprit: Culprit) -> str:
 def _advice(culprit: Culprit) -> tuple[str, ...]:
     cures = [f"Use the setting that cures it: --option {each.option}." for each in culprit.causes if each.option]
     cures += ["Export the model with fixed shapes." for each in culprit.causes if each.kind == "shapes"]
+    if any(each.kind == "conversion" for each in culprit.causes):
+        return ("Convert the model again. Check that the file is from this model, and which flags made it.",)
     match culprit.kind:
+        case Kind.APPLICATION if culprit.causes:
+            return ("Correct that in the application. inputs.npz has the tensor that it should feed.",)
+        case Kind.APPLICATION:
+            return ("Save the tensor that it feeds, and compare it with inputs.npz. If they agree, try --device.",)
+        case Kind.DRIFT | Kind.PRECISION if culprit.sealed and not culprit.contributors:
+            return ("Calibrate on more samples, or keep nodes in float. `bisect-model evaluate` shows what matters.",)
+        case Kind.OPERATOR | Kind.FUSION | Kind.UNEXPLAINED if culprit.sealed:
+            return ("For a reproducer, let bisect-model convert the model itself, with your flags as --option.",)
         case Kind.TIE if culprit.tie and culprit.tie.outputs_reordered:
             return ("Compare results regardless of order. In CI, --allow tie makes this exit 0.",)
         case Kind.TIE:

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bisect_tool.report import phrases
-from bisect_tool.search.result import Finding, Kind, Result, Support, Verdict
+from bisect_tool.search.result import NOBODYS_FAULT, Finding, Result, Support, Verdict
 from bisect_tool.text import NAME_LIMIT, counted, listed, printable
 
 VERDICT_COLOURS = {
@@ -17,10 +17,10 @@ VERDICT_COLOURS = {
     Verdict.FAILS: "red",
     Verdict.INCONCLUSIVE: "yellow",
 }
-NOBODYS_FAULT = (Kind.TIE, Kind.DRIFT, Kind.REFERENCE, Kind.UNEXPLAINED)
 MARKS = {Support.SUPPORTS: ("+", "green"), Support.INCONCLUSIVE: ("?", "yellow"), Support.NOT_RUN: ("-", "yellow")}
 MOST_NODES = 10
 MOST_CONTESTS = 3
+MOST_NOISY = 6
 
 Row = tuple[str, RenderableType]
 
@@ -30,13 +30,31 @@ def summary(result: Result) -> RenderableType:
     parts: list[RenderableType] = [Text(), Text.assemble(badge, " ", (phrases.headline(result), "bold"))]
     if result.verdict is Verdict.INCONCLUSIVE:
         parts.append(_lines((result.reason or "").splitlines()))
-    if result.outputs:
-        parts.append(_grid([("Outputs", _lines(phrases.output_lines(result)))]))
+    if result.outputs or result.samples:
+        parts.append(_grid(_overview(result)))
     for number, finding in enumerate(result.findings, 1):
         parts.append(finding_panel(finding, f"{number}. " if len(result.findings) > 1 else ""))
+    if result.quantisation:
+        parts.append(_grid(_quantisation(result)))
     if remarks := phrases.remarks(result):
         parts.append(_grid(("Note", Text(printable(remark), "dim")) for remark in remarks))
     return Group(*parts)
+
+
+def _overview(result: Result) -> Iterator[Row]:
+    if line := phrases.samples_line(result):
+        yield "Samples", Text(line)
+    if result.outputs:
+        yield "Outputs", _lines(phrases.output_lines(result))
+    if line := phrases.metrics_line(result):
+        yield "Metrics", Text(line, "dim")
+
+
+def _quantisation(result: Result) -> Iterator[Row]:
+    headings, rows = phrases.noise_table(result)
+    yield "Noise", _table(headings, rows[:MOST_NOISY])
+    if line := phrases.keep_float_line(result):
+        yield "Float", Text(line)
 
 
 def footer(result: Result) -> RenderableType:
@@ -83,8 +101,12 @@ def _rows(finding: Finding) -> Iterator[Row]:
 
 def contest_table(finding: Finding, most: int) -> Table:
     headings, rows = phrases.contest_table(finding)
+    return _table(headings, rows[:most])
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> Table:
     table = Table(*headings, box=None, pad_edge=False, header_style="dim")
-    for row in rows[:most]:
+    for row in rows:
         table.add_row(*map(Text, row))
     return table
 

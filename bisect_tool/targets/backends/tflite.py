@@ -273,8 +273,9 @@ def _with_inner_outputs(content: bytes, wanted: list[TensorSpec]) -> tuple[bytes
     indices = {graph.Tensors(index).Name().decode(): index for index in written.difference(outputs)}
     inner: dict[int, list[TensorSpec]] = {}
     for spec in wanted:
-        name = _renamed(spec.name)
-        if (index := indices.get(resolved.get(name, name))) is not None:
+        names = (_renamed(spec.name), re.sub("^/", "wa/", _renamed(spec.name)))  # The second is the stock command's.
+        found = (indices.get(resolved.get(name, name)) for name in names)
+        if (index := next((each for each in found if each is not None), None)) is not None:
             inner.setdefault(index, []).append(spec)
     outputs += inner
     edited = bytearray(content + bytes(-len(content) % 4))

@@ -5,9 +5,9 @@ from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 
 from bisect_tool.report import phrases
-from bisect_tool.search.result import Result
+from bisect_tool.search.result import NOBODYS_FAULT, Result
 from bisect_tool.text import counted, printable
-from bisect_tool.ui.summary import NOBODYS_FAULT, VERDICT_COLOURS
+from bisect_tool.ui.summary import VERDICT_COLOURS
 
 # What `red` and the other named colours become. Textual's own red is pink, and hard to read on the cursor.
 NAMED = ("1a1a1a", "ff6b61", "6fcf7b", "f2c14e", "6ca8ff", "d68cf5", "62d0e8", "e0e0e0")

@@ -12,9 +12,8 @@ from bisect_tool.runs.drilldown.bench import Probed, Saved
 from bisect_tool.runs.drilldown.looks import Look
 from bisect_tool.runs.drilldown.standing import Blame
 from bisect_tool.runs.drilldown.tensors import TensorFacts
-from bisect_tool.search.result import Answer
+from bisect_tool.search.result import NOBODYS_FAULT, Answer
 from bisect_tool.text import NAME_LIMIT, counted, printable
-from bisect_tool.ui.summary import NOBODYS_FAULT
 
 DISTURBED = "Looking changed the outputs, so what is marked ~ is from a slightly different program."
 

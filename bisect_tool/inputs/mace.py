@@ -1,0 +1,172 @@
+"""MACE's deployment file: which model, which inputs, which tensors to check, and how closely."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import urlsplit
+
+import numpy as np
+import yaml
+
+from bisect_tool.errors import UsageError
+from bisect_tool.graph.files import file_hash
+from bisect_tool.inputs.formats import read_raw
+from bisect_tool.inputs.specs import InputSpec, expectation
+from bisect_tool.text import listed, printable, quoted
+
+MAX_BYTES = 2**20
+# The least cosine similarity, and the runtime's key in `validation_threshold`.
+RUNTIMES = {
+    "cpu": (0.999, "cpu"),
+    "gpu": (0.995, "gpu"),
+    "cpu+gpu": (0.995, "gpu"),
+    "dsp": (0.93, "dsp"),
+    "hta": (0.98, "hta"),
+    "apu": (0.98, "apu"),
+}
+QUANTISED = (0.98, "quantize")
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    shape: tuple[int, ...]
+    channel_last: bool
+    limits: tuple[float, float]
+    data: str | None
+
+    def shape_for(self, spec: InputSpec) -> tuple[int, ...]:
+        """MACE gives shapes and data as NHWC, even for an NCHW model."""
+        moved = (self.shape[0], self.shape[-1], *self.shape[1:-1]) if self.channel_last else self.shape
+        return moved if spec.accepts_shape(moved) else self.shape
+
+
+@dataclass(frozen=True)
+class Deployment:
+    file: Path
+    model: Path
+    inputs: tuple[Input, ...]
+    outputs: tuple[str, ...]
+    runtime: str
+    threshold: float
+
+    def shapes(self, specs: dict[str, InputSpec]) -> dict[str, tuple[int, ...]]:
+        shown = quoted(str(self.file))
+        if {each.name for each in self.inputs} != specs.keys():
+            names = listed(quoted(each.name) for each in self.inputs)
+            raise UsageError(f"{shown} has the input_tensors {names}. {expectation(specs)}")
+        shapes = {each.name: each.shape_for(specs[each.name]) for each in self.inputs}
+        for name, shape in shapes.items():
+            specs[name].with_shape(shape, shown)
+        return shapes
+
+    def validation_data(self, specs: dict[str, InputSpec]) -> dict[str, np.ndarray]:
+        tensors = {}
+        for each in (each for each in self.inputs if each.data):
+            spec = specs[each.name]
+            stored = InputSpec(each.name, np.dtype(np.float32 if spec.dtype.kind == "f" else np.int32), each.shape)
+            value = read_raw(_local(each.data or "", self.file, "validation data"), stored)
+            moved = each.channel_last and spec.accepts_shape(np.moveaxis(value, -1, 1).shape)
+            tensors[each.name] = np.array(np.moveaxis(value, -1, 1) if moved else value, spec.dtype, order="C")
+        return tensors
+
+
+def read_deployment(file: Path) -> Deployment:
+    shown = quoted(str(file))
+    if not file.is_file() or file.stat().st_size > MAX_BYTES:
+        raise UsageError(f"{shown} does not exist, or is over 1 MiB. Expected a MACE deployment file.")
+    try:
+        # This loader leaves every value as text. Another would read the shape 1,000 as a number.
+        return _deployment(yaml.load(file.read_bytes(), yaml.BaseLoader), file)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        said = printable(" ".join(str(error).split()), 300)
+        raise UsageError(f"{shown} is no valid MACE deployment file: {said}. Check its indentation too.") from None
+
+
+def _deployment(content: Any, file: Path) -> Deployment:
+    models = _mapping(_mapping(content, "its top level").get("models"), "models")
+    if len(models) != 1:
+        raise ValueError(f"models has {len(models)} entries ({listed(models)}), and one can be checked at a time")
+    model = _mapping(next(iter(models.values())), "the model")
+    subgraphs = model.get("subgraphs") or [{}]
+    keys = model | _mapping(subgraphs[0] if isinstance(subgraphs, list) else subgraphs, "the first subgraph")
+    if (platform := _one(keys, "platform").lower()) != "onnx":
+        raise UsageError(
+            f"{quoted(str(file))} describes a {printable(platform, 40)} model, and only ONNX models can be checked. "
+            "Convert it to ONNX, and set platform: onnx."
+        )
+    if (runtime := _one(keys, "runtime", "cpu").lower()) not in RUNTIMES:
+        raise ValueError(f"the runtime {quoted(runtime)} is none of {', '.join(RUNTIMES)}")
+    inputs, threshold = _inputs(keys), _threshold(keys, runtime)
+    outputs = tuple(_texts(keys, "check_tensors") or _texts(keys, "output_tensors"))
+    path = _local(_one(keys, "model_file_path"), file, "model")
+    if (checksum := _one(keys, "model_sha256_checksum", "").lower()) and checksum != file_hash(path):
+        raise UsageError(f"{quoted(str(path))} has the SHA-256 {file_hash(path)}, not its model_sha256_checksum.")
+    return Deployment(file, path, inputs, outputs, runtime, threshold)
+
+
+def _inputs(keys: dict[str, Any]) -> tuple[Input, ...]:
+    names = _texts(keys, "input_tensors")
+
+    def column(key: str, default: Sequence[str]) -> list[str]:
+        values = _texts(keys, key) or list(default)
+        if not names or len(values) not in (1, len(names)):
+            raise ValueError(f"there are {len(names)} input_tensors and {len(values)} {key}")
+        return values * (len(names) // len(values))
+
+    defaults = {"input_shapes": [], "input_data_formats": ["NHWC"], "input_ranges": ["-1,1"]}
+    columns = [column(*each) for each in (*defaults.items(), ("validation_inputs_data", [""]))]
+    inputs = []
+    for name, shape, layout, limits, data in zip(names, *columns, strict=True):
+        sizes = tuple(map(int, re.split(r"[,\s]+", shape)))
+        low, high = map(float, re.split(r"[,\s]+", limits))
+        inputs.append(Input(name, sizes, len(sizes) == 4 and layout.upper() == "NHWC", (low, high), data or None))
+    return tuple(inputs)
+
+
+def _threshold(keys: dict[str, Any], runtime: str) -> float:
+    quantised = runtime != "dsp" and _one(keys, "quantize", "0").lower() in ("1", "true")
+    default, key = QUANTISED if quantised else RUNTIMES[runtime]
+    if isinstance(given := keys.get("validation_threshold"), dict):
+        keys = {"validation_threshold": {name.lower(): value for name, value in given.items()}.get(key)}
+    if not math.isfinite(threshold := float(_one(keys, "validation_threshold", str(default)))):
+        raise ValueError("validation_threshold is no number")
+    return threshold
+
+
+def _mapping(value: Any, title: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError(f"{title} is missing, or has no keys under it")
+    return {key.lower(): each for key, each in value.items()}
+
+
+def _texts(keys: dict[str, Any], key: str) -> list[str]:
+    value = keys.get(key) or []
+    values = value if isinstance(value, list) else [value]
+    if not all(isinstance(each, str) for each in values):
+        raise ValueError(f"{key} is neither a value nor a list of values")
+    if key.endswith(("_shapes", "_ranges")) and len(values) > 1 and not any("," in each for each in values):
+        return values if len(values) == len(_texts(keys, "input_tensors")) else [",".join(values)]  # [1,224,224,3]
+    return [each.strip() for each in values]
+
+
+def _one(keys: dict[str, Any], key: str, default: str | None = None) -> str:
+    if (value := next(iter(_texts(keys, key)), default)) is None:
+        raise ValueError(f"the model has no {key}")
+    return value
+
+
+def _local(place: str, file: Path, role: str) -> Path:
+    """Nothing is fetched. A URL stands for the file of its name beside the deployment file."""
+    if "://" in place:
+        path = file.parent / PurePosixPath(urlsplit(place).path).name
+        advice = f"is at {quoted(place)}, and nothing is fetched. Download it yourself, to {quoted(str(path))}."
+    else:
+        path = next(filter(Path.is_file, (file.parent / place, Path(place).expanduser())), Path(place))
+        advice = f"is {quoted(place)}, which is neither in this folder nor beside that file."
+    if not path.is_file():
+        raise UsageError(f"The {role} of {quoted(str(file))} {advice}")
+    return path

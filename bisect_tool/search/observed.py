@@ -1,0 +1,125 @@
+"""Why an application's outputs differ from the converted model's: the usual mistakes in preparing an image."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from bisect_tool.compare.difference import compare, differs, distance
+from bisect_tool.graph.slicing import Tensors
+from bisect_tool.inputs.images import MODES, Preprocessing
+from bisect_tool.search.culprit import Culprit
+from bisect_tool.search.lab import Lab, Probe
+from bisect_tool.search.prove import MOST_OF_IT
+from bisect_tool.search.result import Answer, Cause, Kind
+from bisect_tool.text import counted, quoted
+
+IMAGENET = Preprocessing(mean=(0.485, 0.456, 0.406), scale=(1 / 0.229, 1 / 0.224, 1 / 0.225))
+USUAL = {
+    "It feeds pixels from 0 to 1.": Preprocessing(),
+    "It feeds pixels from 0 to 255.": Preprocessing(scale=(255,)),
+    "It feeds pixels from -1 to 1.": Preprocessing(mean=(0.5,), scale=(2,)),
+    "It applies ImageNet's mean and deviation.": IMAGENET,
+}
+AS_GOOD = 1.5  # A further mistake must bring the outputs this much closer to be believed.
+BATCH = 8
+
+
+@dataclass(frozen=True)
+class Observed:
+    outputs: Tensors
+    preprocessing: Preprocessing | None
+    """The right one, if the input was an image. Otherwise it is guessed from the input's range."""
+
+
+def check_application(lab: Lab, baseline: Probe, observed: Observed) -> Culprit | None:
+    """None if the application gets from the converted model what we get."""
+    seen = observed.outputs
+    if not any(differs(baseline.actual[name], value, lab.tolerance) for name, value in seen.items()):
+        lab.journal.record("observed", "the application's outputs are the converted model's", Answer.GOOD)
+        lab.journal.note("Your application's outputs are the same as the converted model's here.")
+        return None
+    differences = tuple(compare(name, baseline.actual[name], value, lab.tolerance) for name, value in seen.items())
+    culprit = Culprit(Kind.APPLICATION, lab, (), differences=differences)
+    culprit.supported("observed", f"Its outputs are not what the converted model gives here: {differences[0]}.")
+    gaps, whole = _try_mistakes(lab, baseline, observed), distance(seen, seen, baseline.actual, lab.tolerance)
+    least = min(gaps.values(), default=whole)
+    explained = max(1 - least / whole, 0)
+    lab.journal.record("observed", f"the best of {counted(len(gaps), 'mistake')} explains {explained:.0%}", Answer.BAD)
+    if explained < MOST_OF_IT:
+        culprit.unsettled("mistakes", f"None of {len(gaps)} usual mistakes in preparing an image gives those outputs.")
+        return culprit
+    near = [mistakes for mistakes, gap in gaps.items() if gap <= AS_GOOD * least + lab.tolerance.relative / 10]
+    best, *rivals = [mistakes for mistakes in near if len(mistakes) == min(map(len, near))]
+    culprit.causes, culprit.proved = [Cause("mistake", text) for text in best], not rivals
+    culprit.supported("mistakes", f"Fed in that way, the converted model makes up {explained:.0%} of the difference.")
+    for rival in rivals[:3]:
+        culprit.unsettled("mistakes", f"This fits as well: {' '.join(rival)}")
+    return culprit
+
+
+def _try_mistakes(lab: Lab, baseline: Probe, observed: Observed) -> dict[tuple[str, ...], float]:
+    gaps, seen = {}, observed.outputs
+    several = sum(_channel_axis(value) is not None for value in baseline.feeds.values()) > 1
+    for name, value in baseline.feeds.items():
+        variants = _mistaken(value, observed.preprocessing)
+        while batch := dict(pair for _, pair in zip(range(BATCH), variants, strict=False)):
+            lab.journal.doing("Trying the usual mistakes in preparing an image")
+            outcomes = lab.run_many(baseline, [{**baseline.feeds, name: each} for each in batch.values()])
+            for mistakes, outcome in zip(batch, outcomes, strict=True):
+                if not outcome.failure:
+                    said = tuple(f"{text[:-1]}, in {quoted(name)}." if several else text for text in mistakes)
+                    gaps[said] = distance(seen, seen, outcome.values, lab.tolerance)
+    return gaps
+
+
+def _channel_axis(value: np.ndarray) -> int | None:
+    return next((axis for axis in (-3, -1) if value.ndim in (3, 4) and value.shape[axis] in MODES), None)
+
+
+def _mistaken(value: np.ndarray, right: Preprocessing | None) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
+    """Each distinct wrong form of the input, with the fewest mistakes that lead to it."""
+    if (axis := _channel_axis(value)) is None:
+        return
+    image = np.moveaxis(value, axis, -1).astype(np.float32)
+    usual = {text: each for text, each in USUAL.items() if len(each.mean) in (1, image.shape[-1])}
+    if right is None or value.dtype.kind != "f":
+        right = next((each for each in usual.values() if _are_pixels(_pixels(image, each))), Preprocessing())
+    pixels = _pixels(image, right)
+    scalings = {
+        "": (1, right),
+        **{text: (1, each) for text, each in usual.items()},
+        "It does not subtract the mean.": (1, Preprocessing(scale=right.scale)),
+        "It does not apply the scale.": (1, Preprocessing(mean=right.mean)),
+        "It does not divide the pixels by 255 before the mean and scale.": (255, right),
+    }
+    orders = {"": pixels}
+    if image.shape[-1] > 1:
+        orders["It swaps red and blue: BGR for RGB, or the reverse."] = pixels[..., [2, 1, 0, 3][: image.shape[-1]]]
+    forms: list[tuple[tuple[str, ...], np.ndarray]] = []
+    for (order, colours), (scaling, (factor, each)) in product(orders.items(), scalings.items()):
+        form = (colours * factor - np.array(each.mean, np.float32)) * np.array(each.scale, np.float32)
+        if not any(np.allclose(form, other, atol=1e-4) for _, other in forms):
+            forms.append((tuple(filter(None, (order, scaling))), form))
+    for mistakes, form in forms:
+        for layout, arranged in _layouts(form, axis):
+            if said := (*mistakes, *layout):
+                yield said, (arranged if value.dtype.kind == "f" else arranged.round()).astype(value.dtype, order="C")
+
+
+def _layouts(image: np.ndarray, axis: int) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
+    """The converted model's input may have either layout, whichever the ONNX model's has."""
+    yield (), np.moveaxis(image, -1, axis)
+    if image.shape[-1] > 1:
+        planar = np.moveaxis(image, -1, -3)
+        yield ("It writes NHWC data into an NCHW input.",), np.moveaxis(image.reshape(planar.shape), -3, axis)
+        yield ("It writes NCHW data into an NHWC input.",), np.moveaxis(planar.reshape(image.shape), -1, axis)
+
+
+def _pixels(image: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+    return image / np.array(preprocessing.scale, np.float32) + np.array(preprocessing.mean, np.float32)
+
+
+def _are_pixels(values: np.ndarray) -> bool:
+    return bool(values.min(initial=0) > -0.01 and values.max(initial=0) < 1.01)

@@ -1,0 +1,148 @@
+"""In int8 every node is a little wrong. Which ones matter, and which are best kept in float?"""
+
+import heapq
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from bisect_tool.compare.difference import distance
+from bisect_tool.compare.metrics import METRICS
+from bisect_tool.graph.model import Node
+from bisect_tool.search.culprit import Culprit, named
+from bisect_tool.search.halving import minimise
+from bisect_tool.search.lab import Probe
+from bisect_tool.search.prove import MOST_OF_IT, Shares
+from bisect_tool.search.replay import Replay
+from bisect_tool.search.result import Answer, Kind, NodeNoise, Quantisation
+from bisect_tool.targets.contract import Outcome
+from bisect_tool.targets.reference import layered
+from bisect_tool.text import counted
+
+LEVELS = 256
+MOST_RANKED = 16
+MOST_TRIALS = 24
+NODES_NAMED = 5
+Trial = Callable[[list[Node]], Probe]
+
+
+def holds_8_bit_values(replay: Replay) -> bool:
+    """Whether most of the first large tensors have no more values than a byte can tell apart."""
+    values = replay.lab.values
+    varied = (name for name in replay.own if np.unique(values[name].ravel()[:20_000]).size > LEVELS)
+    coarse = [np.unique(replay.seen[name].ravel()[:20_000]).size <= LEVELS for name in islice(varied, 9)]
+    return 2 * sum(coarse) > len(coarse)
+
+
+def weigh_quantisation(
+    replay: Replay, agrees: Callable[[Probe], bool], keeps_float: bool
+) -> tuple[Quantisation, Culprit]:
+    lab, baseline = replay.lab, replay.round.baseline
+    shares = Shares(replay)
+    noisy = replay.above(1e-5)
+    effects = dict(islice(_by_effect(replay, shares, noisy), MOST_RANKED))
+    ranked = sorted(effects, key=effects.__getitem__, reverse=True)
+    nodes = tuple(_noise_of(replay, name, effects[name]) for name in ranked)
+    lab.journal.record("replay", f"the own errors of {counted(len(noisy), 'tensor')} weighed by their effect")
+    leaders = tuple(dict.fromkeys(lab.graph.producer[name] for name in ranked))
+    culprit = Culprit(Kind.DRIFT, lab, leaders[:NODES_NAMED])
+    if agrees(baseline):
+        return Quantisation(nodes), culprit
+    explained = max(shares.of(noisy)[0], 0)
+    culprit.proved = explained >= MOST_OF_IT
+    record = culprit.supported if culprit.proved else culprit.unsettled
+    record("substitute", f"All own errors, put into the reference, bring back {explained:.0%} of the difference.")
+    trial = _requantised(replay) if keeps_float else _predicted(replay, noisy)
+    kept, after = _fewest_in_float(replay, ranked, trial, agrees, with_readers=keeps_float)
+    if not kept:
+        culprit.supported("keep float", f"Keeping even the {len(leaders)} worst nodes in float helps too little.")
+        return Quantisation(nodes), culprit
+    change = (
+        f"the outputs' error {'falls' if keeps_float else 'would fall'} from {baseline.error:.2g} to {after.error:.2g}"
+    )
+    if agrees(after):
+        culprit.kind, culprit.nodes, culprit.proved = Kind.PRECISION, tuple(kept), keeps_float
+    if keeps_float:
+        culprit.supported("keep float", f"Quantised again with {named(kept)} in float, {change}.")
+    else:
+        culprit.supported("substitute", f"Without the own errors of {named(kept)}, {change}.")
+        culprit.not_run("keep float", "That is a prediction: this model cannot be quantised again with them in float.")
+    labels = tuple(node.label for node in kept)
+    return Quantisation(nodes, labels, after.error, agrees(after), keeps_float), culprit
+
+
+def _by_effect(replay: Replay, shares: Shares, tensors: list[str]) -> Iterator[tuple[str, float]]:
+    """The largest first. Halving the weightiest stretch of the graph takes far fewer runs than trying each node."""
+    stretches = [(-1.0, 0, len(tensors))] if tensors else []
+    if len(tensors) == 1:
+        stretches = [(-shares.of(tensors)[1], 0, 1)]
+    while stretches:
+        effect, start, end = heapq.heappop(stretches)
+        if end - start == 1:
+            yield tensors[start], -effect
+            continue
+        replay.lab.journal.doing(f"Weighing the own errors of {end - start:,} tensors")
+        middle = (start + end) // 2
+        for low, high in ((start, middle), (middle, end)):
+            heapq.heappush(stretches, (-shares.of(tensors[low:high])[1], low, high))
+
+
+def _noise_of(replay: Replay, tensor: str, effect: float) -> NodeNoise:
+    lab, seen = replay.lab, replay.seen[tensor]
+    due = dict(lab.reference.rerun(replay.behind(tensor), replay.seen, tolerant=True))[tensor]
+    low, high = float(seen.min(initial=np.inf)), float(seen.max(initial=-np.inf))
+    steps = np.diff(np.unique(seen.astype(np.float64)))
+    slack = max(float(steps.min()) if steps.size else 0.0, (high - low) / LEVELS)
+    clipped = float(((due < low - slack) | (due > high + slack)).mean()) if steps.size else 0.0
+    node, sqnr = lab.graph.producer[tensor], METRICS["sqnr"].measure
+    own, total = (round(sqnr(each, seen), 1) for each in (due, lab.values[tensor]))
+    return NodeNoise(node.label, node.op_type, round(effect, 3), own, total, round(clipped, 5))
+
+
+def _fewest_in_float(
+    replay: Replay, ranked: list[str], trial: Trial, agrees: Callable[[Probe], bool], with_readers: bool
+) -> tuple[list[Node], Probe]:
+    """The fewest that restore the outputs. Failing that, the fewest that do nearly all the good that can be done."""
+    lab, baseline = replay.lab, replay.round.baseline
+    tried: dict[frozenset[Node], Probe] = {}
+
+    def attempt(nodes: list[Node]) -> Probe:
+        if frozenset(nodes) not in tried:
+            lab.journal.doing(f"Keeping {named(nodes)} in float")
+            probe = tried[frozenset(nodes)] = trial(nodes)
+            answer = Answer.UNTESTABLE if probe.failure else Answer.GOOD if agrees(probe) else Answer.BAD
+            lab.journal.record("reduce", f"{named(nodes)} in float: error {probe.error:.2g}", answer)
+        return tried[frozenset(nodes)]
+
+    def gap(probe: Probe) -> float:
+        return np.inf if probe.failure else distance(probe.expected, probe.expected, probe.actual, lab.tolerance)
+
+    groups = []
+    for count in (size for size in (1, 2, 4, 8, 16) if size < 2 * len(ranked)):
+        # A tensor stays rounded for as long as one of its readers is quantised.
+        readers = [node for name in ranked[:count] for node in lab.graph.consumers.get(name, ()) if with_readers]
+        groups.append(list(dict.fromkeys([*(n for name in ranked[:count] for n in replay.behind(name)), *readers])))
+        if agrees(attempt(groups[-1])):
+            kept = minimise(groups[-1], lambda nodes: agrees(attempt(nodes)), MOST_TRIALS)
+            return sorted(kept), attempt(kept)
+    best = min((gap(attempt(group)) for group in groups), default=np.inf)
+    if best > gap(baseline) / 2:
+        return [], baseline
+    kept = next(group for group in groups if gap(attempt(group)) <= 1.1 * best)
+    kept = minimise(kept, lambda nodes: gap(attempt(nodes)) <= 1.1 * best, MOST_TRIALS)
+    return sorted(kept), attempt(kept)
+
+
+def _requantised(replay: Replay) -> Trial:
+    lab, baseline = replay.lab, replay.round.baseline
+    return lambda nodes: lab.vary(baseline, keep_float=sorted(node.writes[0] for node in nodes))
+
+
+def _predicted(replay: Replay, noisy: list[str]) -> Trial:
+    def trial(nodes: list[Node]) -> Probe:
+        rest = [name for name in noisy if replay.lab.graph.producer[name] not in nodes]
+        values = replay.round.hybrid(*replay.errors_of(rest)) or replay.round.baseline.actual
+        return replace(replay.round.baseline, outcome=Outcome(layered(values)))
+
+    return trial
