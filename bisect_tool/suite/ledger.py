@@ -1,0 +1,85 @@
+"""A suite's folder. Each entry is written as it ends, so that a stopped suite can go on."""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from bisect_tool.errors import UsageError
+from bisect_tool.evaluate.parcel import Parcel
+from bisect_tool.report.files import write_reports
+from bisect_tool.runs.folder import read_run
+from bisect_tool.suite.result import Entry
+from bisect_tool.targets.keys import hash_of
+from bisect_tool.text import quoted
+
+FORMAT = 1
+RESULTS = "results.jsonl"
+MODEL = "model.onnx"
+
+
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._file = folder, folder / RESULTS
+        self.entries: dict[tuple[str, str], Entry] = {}
+        content = self._file.read_bytes()
+        whole = content[: content.rfind(b"\n") + 1]  # A killed suite may have left half a line.
+        for number, line in enumerate(whole.splitlines(), 1):
+            if line.strip():
+                entry = self._decoded(line, number)
+                self.entries[entry.case, entry.target] = entry
+        with self._file.open("r+b") as file:
+            file.truncate(len(whole))
+
+    def add(self, entry: Entry, run: Parcel | None, model: Path | None) -> Entry:
+        """`run` was made elsewhere, on a copy of `model`, or else on a model that it brings along."""
+        place = Path("runs", _file_name(entry.target), _file_name(entry.case))
+        folder = self.folder / place
+        shutil.rmtree(folder, ignore_errors=True)
+        if run:
+            result = read_run(run.opened(folder))
+            path = (model or folder / MODEL).resolve()
+            write_reports(replace(result, model=replace(result.model, path=str(path))))
+            entry = replace(entry, run=place.as_posix())
+        with self._file.open("a", encoding="ascii") as file:
+            file.write(json.dumps({"format": FORMAT, **msgspec.to_builtins(entry)}) + "\n")
+        self.entries[entry.case, entry.target] = entry
+        return entry
+
+    def _decoded(self, line: bytes, number: int) -> Entry:
+        shown = quoted(str(self._file))
+        try:
+            fields = json.loads(line)
+            if fields["format"] > FORMAT:
+                raise UsageError(f"{shown} was written by a newer bisect-model. Upgrade to resume it.")
+            return msgspec.convert(fields, Entry)
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise UsageError(f"Line {number:,} of {shown} is damaged. Delete it, and its case runs again.") from None
+
+
+@contextmanager
+def open_ledger(folder: Path) -> Iterator[Ledger]:
+    if not (folder / RESULTS).is_file():
+        raise UsageError(f"--resume {quoted(str(folder))} has no {RESULTS}. Expected the folder of an earlier suite.")
+    try:
+        held = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise UsageError(f"{quoted(str(folder))} is in use by a suite that is still running.") from None
+    with held:
+        yield Ledger(folder)
+
+
+def _file_name(name: str) -> str:
+    """Safe anywhere, and apart from every other name's where letter case does not count."""
+    plain = re.sub(r"[^a-z0-9_-]+", "_", name.lower())[-80:]
+    return (
+        plain
+        if plain == name and not re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", name)
+        else f"{plain}-{hash_of(name)[:6]}"
+    )

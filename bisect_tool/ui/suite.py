@@ -1,0 +1,60 @@
+"""The screen that ends a suite."""
+
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from bisect_tool.suite.matrix import Matrix
+from bisect_tool.suite.result import Entry, Status
+from bisect_tool.text import counted, listed, printable
+
+MOST_ROWS = 30
+MOST_DETAILS = 10
+COLOURS = {"passes": "green", "fails": "red", "inconclusive": "yellow"}
+
+
+def suite_summary(matrix: Matrix) -> RenderableType:
+    badge = Text(f" {matrix.verdict.upper()} ", f"bold reverse {COLOURS[matrix.verdict]}")
+    parts: list[RenderableType] = [Text(), *_cases(matrix), *_details(matrix)]
+    if matrix.gone:
+        names = listed((printable(f"{each.case} on {each.target}", 80) for each in matrix.gone), most=4)
+        gone = f"{counted(len(matrix.gone), 'known finding')} did not occur: {names}. --save-baseline drops them."
+        parts += [Text(gone, "green"), Text()]
+    return Group(*parts, Text.assemble(badge, " ", (matrix.headline, "bold")))
+
+
+def _table(first: str, matrix: Matrix, counts: bool = False) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim", padding=(0, 2, 0, 0))
+    table.add_column(first, overflow="fold")
+    for target in matrix.targets:
+        table.add_column(Text(printable(target, 40)), justify="right" if counts else "left")
+    return table
+
+
+def _cases(matrix: Matrix) -> Iterator[RenderableType]:
+    table = _table("case", matrix)
+    for case, row in list(matrix.rows.items())[:MOST_ROWS]:
+        cells = (Text(matrix.label(each), matrix.tone(each)) if each else Text() for each in row)
+        table.add_row(Text(printable(case, 80)), *cells)
+    yield table
+    if len(matrix.rows) > MOST_ROWS:
+        totals = _table("in all", matrix, counts=True)
+        for word, counts in matrix.totals.items():
+            totals.add_row(word, *(f"{count:,}" for count in counts))
+        yield from (Text(f"and {counted(len(matrix.rows) - MOST_ROWS, 'more case')}", "dim"), Text(), totals)
+    yield Text()
+
+
+def _details(matrix: Matrix) -> Iterator[Text]:
+    """What is new, and then why cases were skipped, which is the same on every target."""
+    skipped: dict[str, Entry] = {each.case: each for each in matrix.entries if each.status is Status.SKIPPED}
+    entries = [*matrix.new, *skipped.values()]
+    for entry in entries[:MOST_DETAILS]:
+        place = entry.case if entry.status is Status.SKIPPED else f"{entry.case} on {entry.target}"
+        yield Text.assemble((f"{printable(place, 120)}: ", matrix.tone(entry)), printable(" ".join(entry.lines), 300))
+    if len(entries) > MOST_DETAILS:
+        yield Text(f"and {len(entries) - MOST_DETAILS:,} more in the report", "dim")
+    if entries:
+        yield Text()
