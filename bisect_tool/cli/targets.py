@@ -1,23 +1,56 @@
-"""`bisect-model targets`: list, install and remove targets."""
+"""`bisect-model targets`: list, check, install and remove targets."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Option
 
 from bisect_tool.cli.common import make_app
 from bisect_tool.errors import UsageError
 
-app = make_app("List the targets with their options, or install or remove one.")
-Name = Annotated[str, typer.Argument(metavar="NAME[==VERSION]")]
+app = make_app("List the targets with their options, check a set-up, or install or remove a target.")
+Name = Annotated[str, typer.Argument(metavar="NAME[==VERSION]|RECIPE")]
+UNFIT = 3
 
 
 @app.callback(invoke_without_command=True)
-def show(context: typer.Context) -> None:
-    if context.invoked_subcommand is None:
-        from bisect_tool.ui.console import make_console
-        from bisect_tool.ui.targets import target_list
+def show(
+    context: typer.Context,
+    check: Annotated[bool, Option("--check", help="Try the set-up on small models, and say the cures.")] = False,
+    target: Annotated[
+        str | None, Option("--target", "-t", metavar="NAME|RECIPE", help="What to check. Default: all installed.")
+    ] = None,
+    device: Annotated[str | None, Option(metavar="adb[:SERIAL]|ssh://HOST", help="Check it on this device.")] = None,
+    python: Annotated[Path | None, Option(metavar="PATH", help="Check it in this environment of yours.")] = None,
+    option: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Check it with this setting.")] = None,
+    precision: Annotated[str | None, Option(metavar="fp32|fp16|int8", help="Default: the target's widest.")] = None,
+    converted: Annotated[Path | None, Option(metavar="FILE", help="Check that this file is built for it.")] = None,
+) -> None:
+    if (target or device) and not check:
+        raise UsageError("--target and --device go with --check.")
+    if (python or option or precision or converted) and not target:
+        raise UsageError("--python, --option, --precision and --converted go with --check --target NAME.")
+    if context.invoked_subcommand is not None:
+        return
+    from bisect_tool.ui.console import make_console
+    from bisect_tool.ui.targets import print_checks, target_list
 
+    if not check:
         make_console().print(target_list())
+        return
+    from bisect_tool.cli.values import parse_options
+    from bisect_tool.targets.check import check_device, check_setup, ready_targets
+
+    settings = (python, device, parse_options(option or ()), precision and precision.lower(), converted, print)
+    if device and not target:
+        passed = [print_checks(device, check_device(device))]
+    else:
+        passed = [
+            print_checks(name, check_setup(name, *settings)) for name in ([target] if target else ready_targets())
+        ]
+    if not all(passed):
+        raise typer.Exit(UNFIT)
 
 
 @app.command()

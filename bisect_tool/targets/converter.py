@@ -50,18 +50,23 @@ class Converter:
     def packages(self) -> dict[str, str]:
         """The versions that a report should name, the converter's first."""
         environment = self.worker.environment()
-        wanted = (self.backend.package, *self.backend.reported, "numpy")
+        present, key = environment["packages"], _key(self.backend.package)
+        # A build such as onnxruntime-gpu has a name of its own.
+        builds = sorted((name for name in present if key and name.startswith(f"{key}_")), key=len)
+        main = self.backend.package if key in present or not builds else builds[0].replace("_", "-")
+        wanted = (main, *self.backend.reported, "numpy")
         places = {"": environment, " on the device": environment.get("device", {"packages": {}})}
         return {
-            name + where: place["packages"][key]
+            name + where: place["packages"][_key(name)]
             for where, place in places.items()
             for name in wanted
-            if (key := name.lower().replace("-", "_")) in place["packages"]
+            if _key(name) in place["packages"]
         }
 
     @property
     def version(self) -> str:
-        return self.packages.get(self.backend.package, "unknown")
+        name, version = next(iter(self.packages.items()), ("", ""))
+        return version if self.backend.package and name.startswith(self.backend.package) else "unknown"
 
     def prepared(self, job: Job) -> Job:
         """The job as the converter gets it. Raises `NotQuantised`."""
@@ -85,6 +90,9 @@ class Converter:
             self._ahead = key, self._convert(job, request, key)
 
     def run(self, job: Job) -> Outcome:
+        if self.precision == "fp16" and job.precision not in (None, *self.backend.precisions):
+            # It would run in fp16 all the same, and pass for an experiment.
+            return Outcome(failure=Failure(How.REFUSED, "convert", f"It cannot compute in {job.precision}."))
         try:
             job = self.prepared(job)
         except NotQuantised as refusal:
@@ -235,6 +243,10 @@ class Converter:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))  # No fault of the model's.
         said = words.quote(ending, chatter).replace(request["folder"] + os.sep, "")
         return {**answer, "stage": request["stage"], "words": said.replace(str(self.worker.scratch), ".")}
+
+
+def _key(package: str) -> str:
+    return package.lower().replace("-", "_")
 
 
 def _ran_out(said: str) -> bool:

@@ -139,7 +139,7 @@ def _check(recipe: Mapping[str, Any]) -> None:
     if taken := OWN_VALUES.intersection(set(recipe["options"]).union(*precisions)):
         raise ValueError(f"the name {min(taken)} is taken")
     known = OWN_VALUES | set(recipe["options"]) | set.intersection(*map(set, precisions))
-    several = set()
+    several: set[str] = set()
     for side in ("inputs", "outputs"):
         rules = recipe[side]
         _check_texts([rules["file"]], TENSOR_VALUES, f"{side}.file")

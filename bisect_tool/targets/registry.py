@@ -5,11 +5,12 @@ import re
 from dataclasses import dataclass
 
 from bisect_tool.errors import UsageError
-from bisect_tool.targets.backends import mnn, ncnn, onnxruntime, openvino, tflite
+from bisect_tool.targets.backends import mnn, ncnn, onnxruntime, openvino, paddlelite, qnn, tensorrt, tflite
 from bisect_tool.targets.backends.base import Backend
 from bisect_tool.text import quoted
 
-BACKENDS = {each.BACKEND.name: each.BACKEND for each in (tflite, mnn, ncnn, openvino, onnxruntime)}
+_BUILT_IN = (tflite, mnn, ncnn, openvino, onnxruntime, paddlelite, qnn, tensorrt)
+BACKENDS = {each.BACKEND.name: each.BACKEND for each in _BUILT_IN}
 
 
 @dataclass(frozen=True)

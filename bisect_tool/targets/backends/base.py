@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -126,6 +127,7 @@ class Backend:
     bundled: bool = False
     """It is among our own dependencies, so it needs no install when no version is asked for."""
     precisions: tuple[str, ...] = ("fp32", "fp16", "int8")
+    """The widest first."""
     symmetric_int8: bool = False
     """Its Q/DQ nodes must have zero points of 0, and biases must stay in float."""
     converts_on_device: bool = False
@@ -159,6 +161,11 @@ def choose(options: Mapping[str, str], key: str, choices: Mapping[str, Any]) -> 
 
 def others(options: Mapping[str, str], known: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in options.items() if key not in known}
+
+
+def source_of(*functions: Callable[..., Any]) -> str:
+    """For a reproducer that runs the very code that found the fault."""
+    return "\n\n".join(map(inspect.getsource, functions))
 
 
 YES_OR_NO = {"true": True, "false": False, "1": True, "0": False}

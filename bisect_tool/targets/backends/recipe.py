@@ -118,7 +118,7 @@ def backend_of(recipe: Recipe) -> Backend:
         int8=Int8.QDQ if "int8" in recipe["precisions"] else Int8.NONE,
         artifact=Artifact((Path(made[0]).suffix,), lambda file: {made[0]: file}) if recipe["converted"] else None,
         bundled=not requirements,
-        precisions=tuple(recipe["precisions"]),
+        precisions=tuple(name for name in ("fp32", "fp16", "int8") if name in recipe["precisions"]),
         caveat="" if recipe["has_run"] else NEVER_RUN,
         cached=False,
         recipe=recipe,
