@@ -105,11 +105,11 @@ def test_mnn_approximates_every_gelu_and_the_sites_are_one_finding():
     assert causes(result, "switch") == ["useGeluApproximation=0"]
 
 
-def test_mnn_crashes_on_log_softmax_without_an_axis():
-    result = diagnose(around("b = LogSoftmax (a)"), "mnn")
+def test_mnn_crashes_on_pooling_without_strides():
+    result = diagnose(around("b = MaxPool <kernel_shape=[2,2]> (a)", "float[1,3,5,7]"), "mnn")
     assert (result.verdict, blamed(result)) == ("fails", [("crash", ["b"])])
-    assert "SIGSEGV" in result.findings[0].words
-    assert causes(result, "attribute") == ["It fails only while the default axis=-1 is left out."]
+    assert "killed by SIG" in result.findings[0].words
+    assert causes(result, "attribute") == ["It fails only while the default strides=[1,1] is left out."]
 
 
 def test_all_goes_on_from_a_refusal_to_a_wrong_value():

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from helpers import build, noise
-from hypothesis import example, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from rewrite_cases import CASES, Dice, Fed, elementwise, node, one
 
@@ -48,7 +48,9 @@ def assert_equivalent(name, model, feeds, *more_feeds):
 @settings(max_examples=20)
 @given(seed=st.integers(0, 2**32))
 def test_it_computes_the_same(name, seed):
-    assert_equivalent(name, *CASES[name](Dice(seed)))
+    case = CASES[name](Dice(seed))
+    assume(rewritten(name, *case).declined.get(Y) != "it has no padding")
+    assert_equivalent(name, *case)
 
 
 @pytest.mark.parametrize("op_type", formulas.FORMULAS)

@@ -16,9 +16,10 @@ from bisect_tool.search.result import Answer, Cause, Kind
 from bisect_tool.search.shrink import redeclared
 from bisect_tool.targets.contract import How, Switch
 from bisect_tool.targets.reference import ReferenceFailure
-from bisect_tool.text import printable
+from bisect_tool.text import listed, printable, quoted
 
 MOST_ATTRIBUTE_PROBES = 8
+MOST_SETTING_VALUES = 10
 # Optional, though their schemas give no default, since it depends on the rank.
 PER_AXIS_DEFAULTS = {"strides": [1], "dilations": [1], "pads": [0, 0]}
 
@@ -37,6 +38,7 @@ def find_causes(culprit: Culprit, baseline: Probe) -> None:
     lab.journal.doing(f"Looking for what cures {named(culprit.nodes)}")
     if len(culprit.nodes) == 1 and culprit.kind is not Kind.PRECISION:
         _find_attributes(culprit, probe)
+        _try_constant_settings(culprit, probe)
     if culprit.kind is not Kind.REFERENCE:
         _find_switch(culprit, probe)
     limit = probe.tolerance.at(culprit.threshold or probe.tolerance.relative)
@@ -67,6 +69,23 @@ def _find_attributes(culprit: Culprit, probe: Probe) -> None:
                 differs(variant.expected[name], value, probe.tolerance) for name, value in probe.actual.items()
             )
             culprit.causes.append(Cause("attribute", ignored if same and ignored else text[1]))
+
+
+def _try_constant_settings(culprit: Culprit, probe: Probe) -> None:
+    """Axes, pads and shapes are usually constants, and converters count on that."""
+    lab, [node] = culprit.lab, culprit.nodes
+    later = [name for name in node.proto.input[1:] if name in probe.feeds and name != node.proto.input[0]]
+    names = [name for name in later if probe.feeds[name].ndim <= 1 and probe.feeds[name].size <= MOST_SETTING_VALUES]
+    if not names or len(names) == len(probe.feeds) or lab.dynamic_shapes is not None:
+        return
+    model = onnx.ModelProto()
+    model.CopyFrom(probe.model)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(probe.feeds[name], name) for name in set(names))
+    feeds = {name: value for name, value in probe.feeds.items() if name not in names}
+    variant, shown = lab.vary(probe, redeclared(lab, model, feeds), feeds), listed(map(quoted, names))
+    lab.journal.record("cause", f"{named(culprit.nodes)} with {shown} constant", variant.answer(culprit.threshold))
+    if _is_cured(culprit, variant):
+        culprit.causes.append(Cause("constant", f"It is right once {shown} is a constant."))
 
 
 def _valid_variants(culprit: Culprit, probe: Probe) -> Iterator[tuple[tuple[str, str], str, onnx.ModelProto]]:

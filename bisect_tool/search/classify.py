@@ -77,7 +77,9 @@ def _take_apart(culprit: Culprit, threshold: float) -> None:
         culprit.kind = Kind.DRIFT
         return
     culprit.kind = Kind.FUSION
-    culprit.supported("apart", "Converted one node at a time, the same nodes give the right result.")
+    culprit.untried = tuple(untestable)
+    if len(untestable) < len(group.nodes):
+        culprit.supported("apart", "Converted one node at a time, the same nodes give the right result.")
     if untestable:
         culprit.not_run("apart", f"{named(untestable)} cannot be converted alone, so the reference stood in.")
 
@@ -156,10 +158,15 @@ def _is_narrow_type(culprit: Culprit, probe: Probe) -> bool:
     return culprit.kind is Kind.PRECISION
 
 
+def _jumps(node: Node) -> bool:
+    samples_nearest = node.attribute("mode", b"nearest" if node.op_type == "Resize" else b"") == b"nearest"
+    return samples_nearest or node.op_type in STEPPING or node.op_type in ("Cast", "Mod")
+
+
 def _is_ill_conditioned(culprit: Culprit, probe: Probe) -> bool:
     names = list(probe.wrong(culprit.threshold))
-    if any(node.op_type in STEPPING or node.op_type in ("Cast", "Mod") for node in probe.nodes):
-        return False  # These jump by nature.
+    if any(map(_jumps, probe.nodes)):
+        return False
     try:
         moved = run_reference(probe.model, _nudged(probe.feeds, 4e-7), culprit.lab.graph.data_folder)
     except ReferenceFailure:

@@ -34,6 +34,8 @@ class Culprit:
     contributors: tuple[Contributor, ...] = ()
     outer: "Culprit | None" = None
     """For a fault in a body, the finding at the node that holds the body."""
+    untried: tuple[Node, ...] = ()
+    """The nodes of a fusion that could not be converted alone."""
     sealed: str = ""
     """What it was found in by replay alone, such as `your file`."""
 

@@ -36,7 +36,8 @@ def fails_like(graph: Graph, symptom: Failure, strictly: bool = True) -> Judge:
         failure = probe.failure
         if failure is None:
             return Answer.GOOD
-        if (failure.how, failure.stage) != (symptom.how, symptom.stage):
+        # Corrupt memory kills a process whenever it happens to be used.
+        if failure.how is not symptom.how or (failure.stage != symptom.stage and failure.how is not How.CRASHED):
             return Answer.UNTESTABLE
         same_words = failure.how is not How.REFUSED or not strictly or _vocabulary(graph, failure.words) <= known
         return Answer.BAD if same_words else Answer.UNTESTABLE
@@ -114,12 +115,29 @@ class FailureSearch:
         kind = Kind.UNSUPPORTED if failure.how is How.REFUSED else Kind.CRASH
         culprit = Culprit(kind, lab, probe.nodes, probe)
         culprit.supported("alone", f"Converted alone, it fails as the whole model does: {failure}.")
+        if failure.how is How.CRASHED and (broken := self._only_broken_node(probe)):
+            culprit.nodes, culprit.experiments = broken.nodes, []
+            culprit.supported(
+                "together", f"With {named(probe.nodes)} around it, {failure}. The others are right alone."
+            )
+            culprit.supported("alone", f"Alone, {broken.failure or 'it gives wrong values'}, as corrupt memory can.")
+            return culprit
         if len(probe.nodes) > 1:
             culprit.supported("apart", "With any one of these nodes left out, it no longer fails that way.")
         if failure.how is not How.HUNG:
             culprit.repeats = self._repeats(probe, judge)
             culprit.probe = shrunk(lab, probe, judge)
         return culprit
+
+    def _only_broken_node(self, group: Probe) -> Probe | None:
+        """A node that goes out of bounds may need neighbours to crash. Alone it then fails in some other way."""
+        lab = self.round.lab
+        singles = [lab.alone([node]) for node in group.nodes] if 1 < len(group.nodes) <= LARGE_GROUP else []
+        broken = [each for each in singles if each.answer(lab.gross) is not Answer.GOOD]
+        if len(broken) != 1:
+            return None
+        failure = broken[0].failure
+        return broken[0] if failure is None or failure.stage == "run" else None
 
     def _repeats(self, probe: Probe, judge: Judge) -> list[Site]:
         """Sites with the same attributes, types and shapes share one probe."""
@@ -155,13 +173,13 @@ def refuses_everything(lab: Lab, baseline: Probe) -> Culprit | None:
     source = lab.graph.model
 
     def trivial(ir_version: int, opset: int, **settings: object) -> Probe:
-        feeds = {"x": np.array([[-1, 2, -3, 4]], np.float32)}
-        node = onnx.helper.make_node("Relu", ["x"], ["y"], name="relu")
-        graph = onnx.helper.make_graph([node], "trivial", [declare("x", feeds["x"])], [declare("y", feeds["x"])])
+        value = np.array([[-1, 2, -3, 4]], np.float32)
+        node = onnx.helper.make_node("Relu", ["before_relu"], ["y"], name="relu")
+        graph = onnx.helper.make_graph([node], "trivial", [declare(node.input[0], value)], [declare("y", value)])
         model = onnx.helper.make_model(
             graph, ir_version=ir_version, opset_imports=[onnx.helper.make_opsetid("", opset)]
         )
-        return lab.vary(baseline, model, feeds, **settings)
+        return lab.vary(baseline, model, {node.input[0]: value}, **settings)
 
     lab.journal.doing("Checking that the target can run anything")
     opset = max(default_opset(source), 7)

@@ -113,20 +113,21 @@ class Lab:
         return Lab(reference, self.target, tolerance, self.journal, self.probe_timeout, False, hurried=self.hurried)
 
     def baseline(self) -> Probe:
-        """The user's model as it is. The reference works while the converter does."""
+        """The user's model as it is. The reference works while the target does."""
         graph, feeds = self.graph, self.reference.feeds
-        converted = threading.Event()
+        finished = threading.Event()
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(self.reference.work_ahead, converted.is_set)  # If it fails, it does so again below.
+            outputs = pool.submit(lambda: self.reference.outputs)
+            pool.submit(self.reference.work_ahead, finished.is_set)  # If it fails, it does so again when needed.
             try:
                 self.target.convert_ahead(self._bounded(Job(graph.model, feeds, ())))
+                expected = outputs.result()
+                if unreadable := listed(quoted(name) for name in graph.outputs if name not in expected):
+                    raise SetupError(f"Only tensors of numbers can be compared, and {unreadable} is none.")
+                outcome = self.run(self._job(graph.model, feeds, expected))
             finally:
-                converted.set()
-        expected = self.reference.outputs
-        if unreadable := [name for name in graph.outputs if name not in expected]:
-            raise SetupError(f"Only tensors of numbers can be compared, and {listed(map(quoted, unreadable))} is none.")
-        outcome = self.run(self._job(graph.model, feeds, expected))
-        return Probe(graph.operators, graph.model, feeds, expected, outcome, self.tolerance)
+                finished.set()
+        return Probe(graph.operators, graph.model, feeds, self.reference.outputs, outcome, self.tolerance)
 
     def probe(self, nodes: Collection[Node], outputs: Sequence[str]) -> Probe:
         """`nodes` alone, on the reference's values."""

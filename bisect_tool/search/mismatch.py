@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from bisect_tool.compare.choices import choice_of
 from bisect_tool.compare.difference import differs, distance
 from bisect_tool.graph.model import Node
-from bisect_tool.search.classify import REPEATED_RUNS, classify, is_rounding_noise, refine
+from bisect_tool.search.classify import classify, is_rounding_noise, refine
 from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.drift import NEIGHBOURHOOD, small_errors
 from bisect_tool.search.lab import Probe
@@ -22,6 +22,7 @@ from bisect_tool.text import counted
 
 MOST_FALSE_SUSPECTS = 6
 MOST_HARMLESS_PROBES = 6
+MOST_REPEATS = 4
 
 
 @dataclass
@@ -231,8 +232,8 @@ class MismatchSearch:
     def _unexplained(self) -> Culprit:
         lab, baseline = self.round.lab, self.round.baseline
         culprit = Culprit(Kind.UNEXPLAINED, lab, tuple(self.suspects()))
-        again = lab.vary(baseline, warmups=REPEATED_RUNS)
-        if not again.failure and not self.round.reproduces(again.actual):
+        repeats = (lab.vary(baseline, warmups=count) for count in range(1, MOST_REPEATS + 1))
+        if any(not again.failure and not self.round.reproduces(again.actual) for again in repeats):
             culprit.kind = Kind.NONDETERMINISTIC
             culprit.supported("repeat", "Run again on the same inputs, the same converted model gave other outputs.")
         culprit.unsettled("bisect", "The error first shows at these nodes, but no small group around them is at fault.")

@@ -53,6 +53,9 @@ def weigh_quantisation(
     culprit.proved = explained >= MOST_OF_IT
     record = culprit.supported if culprit.proved else culprit.unsettled
     record("substitute", f"All own errors, put into the reference, bring back {explained:.0%} of the difference.")
+    if not replay.survey.faithful:
+        culprit.proved = False
+        culprit.unsettled("survey", "Looking changed the outputs, so the ranking is of a slightly different program.")
     trial = _requantised(replay) if keeps_float else _predicted(replay, noisy)
     kept, after = _fewest_in_float(replay, ranked, trial, agrees, with_readers=keeps_float)
     if not kept:

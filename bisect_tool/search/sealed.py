@@ -35,7 +35,7 @@ class SealedDiagnosis(Diagnosis):
     def explain(self, baseline: Probe) -> None:
         lab = self.lab
         if baseline.failure and not isinstance(lab.target, Sealed):
-            super().explain(baseline)  # Which nodes a quantiser refuses does not depend on their calibration.
+            self._explain_failure(baseline)
             return
         own: list[Culprit] = []
         if not baseline.failure:
@@ -48,9 +48,24 @@ class SealedDiagnosis(Diagnosis):
         for culprit in self.culprits:
             culprit.sealed = self.title
         if self.fresh:
-            self._fresh = Diagnosis(self.fresh, self.surveys, self.find_all, self.criterion, title="a fresh conversion")
-            self._fresh.run()
-            self._compare_with(self._fresh, baseline)
+            self._compare_with(self._diagnose_fresh(), baseline)
+
+    def _diagnose_fresh(self) -> Diagnosis:
+        assert self.fresh
+        self._fresh = Diagnosis(self.fresh, self.surveys, self.find_all, self.criterion, title="a fresh conversion")
+        self._fresh.run()
+        return self._fresh
+
+    def _explain_failure(self, baseline: Probe) -> None:
+        """Which nodes fail in int8 does not depend on their calibration, so slices can show it."""
+        assert self.fresh
+        if self.fresh.baseline().failure:
+            fresh = self._diagnose_fresh()
+            self.culprits, self.hunt = fresh.culprits, fresh.hunt
+            self.culprits[0].supported("fresh", "This was shown in float, so quantising is not its cause.")
+        else:
+            super().explain(baseline)
+            self.culprits[0].supported("fresh", "In float, the model runs.")
 
     def _note_coverage(self) -> None:
         graph = self.lab.graph

@@ -5,7 +5,7 @@ import onnx
 from bisect_tool.compare.choices import Effect
 from bisect_tool.graph.describe import attributes_of
 from bisect_tool.graph.model import Node
-from bisect_tool.search.culprit import Culprit
+from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.lab import Lab
 from bisect_tool.search.result import Finding, Kind, Operator
 from bisect_tool.text import counted, listed, printable, quoted, shape_text
@@ -77,6 +77,8 @@ def _summary(culprit: Culprit) -> str:
             text = f"{subject} give wrong values on right inputs, and no tensor between them can be read."
         case Kind.PRECISION if culprit.sealed:
             return f"{subject} {'lose' if several else 'loses'} too much in int8. The other nodes can stay quantised."
+        case Kind.FUSION if culprit.untried:
+            text = f"{subject} are wrong together. {named(culprit.untried)} could not be tried alone."
         case Kind.FUSION:
             text = f"{subject} are each right alone, and wrong when converted together."
         case Kind.TIE:
@@ -144,6 +146,7 @@ def _advice(culprit: Culprit) -> tuple[str, ...]:
     cures += ["Export the model with fixed shapes." for each in culprit.causes if each.kind == "shapes"]
     if any(each.kind == "conversion" for each in culprit.causes):
         return ("Convert the model again. Check that the file is from this model, and which flags made it.",)
+    cures += ["Export the model with that input as a constant." for each in culprit.causes if each.kind == "constant"]
     match culprit.kind:
         case Kind.APPLICATION if culprit.causes:
             return ("Correct that in the application. inputs.npz has the tensor that it should feed.",)

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import json
+import math
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ from .base import MODEL_FILE, YES_OR_NO, Artifact, Backend, Inputs, Int8, Readin
 
 ARTIFACT = "model.mnn"
 WINOGRAD_MEMORY_LEVEL = 3  # In Interpreter::HintMode. Level 0 keeps the smallest, most exact tiles.
+ABSURD_ELEMENTS = 2**26  # Reading a tensor whose size is garbage would take all memory.
 QUANTISER = {"path": "samples/", "input_type": "sequence", "feature_quantize_method": "KL"}
 OPTIONS = {
     "winograd": "true (default) or false: Winograd convolutions with large tiles, which add noise near 0.001",
@@ -93,6 +95,7 @@ def start(task: Task) -> Runner:
     if task.given and (missing := [name for name in wanted if name not in kept]):
         raise RuntimeError(f"The file has no tensor called {missing[0]!r}." if kept else "The file is no MNN model.")
     del kept
+    shapes = {spec.name: spec.shape for spec in (*task.outputs, *task.inner)}
     module = nn.load_module_from_file(ARTIFACT, fed, wanted, runtime_manager=runtime)
     if task.precision == "fp16":
         task.notes.append(
@@ -105,6 +108,8 @@ def start(task: Task) -> Runner:
         if len(results) != len(wanted):
             raise RuntimeError("The runtime returned no output.")
         for name, result in zip(wanted, results):
+            if math.prod(result.shape) > max(ABSURD_ELEMENTS, 64 * math.prod(shapes[name])):
+                raise RuntimeError(f"An output has the shape {result.shape} instead of {list(shapes[name])}.")
             plain = expr.convert(result, expr.NCHW) if result.data_format == expr.NC4HW4 else result
             yield name, np.zeros(plain.shape) if 0 in plain.shape else np.asarray(plain.read()).reshape(plain.shape)
 
@@ -114,11 +119,10 @@ def start(task: Task) -> Runner:
 def _variable(array: np.ndarray) -> Any:
     from MNN import expr
 
-    narrow = {"uint8": expr.uint8, "int8": expr.int8}
-    if array.dtype.name in narrow:
-        return expr.const(np.array(array.ravel()), list(array.shape), expr.NCHW, narrow[array.dtype.name])
-    dtype, element = (np.float32, expr.float) if array.dtype.kind == "f" else (np.int32, expr.int)
-    return expr.const(np.array(array.ravel(), dtype), list(array.shape), expr.NCHW, element)
+    kind = "float" if array.dtype.kind == "f" else "uint8" if array.dtype == np.uint8 else "int"
+    data = np.array(array.ravel(), {"float": np.float32, "uint8": np.uint8, "int": np.int32}[kind])
+    variable = expr.const(data, list(array.shape), expr.NCHW, getattr(expr, kind))
+    return expr.cast(variable, expr.int8) if array.dtype == np.int8 else variable  # The binding cannot make one.
 
 
 def script(options: Mapping[str, str], precision: str) -> str:
@@ -130,9 +134,10 @@ from MNN import expr, nn
 
 
 def variable(array):
-    kind = "float" if array.dtype.kind == "f" else array.dtype.name if array.dtype.name.endswith("int8") else "int"
+    kind = "float" if array.dtype.kind == "f" else "uint8" if array.dtype == "uint8" else "int"
     data = array.ravel().astype({{"float": "float32", "int": "int32"}}.get(kind, kind))
-    return expr.const(data, list(array.shape), expr.NCHW, getattr(expr, kind))
+    x = expr.const(data, list(array.shape), expr.NCHW, getattr(expr, kind))
+    return expr.cast(x, expr.int8) if array.dtype == "int8" else x
 
 
 def run(model, inputs, expected):
