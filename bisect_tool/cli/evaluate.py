@@ -100,12 +100,11 @@ def evaluate(
                 screen.print(f"Report    {printable(str(page))}", soft_wrap=True)
             else:
                 evaluator.discard(folder)
-    if not (result.worst or result.failure):
-        screen.print("No sample differs, so there is nothing to bisect." * bisect, end="\n" * bisect)
-    elif bisect:
+    differs = result.worst or result.failure
+    if differs and bisect:
         _bisect(evaluator, result.worst[0].index if result.worst else evaluator.first, folder)
-    else:
-        screen.print("Add --bisect to find the cause.", style="dim")
+    elif differs or bisect:
+        screen.print("Add --bisect to find the cause." if differs else "No sample differs, so none was bisected.")
     raise typer.Exit(1 if result.failure or result.failed else 0 if result.samples else 3)
 
 
@@ -132,3 +131,5 @@ def _bisect(evaluator: "Evaluator", index: int, folder: Path) -> None:
             progress=progress,
         )
     make_console().print(summary(result), footer(result))
+    if result.verdict == "match":
+        make_console().print("On this sample, an error within the tolerance tipped the answer.")

@@ -46,9 +46,9 @@ class TopK:
 
     @classmethod
     def of(cls, k: int, samples: int, both: int, lost: int, gained: int) -> "TopK":
-        """The 95% interval of Agresti and Min for paired shares, which holds up when few samples differ."""
+        """The 95% interval of Bonett and Price for paired shares, which holds up when few samples differ."""
         size = samples + 2
-        centre, reach = (gained - lost) / size, Z_95 * math.sqrt(gained + lost + 1 - (gained - lost) ** 2 / size) / size
+        centre, reach = (gained - lost) / size, Z_95 * math.sqrt(gained + lost + 2 - (gained - lost) ** 2 / size) / size
         interval = max(centre - reach, -1), min(centre + reach, 1)
         return cls(k, both + lost, both + gained, (gained - lost) / samples, interval)
 

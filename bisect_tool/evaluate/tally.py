@@ -8,6 +8,7 @@ from bisect_tool.evaluate.reading import Reading
 from bisect_tool.evaluate.result import BoxCounts, Evaluation, Judged, TopK
 
 MOST_SHOWN = 12
+ENOUGH_OF_A_CLASS = 5
 
 
 @dataclass
@@ -16,11 +17,16 @@ class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     ranks: Counter[tuple[int, int]] = field(default_factory=Counter)
     """Where the reference and the target rank the right class. Past the top k is all one rank."""
+    picks: Counter[tuple[int, int]] = field(default_factory=Counter)
+    """The label, and the reference's class."""
     worst: list[Judged] = field(default_factory=list)
 
     def add(self, judged: Judged) -> None:
-        self.counts.update(samples=1, agreeing=judged.agrees, close=judged.close, failed=judged.failure is not None)
         self.counts.update(
+            samples=1,
+            agreeing=int(judged.agrees),
+            close=int(judged.close),
+            failed=int(judged.failure is not None),
             reference=len(judged.reference),
             target=len(judged.target),
             missing=sum(not each.matched for each in judged.reference),
@@ -32,24 +38,50 @@ class Tally:
                 for side in (judged.reference, judged.target)
             )
             self.ranks[ours, theirs] += 1
+            self.picks.update((judged.label, each.label) for each in judged.reference[:1])
         if not (judged.agrees and judged.close):
             self.worst.append(judged)
             self.worst.sort(key=lambda each: (each.failure is None, each.agrees, -each.gap, each.index))
             del self.worst[MOST_SHOWN:]
 
     def filled_in(self, evaluation: Evaluation) -> Evaluation:
-        counts, notes = self.counts, list(evaluation.notes)
+        counts, notes = self.counts, [*self._doubts(), *evaluation.notes]
         top_k = tuple(map(self._top, range(1, self.reading.top_k + 1))) if self.ranks else ()
         boxes = None
         if self.reading.kind in LAYOUTS:
             boxes = BoxCounts(counts["reference"], counts["target"], counts["missing"], counts["extra"])
             if not boxes.reference:
                 notes.append("The reference finds no box at all, so agreement says little. Try a lower --min-score.")
-        classes = self.reading.classes
-        if top_k and classes and top_k[0].reference < counts["samples"] * min(2 / classes + 0.02, 0.6):
-            notes.append("The reference itself does little better than chance. Check the labels, --mean and --scale.")
-        totals = {name: int(counts[name]) for name in ("samples", "agreeing", "close", "failed")}
-        return replace(evaluation, **totals, top_k=top_k, boxes=boxes, worst=tuple(self.worst), notes=tuple(notes))  # type: ignore[arg-type]
+        return replace(
+            evaluation,
+            samples=counts["samples"],
+            agreeing=counts["agreeing"],
+            close=counts["close"],
+            failed=counts["failed"],
+            top_k=top_k,
+            boxes=boxes,
+            worst=tuple(self.worst),
+            notes=tuple(notes),
+        )
+
+    def _doubts(self) -> list[str]:
+        """Labels in another order than the model's give a low accuracy that looks like a measurement."""
+        sizes = Counter[int]()
+        for (label, _), count in self.picks.items():
+            sizes[label] += count
+        sizes = Counter({label: size for label, size in sizes.items() if size >= ENOUGH_OF_A_CLASS})
+        swapped = sorted(
+            pair for pair, count in self.picks.items() if pair[0] != pair[1] and 0 < sizes[pair[0]] < 2 * count
+        )
+        if len(swapped) >= max(2, len(sizes) / 5):
+            return [
+                f"The labels may not be in the model's order: the reference takes {len(swapped):,} classes mostly for "
+                f"another, such as {swapped[0][0]} for {swapped[0][1]}. Check --labels, --mean and --scale."
+            ]
+        right = sum(count for (label, pick), count in self.picks.items() if label == pick)
+        if right < self.picks.total() * min(2 / (self.reading.classes or 1) + 0.02, 0.6):
+            return ["The reference itself does little better than chance. Check the labels, --mean and --scale."]
+        return []
 
     def _top(self, k: int) -> TopK:
         right: Counter[tuple[bool, bool]] = Counter()

@@ -83,7 +83,7 @@ def tables(result: Evaluation) -> list[Table]:
         ]
         for each in result.top_k
     ]
-    sides = (("reference", result.reference_time), ("target", result.target_time))
+    sides = (("reference, unoptimised", result.reference_time), ("target", result.target_time))
     latency = [[side, *(f"{1000 * each:,.3f}" for each in astuple(timing))] for side, timing in sides if timing]
     found = (
         (["accuracy", "reference", "target", "points", "95% interval"], accuracy),

@@ -22,7 +22,7 @@ def evaluation_summary(result: Evaluation) -> RenderableType:
         names = listed((quoted(each.name) for each in result.unreadable), most=5)
         text = f"{counted(len(result.unreadable), 'sample')} left out: {names}. {result.unreadable[0].why}"
         parts.append(Text(printable(text), "yellow"))
-    parts += [Text(f"Note: {printable(note)}", "dim") for note in result.notes]
+    parts += [Text(f"Note: {printable(note)}") for note in result.notes]
     if result.worst:
         parts.append(Text(f"They disagree most on {quoted(result.worst[0].name)}."))
     return Group(*parts)
