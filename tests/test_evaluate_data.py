@@ -43,6 +43,7 @@ def labelled(path, names=None, classes=3):
         "Validation set\n\nfile;label\na/1.jpg;2\n;\nb c.PNG;0\n",
         '"a/1.jpg", "2"\n"b c.PNG", "0"\n',
         "# my list\n'a/1.jpg' 2.0\n\"b c.PNG\" 0.0\n",
+        "a/1.jpg 2.000000e+00\nb c.PNG 0.000000e+00\n",
         "2,a/1.jpg\n0,b c.PNG\n",
         ",path,width,Label\n0,a/1.jpg,1,2\n1,b c.PNG,1,0\n",
         "a/1.jpg|Sea_Lion\nb c.PNG|n01\n",

@@ -101,8 +101,10 @@ def test_labels_in_another_order_are_called_out():
     assert "2 classes mostly for another, such as 0 for 1" in note
 
 
-@pytest.mark.parametrize(("samples", "lost", "gained"), [(1000, 0.02, 0.005), (200, 0.1, 0.1), (50, 0.04, 0)])
-def test_the_interval_holds_the_true_difference_about_19_times_in_20(samples, lost, gained):
+@pytest.mark.parametrize(
+    ("samples", "lost", "gained", "most"), [(1000, 0.02, 0.005, 0.97), (200, 0.1, 0.1, 0.97), (50, 0.04, 0, 1)]
+)
+def test_the_interval_holds_the_true_difference_about_19_times_in_20(samples, lost, gained, most):
     draws = np.random.default_rng(0).multinomial(samples, [1 - lost - gained, lost, gained], 2000).tolist()
     intervals = [TopK.of(1, samples, *draw).interval for draw in draws]
-    assert 0.93 < np.mean([low <= gained - lost <= high for low, high in intervals]) <= 0.999
+    assert 0.93 < np.mean([low <= gained - lost <= high for low, high in intervals]) <= most

@@ -16,7 +16,8 @@ from bisect_tool.inputs.specs import InputSpec
 from bisect_tool.text import counted, quoted
 
 Specs = dict[str, InputSpec]
-WHOLE_NUMBER = re.compile(r"\+?([0-9]{1,9})(?:[.,]0{1,2})?")
+# 7, 7.0, or 7.000e+00 as numpy saves it. 7.000 could be seven thousand.
+NUMBER = re.compile(r"\+?[0-9]{1,9}([.,]0{1,2}|(\.[0-9]+)?[eE]\+[0-9]{1,2})?")
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,8 @@ def _numbered(labels: set[str], classes: int, names: list[str] | None) -> dict[s
         first.setdefault(_plain(name.split()[0]), set()).add(number)
     numbers = {}
     for label in labels:
-        as_number = {int(found[1])} if (found := WHOLE_NUMBER.fullmatch(label)) and int(found[1]) < classes else None
+        value = float(label.replace(",", ".")) if NUMBER.fullmatch(label) else classes
+        as_number = {int(value)} if value < classes and value == int(value) else None
         meanings = as_number or whole.get(_plain(label)) or first.get(_plain(label)) or set()
         if len(meanings) == 1:
             [numbers[label]] = meanings

@@ -20,7 +20,7 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.runs.folder import LOG
 from bisect_tool.search.journal import Journal
 from bisect_tool.search.lab import Lab
-from bisect_tool.search.result import Kind, Result, Verdict
+from bisect_tool.search.result import Finding, Kind, Result, Verdict
 from bisect_tool.suite.ledger import MODEL
 from bisect_tool.suite.loading import Example, Loaded, load_case
 from bisect_tool.suite.result import Blame, Entry, Skip, Status
@@ -121,7 +121,7 @@ class Trial:
             return replace(seen, findings=(Blame(Kind.NONDETERMINISTIC, (), again),))
         if result.verdict is Verdict.INCONCLUSIVE:
             return replace(seen, remark=f"Not bisected. {result.reason}")
-        findings = tuple(Blame(each.kind, each.nodes, each.summary) for each in result.findings)
+        findings = tuple(map(_blame, result.findings))
         remarks = [remark, *(text for text, criterion in faults if criterion), result.reason]
         return replace(entry, status=Status(result.verdict), findings=findings, remark="\n".join(filter(None, remarks)))
 
@@ -161,6 +161,11 @@ class Trial:
         if case.model.parent == self.out.parent:  # We wrote it, so the run must keep it.
             case.model.rename(self.out / MODEL)
         return result
+
+
+def _blame(finding: Finding) -> Blame:
+    doubt = "" if finding.proved or finding.kind is Kind.UNEXPLAINED else " This is not proved."
+    return Blame(finding.kind, finding.nodes, finding.summary + doubt)
 
 
 def _unbisected(entry: Entry, outcome: Outcome, faults: list[tuple[str, Criterion | None]]) -> Entry:
