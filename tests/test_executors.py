@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import psutil
 import pytest
+from devices import needs_sshd, running_board
 from helpers import build, command, noise
 from suites import HALVES, HARDMAX, RELU, entries_in, outcomes_in, put
 
@@ -20,6 +21,8 @@ from bisect_tool.errors import SetupError
 from bisect_tool.evaluate.executor import Processes
 from bisect_tool.evaluate.parcel import Parcel, model_files
 from bisect_tool.graph.files import load_graph
+from bisect_tool.targets import environments
+from bisect_tool.targets.registry import parse_target
 
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
@@ -100,3 +103,29 @@ def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(cluster):
     here, there = (sorted(Path(each, "samples.jsonl").read_text().splitlines()) for each in ("here", "there"))
     assert here == there
     assert len(here) == 150
+
+
+@pytest.mark.parametrize("arguments", [("--cluster", "nonsense"), ("--cluster", ""), ("--jobs", "0")])
+def test_a_bad_place_to_run_is_refused_before_anything_is_written(arguments):
+    put("model.onnx", RELU)
+    done = command("suite", "model.onnx", "-t", "onnxruntime", *arguments)
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+    assert not Path("bisect-runs").exists()
+
+
+@needs_sshd
+def test_a_suite_and_an_evaluation_run_on_a_device(tmp_path, monkeypatch):
+    put("models/good.onnx", RELU)
+    put("models/halves.onnx", HALVES, half=np.float32(0.5))
+    Path("data").mkdir()
+    for name, sign in (("zeros", 0), ("ones", 1)):
+        np.save(f"data/{name}.npy", np.full((2, 3), sign, np.float32))
+    with running_board(tmp_path, monkeypatch) as board:
+        there = ("-t", "mnn", "--device", board.address(environments.install(parse_target("mnn"))))
+        command("suite", "models", *there, "--out", "suite")
+        done = command("evaluate", "models/halves.onnx", *there, "--data", "data", "--out", "evaluation")
+        assert board.is_clean()
+    assert "Accepted publickey" in (tmp_path / "sshd.log").read_text()
+    assert list(outcomes_in("suite").values()) == [("match", []), ("diverges", [("operator", ["y"])])]
+    assert "on 1 of 2" in done.stdout
+    assert "They disagree most on 'ones.npy'" in done.stdout

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import dask.config
 from distributed import Client, KilledWorker, as_completed
+from distributed.comm import get_address_host_port
 
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.evaluate.setting import SESSION
@@ -25,12 +26,12 @@ TASKS_A_THREAD = 2
 @contextmanager
 def connected(address: str, announce: Callable[[str], None]) -> Iterator["Cluster"]:
     shown = quoted(address)
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # Whatever matters comes back as an error.
-    if not address.strip():  # Dask would start a cluster of its own.
-        raise UsageError("--cluster is empty. Expected a scheduler's address, such as tcp://HOST:8786.")
+    for name in ("distributed", "distributed.client"):  # Whatever matters comes back as an error.
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
-        client = Client(address.strip(), timeout=CONNECT_SECONDS, set_as_default=False)
-    except (ValueError, TypeError) as error:
+        get_address_host_port(address)  # A client that is given a bad address takes half a minute to close.
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (ValueError, TypeError, KeyError) as error:
         raise UsageError(f"--cluster {shown}: {printable(str(error), 200)}. Expected tcp://HOST:8786.") from None
     except OSError:
         raise SetupError(f"No Dask scheduler answers at {shown}. Start one with: dask scheduler") from None

@@ -43,7 +43,7 @@ def executor_for(jobs: int | None, cluster: str | None, announce: Callable[[str]
         from bisect_tool.evaluate.cluster import connected
     except ModuleNotFoundError:
         raise UsageError(f"--cluster {quoted(cluster)} needs Dask: pip install 'bisect-model[cluster]'") from None
-    with connected(cluster, announce) as remote:
+    with connected(cluster.strip(), announce) as remote:
         yield remote
 
 
