@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from bisect_tool.errors import SetupError
+from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.files import external_files, file_hash, save_model
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.targets import words
@@ -78,6 +78,11 @@ class Converter:
         if precision == "int8" and self.backend.int8 is Int8.QDQ and not job.converted:
             from bisect_tool.targets.quantise import quantised
 
+            if any(node.op_type == "QuantizeLinear" for node in job.model.graph.node):
+                raise UsageError(
+                    "--precision int8 quantises a float model, and this one has Q/DQ nodes already. "
+                    f"To run it as it is, give --precision {self.backend.precisions[0]}."
+                )
             return twin_job(job, quantised(job, self._calibration_for(job), self.worker.scratch))
         return job
 

@@ -131,7 +131,8 @@ class Device:
                         archive.addfile(member, content)
             size = packed.tell()
             packed.seek(0)
-            script = f"{shlex.join(['rm', '-rf', '--', *(folder.name for folder in stale)])}; tar -xof -"
+            tidy = shlex.join(["rm", "-rf", "--", *(folder.name for folder in stale)])
+            script = f"{tidy}; tar -xof -; ending=$?; cat >/dev/null"  # tar may leave its padding unread.
             with connection.shell(script, ANSWER_SECONDS + size / SLOWEST_BYTES_A_SECOND, packed) as (code, output):
                 if code != "0":
                     raise SetupError(
@@ -153,9 +154,9 @@ class Device:
             f"{shlex.join(['rm', '-f', '--', '.hung', *errand.results])}; exec 3<&0; "
             f'PATH={tools}:"$PATH" LD_LIBRARY_PATH={tools}${{LD_LIBRARY_PATH:+:"$LD_LIBRARY_PATH"}} TMPDIR="$PWD" '
             f"{settings}{shlex.join(errand.command)} </dev/null 3<&- & job=$!; "
-            "(read gone <&3; kill -9 $job; kill -9 -$$) >/dev/null 2>&1 & "
-            f"(sleep {seconds}; : >.hung; kill -9 $job) >/dev/null 2>&1 & "
-            "wait $job 2>/dev/null; ending=$?; [ -e .hung ] && ending=hung"
+            "(read gone <&3; kill -9 $job; kill -9 -$$) >/dev/null 2>&1 & guard=$!; "
+            f"(sleep {seconds}; : >.hung; kill -9 $job) >/dev/null 2>&1 & timer=$!; "
+            "wait $job 2>/dev/null; ending=$?; kill -9 $guard $timer 2>/dev/null; [ -e .hung ] && ending=hung"
         )
         with connection.shell(script, seconds + ANSWER_SECONDS) as (ending, output):
             said = output.read(EDGE_BYTES).decode(errors="replace")
