@@ -43,7 +43,7 @@ def test_the_public_surface():
     assert [getattr(bisect_tool, name).__name__ for name in bisect_tool.__all__] == names
     assert " ".join(inspect.signature(bisect_tool.bisect).parameters) == (
         "model target inputs out precision tolerance metric find_all strategy options python device converted "
-        "against dumps observed calibration keep_float image shapes ranges seed "
+        "against dumps observed calibration calibrate_on keep_float image shapes ranges seed "
         "timeout probe_timeout memory cache progress"
     )
 

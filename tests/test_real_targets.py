@@ -183,3 +183,19 @@ def test_a_random_operator_is_nondeterministic_and_a_real_fault_still_comes_firs
                 pad = Pad (low, pads)  b = MaxPool <kernel_shape=[3,3]> (pad)"""
     result = diagnose(around(padded, pads=np.array([0, 0, 1, 1] * 2)), OLD_ORT)
     assert blamed(result) == [("fusion", ["pad", "b"])]
+
+
+def test_tflite_refuses_a_model_without_inputs_and_no_node_is_blamed():
+    result = diagnose(build("g () => (float[3] y) { y = Sin (w) }", w=noise(3)), "tflite")
+    assert (blamed(result), "no inputs" in result.findings[0].summary) == ([("unsupported", [])], True)
+
+
+def test_mnn_is_fed_int8():
+    result = diagnose(build("g (int8[4] x) => (float[4] y) { y = Cast <to=1> (x) }"), "mnn")
+    assert result.verdict == "match"
+
+
+def test_mnn_needs_the_axes_of_a_reduction_as_a_constant():
+    model = build("g (float[3,4] x, int64[1] axes) => (float[3,1] y) { y = ReduceMax (x, axes) }", opset=18)
+    result = diagnose(model, "mnn", inputs={"x": noise(3, 4), "axes": np.array([1])})
+    assert causes(result, "constant") == ["It is right once 'axes' is a constant."]

@@ -62,6 +62,7 @@ class Request:
     dumps: Path | None = None
     observed: Sequence[PathLike] = ()
     calibration: str | None = None
+    calibrate_on: Path | None = None
     keep_float: Sequence[str] = ()
 
     @property
@@ -98,8 +99,8 @@ class Request:
                 "--converted, --against and --dumps each name what is judged. Give one of them.",
             ),
             (
-                (self.calibration or self.keep_float) and not quantises,
-                "--calibration and --keep-float need --precision int8, and a model that is not converted yet.",
+                (self.calibration or self.calibrate_on or self.keep_float) and not quantises,
+                "--calibration, --calibrate-on and --keep-float need --precision int8, and no converted model.",
             ),
             (self.observed and not self.inputs, "--observed needs the --input that the application was given."),
             (

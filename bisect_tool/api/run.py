@@ -2,6 +2,7 @@
 
 import math
 import platform
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -179,7 +180,7 @@ class Run:
                 options=dict(request.options),
                 python=str(python) if python else None,
                 packages=packages,
-                device=request.device,
+                device=request.device and re.sub("//.*@", "//", request.device),  # Reports are shared.
                 converted=request.given.absolute().name if request.given else None,
             ),
             setup=Setup(

@@ -76,7 +76,7 @@ def _from_onnx(path: Path, request: Request) -> Source:
         samples = read_samples(_items(given), with_shapes(specs, request.shapes), preprocessing)
         has_images = any(suffix in sample.name.lower() for sample in samples for suffix in IMAGE_SUFFIXES)
         source = Source(graph, path, samples, preprocessing=preprocessing if has_images else None)
-    if request.image and not source.preprocessing:
+    if request.image and not (source.preprocessing or request.calibrate_on):
         raise UsageError("--fit, --mean, --scale and --bgr say how to read an image, and --input gives none.")
     return source
 

@@ -15,7 +15,7 @@ from bisect_tool.graph.protos import all_nodes
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.images import Preprocessing
 from bisect_tool.inputs.samples import read_samples
-from bisect_tool.inputs.specs import InputSpec, input_specs
+from bisect_tool.inputs.specs import InputSpec, input_specs, with_shapes
 from bisect_tool.search.diagnosis import Diagnosis
 from bisect_tool.search.journal import Journal
 from bisect_tool.search.lab import Lab
@@ -103,12 +103,15 @@ class Subject:
 
     def _calibration(self) -> Calibration:
         graph, samples = self.source.graph, self.source.samples
+        if folder := self.request.calibrate_on:
+            specs = with_shapes(input_specs(graph), self.request.shapes)
+            samples = read_samples([folder], specs, Preprocessing(**self.request.image))
         if unknown := [label for label in self.request.keep_float if label not in graph.by_label]:
             raise UsageError(f"--keep-float {quoted(unknown[0])} is no node of the model.")
         spread = samples[:: -(-len(samples) // MOST_SAMPLES)]  # A folder is often sorted by class.
         kept = [graph.by_label[label].writes[0] for label in self.request.keep_float]
         calibration = self.launched.calibration((each.load() for each in spread), self.request.calibration, kept)
-        few = " More samples, as a folder, calibrate it better." if len(spread) < 10 else ""
+        few = " --calibrate-on FOLDER gives it more." if len(spread) < 10 else ""
         self.journal.note(f"It was calibrated by {calibration.method} on {counted(len(spread), 'sample')}.{few}")
         return calibration
 

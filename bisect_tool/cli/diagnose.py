@@ -83,7 +83,8 @@ def diagnose(
     scale: Scale = None,
     bgr: Bgr = False,
     precision: Annotated[str | None, judging("fp32|fp16|int8", "What the target computes in. Default: fp32.")] = None,
-    calibration: Annotated[str | None, judging("minmax|entropy", "How int8 is calibrated on the --input.")] = None,
+    calibration: Annotated[str | None, judging("minmax|entropy", "How int8 is calibrated.")] = None,
+    calibrate_on: Annotated[Path | None, judging("DIR", "The samples for that. Default: the --input.")] = None,
     keep_float: Annotated[list[str] | None, judging("NODE", "In int8, leave this node in float.")] = None,
     metric: Annotated[
         str | None, judging("NAME", "What decides: default, abs, rel, cosine, sqnr, diff1 to diff4.")
@@ -146,6 +147,7 @@ def diagnose(
                 dumps=dumps,
                 observed=observed or (),
                 calibration=calibration,
+                calibrate_on=calibrate_on,
                 keep_float=keep_float or (),
                 image=parse_preprocessing(fit, mean, scale, bgr),
                 find_all=find_all,

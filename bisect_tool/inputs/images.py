@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bisect_tool.errors import UsageError
+from bisect_tool.graph.protos import Shape
 from bisect_tool.inputs.specs import InputSpec, refuse_if_large
 from bisect_tool.text import printable, quoted
 
@@ -61,8 +62,8 @@ def load_image(path: Path, spec: InputSpec, preprocessing: Preprocessing) -> np.
         )
     elif spec.dtype.kind == "b" or spec.dtype == np.int8 or any(preprocessing.mean) or set(preprocessing.scale) != {1}:
         raise UsageError(f"{spec} is no float, so it can only take pixels from 0 to 255, with no mean or scale.")
-    tensor = np.moveaxis(pixels, -1, 0) if channel_axis(spec) == -3 else pixels
     assert spec.shape
+    tensor = np.moveaxis(pixels, -1, 0) if channel_axis(spec.shape) == -3 else pixels
     if len(spec.shape) == 4:
         tensor = np.broadcast_to(tensor, (spec.shape[0] if isinstance(spec.shape[0], int) else 1, *tensor.shape))
         refuse_if_large(tensor.size * spec.dtype.itemsize, path)
@@ -73,8 +74,8 @@ def fitted_image(path: Path, spec: InputSpec, preprocessing: Preprocessing) -> "
     """The pixels that the model sees."""
     from PIL import Image, ImageOps
 
-    axis = channel_axis(spec)
-    assert spec.shape
+    if not (spec.shape and (axis := channel_axis(spec.shape))):
+        raise UsageError(f"{spec} takes no image. That needs a height, a width, and 1, 3 or 4 channels first or last.")
     channels = spec.shape[axis]
     image = _read(path, MODES[channels] if isinstance(channels, int) else "RGB")
     sides = spec.shape[-2:] if axis == -3 else spec.shape[-3:-1]
@@ -99,15 +100,12 @@ def fitted_image(path: Path, spec: InputSpec, preprocessing: Preprocessing) -> "
     return image.crop((left, top, left + size[0], top + size[1]))
 
 
-def channel_axis(spec: InputSpec) -> int:
-    """-3 or -1."""
-    shape = spec.shape or ()
-    if len(shape) in (3, 4):
-        if shape[-3] in MODES or (not isinstance(shape[-3], int) and shape[-1] not in MODES):
-            return -3
-        if shape[-1] in MODES:
-            return -1
-    raise UsageError(f"{spec} takes no image. An image needs a height, a width, and 1, 3 or 4 channels first or last.")
+def channel_axis(shape: Shape) -> int | None:
+    """-3 or -1, or None if no image has that shape."""
+    if len(shape) not in (3, 4):
+        return None
+    fitting = (axis for sizes in ((1, 3), (4,)) for axis in (-3, -1) if shape[axis] in sizes)
+    return next(fitting, None if isinstance(shape[-3], int) else -3)
 
 
 def _read(path: Path, mode: str) -> "Image":

@@ -23,7 +23,10 @@ MOST_STEPS = 600
 TEXT_LIMIT = 1_000
 SCRIPTS = ("elements.js", "chart.js", "drawing.js", "nodes.js", "main.js")
 PHASES = {
-    "install": "Install the target.",
+    "prepare": "Install the target, or export the model.",
+    "export": "Compare torch with its own ONNX export.",
+    "samples": "Run every sample, and take the worst.",
+    "observed": "Compare your application's outputs with the converted model's.",
     "baseline": "Convert the model as it is, and compare its outputs.",
     "survey": "Read the target's inner tensors.",
     "replay": "Run each node in the reference, on the target's own inputs.",

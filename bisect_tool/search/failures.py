@@ -168,6 +168,18 @@ def _form(lab: Lab, site: Site) -> str:
     )
 
 
+def _refuses_without_inputs(lab: Lab, relu: Probe) -> Culprit | None:
+    model = onnx.ModelProto()
+    model.CopyFrom(relu.model)
+    del model.graph.input[:]
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in relu.feeds.items())
+    if (constant := lab.vary(relu, model, {})).failure is None:
+        return None
+    culprit = Culprit(Kind.UNSUPPORTED, lab, (), constant, proved=True)
+    culprit.supported("trivial", "One Relu runs on an input, and fails on a constant.")
+    return culprit
+
+
 def refuses_everything(lab: Lab, baseline: Probe) -> Culprit | None:
     """Before blaming a node, see that the target can run anything at all. Raises if it cannot."""
     source = lab.graph.model
@@ -185,7 +197,7 @@ def refuses_everything(lab: Lab, baseline: Probe) -> Culprit | None:
     opset = max(default_opset(source), 7)
     same = trivial(source.ir_version, opset)
     if same.failure is None:
-        return None
+        return None if baseline.feeds else _refuses_without_inputs(lab, same)
     said = printable(" ".join(same.failure.words.splitlines()), 400)
     if trivial(7, 13).failure is None:
         culprit = Culprit(Kind.UNSUPPORTED, lab, (), same, proved=True)

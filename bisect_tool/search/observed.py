@@ -8,7 +8,7 @@ import numpy as np
 
 from bisect_tool.compare.difference import compare, differs, distance
 from bisect_tool.graph.slicing import Tensors
-from bisect_tool.inputs.images import MODES, Preprocessing
+from bisect_tool.inputs.images import Preprocessing, channel_axis
 from bisect_tool.search.culprit import Culprit
 from bisect_tool.search.lab import Lab, Probe
 from bisect_tool.search.prove import MOST_OF_IT
@@ -61,7 +61,7 @@ def check_application(lab: Lab, baseline: Probe, observed: Observed) -> Culprit 
 
 def _try_mistakes(lab: Lab, baseline: Probe, observed: Observed) -> dict[tuple[str, ...], float]:
     gaps, seen = {}, observed.outputs
-    several = sum(_channel_axis(value) is not None for value in baseline.feeds.values()) > 1
+    several = sum(channel_axis(value.shape) is not None for value in baseline.feeds.values()) > 1
     for name, value in baseline.feeds.items():
         variants = _mistaken(value, observed.preprocessing)
         while batch := dict(pair for _, pair in zip(range(BATCH), variants, strict=False)):
@@ -74,13 +74,9 @@ def _try_mistakes(lab: Lab, baseline: Probe, observed: Observed) -> dict[tuple[s
     return gaps
 
 
-def _channel_axis(value: np.ndarray) -> int | None:
-    return next((axis for axis in (-3, -1) if value.ndim in (3, 4) and value.shape[axis] in MODES), None)
-
-
 def _mistaken(value: np.ndarray, right: Preprocessing | None) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
     """Each distinct wrong form of the input, with the fewest mistakes that lead to it."""
-    if (axis := _channel_axis(value)) is None:
+    if (axis := channel_axis(value.shape)) is None:
         return
     image = np.moveaxis(value, axis, -1).astype(np.float32)
     usual = {text: each for text, each in USUAL.items() if len(each.mean) in (1, image.shape[-1])}
@@ -122,4 +118,4 @@ def _pixels(image: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
 
 
 def _are_pixels(values: np.ndarray) -> bool:
-    return bool(values.min(initial=0) > -0.01 and values.max(initial=0) < 1.01)
+    return bool(values.min(initial=0) > -1e-4 and values.max(initial=0) < 1.001)

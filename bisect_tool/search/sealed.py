@@ -18,7 +18,7 @@ from bisect_tool.targets.sealed import Sealed
 from bisect_tool.targets.tensors import Picked
 
 MOST_SUSPECTS = 12
-MOST_FUSED = 16
+MOST_FUSED = 12
 NAMES_A_NODE = (Kind.OPERATOR, Kind.FUSION, Kind.TIE)
 
 
@@ -147,7 +147,8 @@ class SealedDiagnosis(Diagnosis):
 
 def _fault_at(replay: Replay, tensor: str) -> Culprit:
     lab, nodes = replay.lab, tuple(replay.behind(tensor))
-    kind = Kind.OPERATOR if len(nodes) == 1 else Kind.FUSION if len(nodes) <= MOST_FUSED else Kind.UNEXPLAINED
+    narrowed = len(nodes) <= MOST_FUSED and len(replay.seen) > len(lab.graph.outputs)
+    kind = Kind.OPERATOR if len(nodes) == 1 else Kind.FUSION if narrowed else Kind.UNEXPLAINED
     due = dict(lab.reference.rerun(nodes, replay.seen, tolerant=True))[tensor]
     difference = compare(tensor, due, replay.seen[tensor], lab.tolerance.inside())
     culprit = Culprit(kind, lab, nodes, differences=(difference,), seen=Picked({tensor: replay.seen}))

@@ -64,6 +64,8 @@ def _summary(culprit: Culprit) -> str:
         how = "prepares its input wrongly" if culprit.causes else "gets other outputs than the converted model gives"
         return f"Your application {how}."
     if not culprit.nodes:
+        if culprit.kind is Kind.UNSUPPORTED and not culprit.lab.graph.inputs:
+            return "The target refuses even one Relu in a model like this, which has no inputs."
         if culprit.kind is Kind.UNSUPPORTED:
             return "The target refuses any model of this opset and IR version."
         return "No experiment showed which node is at fault."
@@ -171,6 +173,8 @@ def _advice(culprit: Culprit) -> tuple[str, ...]:
             return ("Export in evaluation mode, or make the random numbers an input of the model.",)
         case Kind.UNEXPLAINED:
             return ("Try a real input, or the other --strategy. report.json lists every probe that was made.",)
+        case Kind.UNSUPPORTED if not (culprit.nodes or culprit.lab.graph.inputs):
+            return ("Give the model an input, or store its outputs instead.",)
         case Kind.UNSUPPORTED if not culprit.nodes:
             return ("Export the model with a lower opset, or use a newer release of the target.",)
     avoid = (
