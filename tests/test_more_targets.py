@@ -11,7 +11,7 @@ from helpers import blamed, build, diagnose, noise
 
 from bisect_tool.errors import UsageError
 from bisect_tool.targets import environments
-from bisect_tool.targets.backends import paddlelite, tensorrt
+from bisect_tool.targets.backends import paddlelite, qnn, tensorrt
 from bisect_tool.targets.calibration import Calibration
 from bisect_tool.targets.check import check_setup
 from bisect_tool.targets.contract import Job, spec_of
@@ -109,6 +109,11 @@ def test_qnn_needs_no_install_here_to_run_on_a_device(tmp_path, monkeypatch, own
 def test_qnn_has_no_fp32():
     with pytest.raises(UsageError, match="Give --precision fp16 or int8"):
         diagnose(healthy(), "qnn")
+
+
+def test_qnn_loads_no_library_that_an_option_names():
+    with pytest.raises(ValueError, match="is a path"):
+        qnn.script({"op_packages": "Op:/tmp/theirs.so:Entry"}, "fp16")
 
 
 def test_a_quantised_model_is_not_quantised_again():

@@ -56,6 +56,11 @@ def test_check_names_a_wrong_layout_a_missing_tool_and_a_foreign_program():
     assert "not a program for this machine" in str(faults(recipe(command=f'["{program_for(243)}"]')))
 
 
+def test_a_python_tools_error_is_quoted_without_its_traceback():
+    [fault] = faults(recipe(command='["$python", "-c", "raise IndexError(\'w is undefined\')"]')).values()
+    assert fault.splitlines()[0] == "The runtime refuses it: IndexError: w is undefined"
+
+
 def test_a_missing_tool_is_no_finding():
     result = diagnose(build("g (float[2] x) => (float[2] y) { y = Relu (x) }"), recipe(command='["no-such-tool"]'))
     assert (result.verdict, result.findings, "on PATH" in result.reason) == ("inconclusive", (), True)

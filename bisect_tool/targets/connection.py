@@ -52,7 +52,7 @@ class Connection:
         folder, mark = quote(self.folder), self._mark
         whole = (
             f"cd {folder} || exit; echo {mark}; ending=; {{ {script}; }} 2>&1; code=$?; "
-            f'[ -d {folder} ] && echo "{mark} ${{ending:-$code}}"; kill -9 -$$ 2>/dev/null'
+            f'trap "" PIPE; [ -d {folder} ] && echo "{mark} ${{ending:-$code}}"; kill -9 -$$ 2>/dev/null'
         )
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
             with self._start(whole, data or subprocess.PIPE, output, errors) as client:

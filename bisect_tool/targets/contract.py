@@ -94,6 +94,9 @@ class Target(Protocol):
     def run(self, job: Job) -> Outcome:
         """Convert and run. Whatever the converter does to itself is an outcome, not an exception."""
 
+    def run_many(self, job: Job, samples: Sequence[Mapping[str, np.ndarray]]) -> list[Outcome]:
+        """The job on each of `samples`, which have the shapes of its feeds."""
+
 
 def spec_of(name: str, like: np.ndarray, optional: bool = False) -> TensorSpec:
     return TensorSpec(name, like.shape, like.dtype.name, optional)

@@ -17,6 +17,7 @@ from bisect_tool.targets.cache import ProbeCache
 from bisect_tool.targets.calibration import Calibration, NotQuantised
 from bisect_tool.targets.contract import Failure, How, Job, Latency, Outcome
 from bisect_tool.targets.keys import hash_of, identity_of
+from bisect_tool.targets.packages import reported_packages
 from bisect_tool.targets.process import OUTSIDE_DEATHS, Json, Worker
 from bisect_tool.targets.tensors import RESULTS, FileTensors, TemporaryFolder, save_tensors
 from bisect_tool.targets.twin import twin_job
@@ -49,19 +50,7 @@ class Converter:
     @cached_property
     def packages(self) -> dict[str, str]:
         """The versions that a report should name, the converter's first."""
-        environment = self.worker.environment()
-        present, key = environment["packages"], _key(self.backend.package)
-        # A build such as onnxruntime-gpu has a name of its own.
-        builds = sorted((name for name in present if key and name.startswith(f"{key}_")), key=len)
-        main = self.backend.package if key in present or not builds else builds[0].replace("_", "-")
-        wanted = (main, *self.backend.reported, "numpy")
-        places = {"": environment, " on the device": environment.get("device", {"packages": {}})}
-        return {
-            name + where: place["packages"][_key(name)]
-            for where, place in places.items()
-            for name in wanted
-            if _key(name) in place["packages"]
-        }
+        return reported_packages(self.backend, self.worker.environment())
 
     @property
     def version(self) -> str:
@@ -234,6 +223,7 @@ class Converter:
             answer = self.worker.ask(request, timeout)
             log.seek(start)
             chatter = log.read(CHATTER_BYTES).decode(errors="replace")
+        chatter = words.from_programs(chatter) if self.backend.recipe else chatter
         if "unfit" in answer:
             raise SetupError(printable(" ".join(words.quote(answer["unfit"], chatter).splitlines()), 800))
         if "hung" in answer:
@@ -248,10 +238,6 @@ class Converter:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))  # No fault of the model's.
         said = words.quote(ending, chatter).replace(request["folder"] + os.sep, "")
         return {**answer, "stage": request["stage"], "words": said.replace(str(self.worker.scratch), ".")}
-
-
-def _key(package: str) -> str:
-    return package.lower().replace("-", "_")
 
 
 def _ran_out(said: str) -> bool:

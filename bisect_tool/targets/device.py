@@ -154,7 +154,7 @@ class Device:
             f"{shlex.join(['rm', '-f', '--', '.hung', *errand.results])}; exec 3<&0; "
             f'PATH={tools}:"$PATH" LD_LIBRARY_PATH={tools}${{LD_LIBRARY_PATH:+:"$LD_LIBRARY_PATH"}} TMPDIR="$PWD" '
             f"{settings}{shlex.join(errand.command)} </dev/null 3<&- & job=$!; "
-            "(read gone <&3; kill -9 $job; kill -9 -$$) >/dev/null 2>&1 & guard=$!; "
+            "(read gone <&3; kill -9 -$$; kill -9 $job) >/dev/null 2>&1 & guard=$!; "
             f"(sleep {seconds}; : >.hung; kill -9 $job) >/dev/null 2>&1 & timer=$!; "
             "wait $job 2>/dev/null; ending=$?; kill -9 $guard $timer 2>/dev/null; [ -e .hung ] && ending=hung"
         )

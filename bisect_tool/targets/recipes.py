@@ -87,7 +87,7 @@ def shipped_recipes() -> list[Path]:
 
 def read_recipe(given: str) -> Backend:
     """The file of that name, or else one of ours."""
-    path = Path(given).expanduser()
+    path = Path(given).expanduser() if given.startswith("~/") else Path(given)
     path = path if path.exists() or path.name != given else SHIPPED / given
     if not path.is_file():
         ours = ", ".join(each.name for each in shipped_recipes())

@@ -6,6 +6,8 @@ import signal
 TROUBLE = re.compile(r"error|fail|not |n't|unsupport|invalid|abort|assert|fatal|terminate|what\(\)|mismatch", re.I)
 ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 TIMES = re.compile(r"^(\[[\d: .-]+\] *|\d{4}-\d\d-\d\d [\d:.]+ *)")
+OUR_TRACEBACK = re.compile(r'Traceback \(most recent call last\):\n  File "[^\n]*worker\.py".*', re.S)
+FRAMES = re.compile(r"Traceback \(most recent call last\):\n(?:  .*\n)+")
 MOST_LINES = 4
 LINE_LIMIT = 600
 
@@ -20,6 +22,11 @@ def quote(answer: str, chatter: str) -> str:
             lines.append(line)
     lines += [line.strip() for line in ESCAPES.sub("", answer).splitlines() if line.strip()][: 2 * MOST_LINES]
     return "\n".join(line[:LINE_LIMIT] for line in lines)
+
+
+def from_programs(chatter: str) -> str:
+    """Of a traceback that another program printed, the last line is what it said."""
+    return FRAMES.sub("", OUR_TRACEBACK.sub("", chatter))
 
 
 def death(code: int) -> str:

@@ -20,6 +20,9 @@ def _is_emulated() -> bool:
 
 
 def _settings(options: Mapping[str, str]) -> dict[str, str]:
+    # Options can come from a stranger's report, and some of the provider's load libraries or write files.
+    if paths := [key for key, value in options.items() if key == "backend_path" or "/" in value or "\\" in value]:
+        raise ValueError(f"the option {paths[0]!r} is a path, which this target does not pass on")
     # Otherwise the first Q and the last DQ are left to the CPU.
     return {**(EMULATED if _is_emulated() else {}), "offload_graph_io_quantization": "0", **options}
 

@@ -1,0 +1,23 @@
+"""The versions that a report names."""
+
+from bisect_tool.targets.backends.base import Backend
+from bisect_tool.targets.process import Json
+
+
+def reported_packages(backend: Backend, environment: Json) -> dict[str, str]:
+    present, key = environment["packages"], _key(backend.package)
+    # A build such as onnxruntime-gpu has a name of its own.
+    builds = sorted((name for name in present if key and name.startswith(f"{key}_")), key=len)
+    main = backend.package if key in present or not builds else builds[0].replace("_", "-")
+    wanted = (main, *backend.reported, "numpy")
+    places = {"": environment, " on the device": environment.get("device", {"packages": {}})}
+    return {
+        name + where: place["packages"][_key(name)]
+        for where, place in places.items()
+        for name in wanted
+        if _key(name) in place["packages"]
+    }
+
+
+def _key(package: str) -> str:
+    return package.lower().replace("-", "_")
