@@ -115,3 +115,11 @@ def test_reordered_rows_are_told_from_other_rows():
     rows = noise(1, 20, 6)
     assert only_reordered(rows, rows[:, ::-1], USUAL)
     assert not only_reordered(rows, np.concatenate([rows[:, 1:], rows[:, 1:2]], axis=1), USUAL)
+
+
+def test_in_a_narrow_type_a_logit_near_zero_has_no_scale_of_its_own():
+    logits = np.float32([[9, -7, 0.03, 5]])
+    rounded = np.float32([[9, -7, 0, 5]])
+    assert differs(logits, rounded, Tolerance.of("fp32", 0.05))
+    assert not differs(logits, rounded, Tolerance.of("int8"))
+    assert differs(np.tile(logits, (8, 1)), np.tile(rounded, (8, 1)), Tolerance.of("int8"))

@@ -195,7 +195,7 @@ def test_mnn_is_fed_int8():
     assert result.verdict == "match"
 
 
-def test_mnn_needs_the_axes_of_a_reduction_as_a_constant():
-    model = build("g (float[3,4] x, int64[1] axes) => (float[3,1] y) { y = ReduceMax (x, axes) }", opset=18)
-    result = diagnose(model, "mnn", inputs={"x": noise(3, 4), "axes": np.array([1])})
+def test_tflite_needs_the_axes_of_a_reduction_as_a_constant():
+    model = build("g (float[3,4] x, int64[1] axes) => (float[3] y) { y = ReduceMax <keepdims=0> (x, axes) }", opset=18)
+    result = diagnose(model, "tflite", inputs={"x": noise(3, 4), "axes": np.array([1])})
     assert causes(result, "constant") == ["It is right once 'axes' is a constant."]

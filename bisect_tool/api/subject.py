@@ -7,7 +7,7 @@ from typing import Any
 from bisect_tool.api.request import Request
 from bisect_tool.api.source import Source
 from bisect_tool.compare.metrics import METRICS, Criterion
-from bisect_tool.compare.tolerance import DEFAULT_TOLERANCE, Tolerance
+from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import UsageError
 from bisect_tool.graph.files import load_graph
 from bisect_tool.graph.model import Graph
@@ -49,7 +49,7 @@ class Subject:
         self.criterion = self.source.criterion
         if request.metric in METRICS:
             self.criterion = Criterion(request.metric, request.tolerance or METRICS[request.metric].threshold)
-        self.tolerance = Tolerance((not self.criterion and request.tolerance) or DEFAULT_TOLERANCE[self.precision])
+        self.tolerance = Tolerance.of(self.precision, None if self.criterion else request.tolerance)
         self._dumps = Dumps(graph, request.dumps, self.precision) if request.dumps else None
 
     def reference(self, feeds: Tensors) -> Reference:

@@ -130,4 +130,4 @@ def _gaps_and_scale(
         same = (reference == target) | (np.isnan(reference) & np.isnan(target))
         gaps = np.where(same, 0, np.where(np.isfinite(gaps), gaps, np.inf)).astype(wide)
         magnitude = np.where(np.isfinite(magnitude), magnitude, 0).astype(wide)
-    return gaps, scale_of(magnitude, tolerance.floor)
+    return gaps, scale_of(magnitude, tolerance)

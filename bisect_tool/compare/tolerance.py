@@ -22,6 +22,12 @@ class Tolerance:
     relative: float
     floor: float = 1e-3
     """The least scale of any tensor, so that an output that cancels to nearly zero raises no alarm."""
+    coarse: bool = False
+    """In a narrow type, any value that happens to lie near zero is lost, so it takes many rows to make a column."""
+
+    @classmethod
+    def of(cls, precision: str, relative: float | None = None) -> "Tolerance":
+        return cls(relative or DEFAULT_TOLERANCE[precision], coarse=precision != "fp32")
 
     def inside(self) -> "Tolerance":
         """For inner tensors, whose tiny values a later node may well scale up."""
@@ -31,8 +37,9 @@ class Tolerance:
         return replace(self, relative=relative)
 
 
-def scale_of(magnitude: np.ndarray, floor: float) -> np.ndarray | float:
+def scale_of(magnitude: np.ndarray, tolerance: Tolerance) -> np.ndarray | float:
     """What each element's error is divided by, given the reference's finite absolute values."""
+    floor, short_row = tolerance.floor, 0 if tolerance.coarse else SHORT_ROW
     if magnitude.ndim == 0:
         return max(float(magnitude), floor)
     columns = magnitude.reshape(-1, magnitude.shape[-1]).max(axis=0)
@@ -40,18 +47,18 @@ def scale_of(magnitude: np.ndarray, floor: float) -> np.ndarray | float:
     if largest <= floor:
         return floor
     least = max(largest * RELATIVE_FLOOR, floor)
-    scale = _own_scales(columns, magnitude.size // columns.size, largest, least)
+    scale = _own_scales(columns, magnitude.size // columns.size, largest, least, short_row)
     if magnitude.ndim >= 3:
         channels = magnitude.reshape(*magnitude.shape[:2], -1).max(axis=2).max(axis=0)
-        by_channel = _own_scales(channels, magnitude.size // channels.size, largest, least)
+        by_channel = _own_scales(channels, magnitude.size // channels.size, largest, least, short_row)
         if isinstance(by_channel, np.ndarray):
             scale = np.minimum(scale, by_channel.reshape(-1, *[1] * (magnitude.ndim - 2)))
     return scale
 
 
-def _own_scales(peaks: np.ndarray, rows: int, largest: float, least: float) -> np.ndarray | float:
+def _own_scales(peaks: np.ndarray, rows: int, largest: float, least: float, short_row: int) -> np.ndarray | float:
     few = rows < ENOUGH_ROWS
-    if float(peaks.min()) * GAP > largest or (few and peaks.size > SHORT_ROW):
+    if float(peaks.min()) * GAP > largest or (few and peaks.size > short_row):
         return largest
     ranked = np.sort(peaks).astype(np.float64)
     below_a_gap = ranked[:-1] < ranked[1:] / (GAP_IN_FEW_ROWS if few else GAP)

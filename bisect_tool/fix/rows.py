@@ -27,7 +27,7 @@ def match_rows(name: str, reference: np.ndarray, target: np.ndarray, tolerance: 
     exact = reference.dtype.kind != "f"
     sides = [np.nan_to_num(np.atleast_1d(each).astype(np.float64), nan=1e300) for each in (reference, target)]
     magnitude = np.where(np.isfinite(reference), np.abs(sides[0]), 0)
-    scale = np.broadcast_to(1.0 if exact else scale_of(magnitude, tolerance.floor), magnitude.shape)
+    scale = np.broadcast_to(1.0 if exact else scale_of(magnitude, tolerance), magnitude.shape)
     shape = magnitude.shape
     # Matching single values proves little, so the last axis only counts where there is no other to reorder.
     axes = [axis for axis, size in enumerate(shape[:-1]) if size > 1]

@@ -2,6 +2,7 @@
 
 from pathlib import PurePath
 
+from bisect_tool.compare.difference import UNBOUNDED
 from bisect_tool.search.result import Finding, Kind, Operator, Result, Verdict
 from bisect_tool.text import counted, listed, printable, quoted
 
@@ -44,7 +45,7 @@ def output_lines(result: Result, most: int = 4) -> list[str]:
 def metrics_line(result: Result) -> str:
     """For the output that is furthest off."""
     worst = max(result.outputs, key=lambda each: (each.differs, each.error), default=None)
-    if worst is None or not (worst.metrics and worst.error):
+    if worst is None or not (worst.metrics and 0 < worst.error < UNBOUNDED):
         return ""
     shown = {name: f"{value:.6f}" if name == "cosine" else f"{value:.3g}" for name, value in worst.metrics.items()}
     parts = [f"{printable(name, 20)} {value}{' dB' * (name == 'sqnr')}" for name, value in shown.items()]
@@ -71,7 +72,7 @@ def noise_table(result: Result) -> tuple[list[str], list[list[str]]]:
         [
             printable(each.node, 60),
             printable(each.op_type, 30),
-            f"{each.effect:.0%}",
+            f"{each.effect:.0%}" if each.effect < 10 else "over 999%",
             f"{each.sqnr:.1f} dB",
             f"{each.total_sqnr:.1f} dB",
             f"{each.clipped:.1%}",

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import UsageError
 from bisect_tool.search.result import Result
 from bisect_tool.text import printable, quoted
@@ -89,6 +90,10 @@ def read_run(path: Path) -> Result:
         return replace(msgspec.convert({**fields, "folder": None}, Result, dec_hook=_path), folder=file.parent)
     except (OSError, ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
         raise UsageError(f"{shown} has no readable {REPORT}: {printable(str(error), 200)}") from None
+
+
+def tolerance_of(result: Result) -> Tolerance:
+    return Tolerance(result.setup.tolerance, result.setup.floor, coarse=result.target.precision != "fp32")
 
 
 def place_in(result: Result, relative: str) -> Path:

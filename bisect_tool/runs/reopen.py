@@ -7,13 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import UsageError
 from bisect_tool.graph.files import file_hash, load_graph
 from bisect_tool.graph.model import Graph
 from bisect_tool.inputs.read import read_inputs
 from bisect_tool.inputs.specs import input_specs
-from bisect_tool.runs.folder import INPUTS, place_in
+from bisect_tool.runs.folder import INPUTS, place_in, tolerance_of
 from bisect_tool.search.journal import Journal
 from bisect_tool.search.lab import Lab
 from bisect_tool.search.result import Finding, Result
@@ -84,7 +83,7 @@ def _obstacle(result: Result) -> str | None:
 
 def lab_of(result: Result, case: Case, converter: Converter, journal: Journal | None = None) -> Lab:
     reference = Reference(case.graph, case.feeds, converter.worker.scratch, default_memory())
-    return Lab(reference, converter, Tolerance(result.setup.tolerance, result.setup.floor), journal or Journal())
+    return Lab(reference, converter, tolerance_of(result), journal or Journal())
 
 
 def _own_version(package: str) -> str:

@@ -45,7 +45,7 @@ def weigh_quantisation(
     ranked = sorted(effects, key=effects.__getitem__, reverse=True)
     nodes = tuple(_noise_of(replay, name, effects[name]) for name in ranked)
     lab.journal.record("replay", f"the own errors of {counted(len(noisy), 'tensor')} weighed by their effect")
-    leaders = tuple(dict.fromkeys(lab.graph.producer[name] for name in ranked))
+    leaders = tuple(dict.fromkeys(_main_node(replay, name) for name in ranked))
     culprit = Culprit(Kind.DRIFT, lab, leaders[:NODES_NAMED])
     if agrees(baseline):
         return Quantisation(nodes), culprit
@@ -91,6 +91,12 @@ def _by_effect(replay: Replay, shares: Shares, tensors: list[str]) -> Iterator[t
             heapq.heappush(stretches, (-shares.of(tensors[low:high])[1], low, high))
 
 
+def _main_node(replay: Replay, tensor: str) -> Node:
+    """Of nodes that were fused, the one with the weights."""
+    nodes, graph = replay.behind(tensor), replay.lab.graph
+    return next((node for node in nodes if not graph.static.isdisjoint(node.reads)), nodes[-1])
+
+
 def _noise_of(replay: Replay, tensor: str, effect: float) -> NodeNoise:
     lab, seen = replay.lab, replay.seen[tensor]
     due = dict(lab.reference.rerun(replay.behind(tensor), replay.seen, tolerant=True))[tensor]
@@ -98,9 +104,10 @@ def _noise_of(replay: Replay, tensor: str, effect: float) -> NodeNoise:
     steps = np.diff(np.unique(seen.astype(np.float64)))
     slack = max(float(steps.min()) if steps.size else 0.0, (high - low) / LEVELS)
     clipped = float(((due < low - slack) | (due > high + slack)).mean()) if steps.size else 0.0
-    node, sqnr = lab.graph.producer[tensor], METRICS["sqnr"].measure
+    sqnr = METRICS["sqnr"].measure
     own, total = (round(sqnr(each, seen), 1) for each in (due, lab.values[tensor]))
-    return NodeNoise(node.label, node.op_type, round(effect, 3), own, total, round(clipped, 5))
+    operators = "+".join(node.op_type for node in replay.behind(tensor)[-3:])
+    return NodeNoise(_main_node(replay, tensor).label, operators, round(effect, 3), own, total, round(clipped, 5))
 
 
 def _fewest_in_float(
@@ -144,7 +151,7 @@ def _requantised(replay: Replay) -> Trial:
 
 def _predicted(replay: Replay, noisy: list[str]) -> Trial:
     def trial(nodes: list[Node]) -> Probe:
-        rest = [name for name in noisy if replay.lab.graph.producer[name] not in nodes]
+        rest = [name for name in noisy if set(replay.behind(name)).isdisjoint(nodes)]
         values = replay.round.hybrid(*replay.errors_of(rest)) or replay.round.baseline.actual
         return replace(replay.round.baseline, outcome=Outcome(layered(values)))
 

@@ -78,7 +78,7 @@ def _summary(culprit: Culprit) -> str:
         case Kind.FUSION if culprit.sealed:
             text = f"{subject} give wrong values on right inputs, and no tensor between them can be read."
         case Kind.PRECISION if culprit.sealed:
-            return f"{subject} {'lose' if several else 'loses'} too much in int8. The other nodes can stay quantised."
+            return f"{subject} {'lose' if several else 'loses'} too much in int8."
         case Kind.FUSION if culprit.untried:
             text = f"{subject} are wrong together. {named(culprit.untried)} could not be tried alone."
         case Kind.FUSION:

@@ -17,7 +17,7 @@ def argmax_by_comparison(node: Subject, g: Builder) -> str:
     count, last = int(np.prod(shape)), node.setting("select_last_index")
     require(count <= 2**22, "its indices do not fit a float")
     peak = g.op("ReduceMin" if node.op_type == "ArgMin" else "ReduceMax", x, axes=axes, keepdims=1)
-    beaten = g.cast(g.op("Greater" if node.op_type == "ArgMin" else "Less", x, peak), np.float32)
+    beaten = g.cast(g.Greater(x, peak) if node.op_type == "ArgMin" else g.Greater(peak, x), np.float32)
     ramp = np.arange(count, dtype=np.float32).reshape(shape)
     ranked = g.Mul(g.Sub(np.float32(1), beaten), ramp if last else count - ramp)
     best = g.ReduceMax(ranked, axes=axes, keepdims=1 if hard else node.setting("keepdims"))

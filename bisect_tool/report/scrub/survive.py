@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 
 from bisect_tool.compare.difference import differs, error_of
-from bisect_tool.compare.tolerance import ROUNDING, Tolerance
+from bisect_tool.compare.tolerance import ROUNDING
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.files import save_model
 from bisect_tool.graph.protos import all_nodes
@@ -20,7 +20,7 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.report.scrub.constants import keepable
 from bisect_tool.report.scrub.rewrite import Scrubbed, scrubbed, side_by_side
 from bisect_tool.report.scrub.values import Style
-from bisect_tool.runs.folder import place_in
+from bisect_tool.runs.folder import place_in, tolerance_of
 from bisect_tool.runs.reopen import reproducer_of, target_of
 from bisect_tool.search.result import Finding, Kind, Result
 from bisect_tool.targets.contract import Job, Target, spec_of
@@ -142,7 +142,7 @@ class _Trial:
         self._fails = finding.words is not None
         expected, actual = (_arrays(place_in(result, f"{finding.reproducer}/{n}.npz")) for n in ("expected", "actual"))
         self._finite = all(np.isfinite(value).all() for value in expected.values())
-        self.tolerance = Tolerance(result.setup.tolerance, result.setup.floor)
+        self.tolerance = tolerance_of(result)
         # A faint fault passes the tolerance only where a model repeats it. Alone, it needs a finer one.
         error = max(
             (error_of(expected[name], actual[name], self.tolerance) for name in expected if name in actual), default=0

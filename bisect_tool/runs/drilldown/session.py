@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from bisect_tool.compare.tolerance import DEFAULT_TOLERANCE, Tolerance
+from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.files import file_hash, load_graph
 from bisect_tool.graph.model import Graph
@@ -14,7 +14,7 @@ from bisect_tool.runs.drilldown.looks import Look, look_at_all, look_at_one
 from bisect_tool.runs.drilldown.outline import Entry, Outline, Scope
 from bisect_tool.runs.drilldown.ports import Ports
 from bisect_tool.runs.drilldown.standing import UNKNOWN, Errors, blames_of, merged, reported_errors
-from bisect_tool.runs.folder import place_in, read_run
+from bisect_tool.runs.folder import place_in, read_run, tolerance_of
 from bisect_tool.search.result import Finding, Kind
 from bisect_tool.text import printable, quoted
 
@@ -28,7 +28,7 @@ class Session:
         self.result = result = read_run(path)
         setup = result.setup
         usable = 1e-30 < setup.tolerance < 1e30 and 0 < setup.floor < 1e30  # A report may be a stranger's.
-        self.tolerance = Tolerance(setup.tolerance, setup.floor) if usable else Tolerance(DEFAULT_TOLERANCE["fp32"])
+        self.tolerance = tolerance_of(self.result) if usable else Tolerance.of("fp32")
         self.notes: list[str] = []
         """What is unavailable, and why."""
         graph = self._model(model)

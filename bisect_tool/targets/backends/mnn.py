@@ -73,7 +73,11 @@ def _quantise(task: Task) -> None:
                 raise ValueError("MNN's quantiser reads each input from a file of its name, and this name is a path.")
             file.parent.mkdir(parents=True, exist_ok=True)
             (value if value.dtype.kind == "f" else value.astype(np.int64)).tofile(file, sep="\n")
-    config = {**QUANTISER, "skip_quant_op_names": task.keep_float}  # An op has the name of its first output.
+    # An op has the name of its first output, with a suffix if it was a MatMul.
+    config = {
+        **QUANTISER,
+        "skip_quant_op_names": [n + end for n in task.keep_float for end in ("", "__matmul_converted")],
+    }
     Path("config.json").write_text(json.dumps(config), encoding="utf-8")
     Path(ARTIFACT).rename("float.mnn")
     _tools.mnnquant(["mnnquant", "float.mnn", ARTIFACT, "config.json"])
