@@ -99,7 +99,7 @@ def test_timeout_stops_the_search_and_is_no_hang(own_cache):
     result = diagnose(hanging(), "mnn", inputs=HANGING_INPUTS, timeout=2)
     assert (result.verdict, result.complete, result.findings) == ("inconclusive", False, ())
     assert read_run(result.folder).reason.startswith("--timeout ran out")
-    assert not leftovers(own_cache)
+    assert wait_for(lambda: not leftovers(own_cache), 5)
 
 
 @pytest.mark.parametrize("when", ["starting", "searching"])

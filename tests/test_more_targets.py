@@ -155,3 +155,18 @@ class TestOnAGpu:
     def test_a_shape_that_depends_on_the_data(self, target):
         model = build("g (float[n] x) => (int64[1,m] y) { r = Relu (x)  y = NonZero (r) }")
         assert diagnose(model, target).verdict == "match"
+
+
+def test_tensorrts_int8_has_no_zero_points_and_no_integer_bias(tmp_path):
+    model = quantised(Job(healthy(), {"x": X}, ()), Calibration.of([{"x": X}], "minmax", tmp_path), tmp_path, True)
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    zeros = [constants[node.input[2]] for node in model.graph.node if node.op_type == "DequantizeLinear"]
+    assert {(zero.dtype.name, bool(zero.any())) for zero in zeros} == {("int8", False)}
+    [want], [got] = (run_reference(each, {"x": X}, None).values() for each in (healthy(), model))
+    assert np.abs(got - want).max() < 0.1
+
+
+@pytest.mark.heavy
+def test_an_overflow_on_qnn_is_one_of_precision():
+    model = around("big = Mul (a, k)  square = Mul (big, big)  b = Sqrt (square)", k=np.float32(500))
+    assert blamed(diagnose(model, "qnn", precision="fp16")) == [("precision", ["square"])]

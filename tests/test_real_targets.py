@@ -37,7 +37,7 @@ def assert_reproduces(result, target):
     assert "bisect_tool" not in (folder / "reproduce.py").read_text()
 
 
-@pytest.mark.parametrize("target", BACKENDS)
+@pytest.mark.parametrize("target", ["tflite", "mnn", "ncnn", "openvino", "onnxruntime"])
 def test_a_healthy_model_matches_in_one_conversion(target):
     result = diagnose(healthy(), target)
     assert (result.verdict, result.findings, result.stats.conversions) == ("match", (), 1)

@@ -150,9 +150,9 @@ class Run:
         except UsageError:
             raise
         except KeyboardInterrupt:
-            self._interrupted, reason = True, "It was interrupted. Run it again to go on from the cached probes."
+            self._interrupted, reason = True, "It was interrupted. A new run reuses the probes that were cached."
         except OutOfTime:
-            reason = "--timeout ran out. Run it again to go on from the cached probes."
+            reason = "--timeout ran out. A new run reuses the probes that were cached."
         except SetupError as error:
             reason = str(error)
         except MemoryError:
@@ -168,7 +168,8 @@ class Run:
     def _described(self, result: Result) -> Result:
         request, choice, python, subject = self.request, self.launched.choice, self.launched.python, self.subject
         packages = subject.converter.packages if subject.converter else {}
-        version = packages.get(choice.backend.package, "" if python else choice.version)
+        found = subject.converter.version if subject.converter else "unknown"
+        version = ("" if python else choice.version) if found == "unknown" else found
         tolerance = self.diagnosis.lab.tolerance if self.diagnosis else subject.tolerance
         return replace(
             result,

@@ -13,7 +13,7 @@ def model_name(result: Result) -> str:
 
 def target_name(result: Result) -> str:
     precision = "" if result.target.precision == "fp32" else f" in {result.target.precision}"
-    device = f" at {result.target.device}" if result.target.device else ""
+    device = f" at {result.target.device.partition(',')[0]}" if result.target.device else ""
     return printable(f"{result.target.name} {result.target.version}".strip() + precision + device, 120)
 
 

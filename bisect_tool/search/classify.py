@@ -152,10 +152,20 @@ def _is_narrow_type(culprit: Culprit, probe: Probe) -> bool:
             return True
         if answer is Answer.BAD:
             culprit.supported("fp32", "It is wrong in fp32 too.")
+        elif lab.target.precision == "fp16" and all(_overflows(probe, name, culprit.threshold) for name in wrong):
+            culprit.kind = Kind.PRECISION  # A target with no fp32 to compare with.
+            culprit.supported("fp32", "It is wrong only where the right value is too large for float16.")
     expected = probe.expected
     if all(expected[n].dtype == np.int64 and np.array_equal(expected[n].astype(np.int32), wrong[n]) for n in wrong):
         culprit.kind = Kind.PRECISION
     return culprit.kind is Kind.PRECISION
+
+
+def _overflows(probe: Probe, name: str, threshold: float | None) -> bool:
+    expected, actual = probe.expected[name], probe.actual[name]
+    large = np.abs(expected) > np.finfo(np.float16).max
+    limit = probe.tolerance if threshold is None else probe.tolerance.at(threshold)
+    return expected.shape == actual.shape and not differs(expected, np.where(large, expected, actual), limit)
 
 
 def _jumps(node: Node) -> bool:

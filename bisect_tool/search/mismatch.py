@@ -181,6 +181,9 @@ class MismatchSearch:
             return reduce(lab, boundary.suspects, set(part.nodes), lambda each: each.answer(threshold), watch, most)
 
         probe = within(NEIGHBOURHOOD)
+        # A tie can stay harmless until a node far behind it, and the noise that it needs is that of the whole model.
+        if probe is None and (tie := self._from_taps()) and tie.proved:
+            return tie
         if probe is None and len(part.nodes) > NEIGHBOURHOOD and not self._only_inherits(boundary, threshold):
             probe = within(len(part.nodes))
         if probe is None:

@@ -6,8 +6,11 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import onnx
 
+from bisect_tool.graph.protos import declared_shape
 from bisect_tool.graph.slicing import Tensors
+from bisect_tool.inputs.specs import InputSpec
 from bisect_tool.targets.keys import hash_of
 from bisect_tool.targets.tensors import TemporaryFolder, save_tensors
 
@@ -22,6 +25,7 @@ class NotQuantised(Exception):
 class Calibration:
     files: list[dict[str, str]]
     """For each sample, an .npy file for each input."""
+    shapes: list[dict[str, tuple[int, ...]]]
     digest: str
     method: str
     keep_float: tuple[str, ...]
@@ -33,15 +37,20 @@ class Calibration:
         cls, samples: Iterable[Tensors], method: str, scratch: Path, keep_float: Sequence[str] = ()
     ) -> "Calibration":
         folder = TemporaryFolder(scratch)
-        files, digests = [], []
+        files, shapes, digests = [], [], []
         for number, sample in enumerate(islice(samples, MOST_SAMPLES)):
             files.append(save_tensors(sample, folder.path / str(number)))
-            digests.append(hash_of([each.shape for each in sample.values()], *sample.values()))
-        return cls(files, hash_of(digests), method, tuple(keep_float), folder)
+            shapes.append({name: value.shape for name, value in sample.items()})
+            digests.append(hash_of(shapes[-1], *sample.values()))
+        return cls(files, shapes, hash_of(digests), method, tuple(keep_float), folder)
 
-    @property
-    def inputs(self) -> tuple[str, ...]:
-        return tuple(self.files[0])
+    def fits(self, model: onnx.ModelProto, feeds: Tensors) -> bool:
+        """A slice has other inputs than the whole model, or has fixed dims in which the samples differ."""
+        if self.files[0].keys() != feeds.keys():
+            return False
+        declared = (value for value in model.graph.input if value.name in feeds)
+        specs = [InputSpec(value.name, feeds[value.name].dtype, declared_shape(value)) for value in declared]
+        return all(spec.accepts_shape(shapes[spec.name]) for spec in specs for shapes in self.shapes)
 
     def samples(self) -> Iterator[dict[str, np.ndarray]]:
         return ({name: np.load(file) for name, file in files.items()} for files in self.files)

@@ -72,7 +72,9 @@ class Converter:
                     "--precision int8 quantises a float model, and this one has Q/DQ nodes already. "
                     f"To run it as it is, give --precision {self.backend.precisions[0]}."
                 )
-            return twin_job(job, quantised(job, self._calibration_for(job), self.worker.scratch))
+            return twin_job(
+                job, quantised(job, self._calibration_for(job), self.worker.scratch, self.backend.symmetric_int8)
+            )
         return job
 
     def convert_ahead(self, job: Job) -> None:
@@ -80,7 +82,7 @@ class Converter:
             return  # These may need the outputs' shapes, and a quantiser has its own use for the processor.
         job = self.prepared(job)
         request, key = self._request(job)
-        if not (self.cache and self.cache.has(hash_of(self._identity, key))):
+        if key not in self._artifacts and not (self.cache and self.cache.has(hash_of(self._identity, key))):
             self._ahead = key, self._convert(job, request, key)
 
     def run(self, job: Job) -> Outcome:
@@ -130,7 +132,7 @@ class Converter:
     def _calibration_for(self, job: Job) -> Calibration:
         """The user's samples fit only the whole model."""
         given = self.calibration or Calibration.of([job.feeds], self.backend.calibrations[0], self.worker.scratch)
-        if given.inputs != tuple(job.feeds):
+        if not given.fits(job.model, job.feeds):
             given = replace(Calibration.of([job.feeds], given.method, self.worker.scratch), keep_float=given.keep_float)
         return given if job.keep_float is None else replace(given, keep_float=tuple(job.keep_float))
 

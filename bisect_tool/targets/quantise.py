@@ -31,10 +31,10 @@ class _OneSample:
         return next(self._samples, None)
 
 
-def quantised(job: Job, calibration: Calibration, scratch: Path) -> onnx.ModelProto:
+def quantised(job: Job, calibration: Calibration, scratch: Path, symmetric: bool = False) -> onnx.ModelProto:
     """Results stay with the calibration, since the search asks for the same model more than once."""
     key = hash_of(job.model.SerializeToString(), calibration.method)
-    result = calibration.folder.path / f"{hash_of(key, calibration.keep_float)}.onnx"
+    result = calibration.folder.path / f"{hash_of(key, calibration.keep_float, symmetric)}.onnx"
     if not result.exists():
         folder = TemporaryFolder(scratch)
         model = _with_unique_names(job.model)
@@ -42,7 +42,9 @@ def quantised(job: Job, calibration: Calibration, scratch: Path) -> onnx.ModelPr
         excluded = [node.name for node in model.graph.node if not set(node.output).isdisjoint(calibration.keep_float)]
         try:
             with _quiet():
-                _quantise(folder.path / "float.onnx", result, calibration, excluded, default_opset(model), key)
+                _quantise(
+                    folder.path / "float.onnx", result, calibration, excluded, default_opset(model), key, symmetric
+                )
         except (MemoryError, OSError):
             raise
         except Exception as error:  # Its errors share no base class.
@@ -50,7 +52,9 @@ def quantised(job: Job, calibration: Calibration, scratch: Path) -> onnx.ModelPr
     return onnx.load(result)
 
 
-def _quantise(source: Path, result: Path, calibration: Calibration, excluded: list[str], opset: int, key: str) -> None:
+def _quantise(
+    source: Path, result: Path, calibration: Calibration, excluded: list[str], opset: int, key: str, symmetric: bool
+) -> None:
     from onnxruntime.quantization import CalibrationMethod, calibrate, quantize_static
 
     method = {"minmax": CalibrationMethod.MinMax, "entropy": CalibrationMethod.Entropy}[calibration.method]
@@ -69,6 +73,7 @@ def _quantise(source: Path, result: Path, calibration: Calibration, excluded: li
         nodes_to_exclude=excluded,
         calibrate_method=method,
         calibration_cache_path=ranges,
+        extra_options={"ActivationSymmetric": symmetric, "QuantizeBias": not symmetric},
     )
 
 

@@ -43,8 +43,8 @@ def other_model(graph: Graph, target: Target, other: Graph) -> Sealed:
         order = {name: position for position, name in enumerate(other.outputs)}
         outputs = sorted(job.outputs, key=lambda spec: order[spec.name])
         feeds = {name: job.feeds[name] for name in other.inputs}
-        # Whatever its precision, it is in the model already.
-        job = replace(job, feeds=feeds, outputs=outputs, data_folder=other.data_folder, precision="fp32")
+        precision = "fp32" if target.precision == "int8" else target.precision  # It is quantised already.
+        job = replace(job, feeds=feeds, outputs=outputs, data_folder=other.data_folder, precision=precision)
         return twin_job(job, other.model)
 
     return Sealed(graph.model, target, translate)

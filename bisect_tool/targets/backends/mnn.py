@@ -51,7 +51,7 @@ def convert(task: Task) -> None:
         usage = subprocess.run([sys.executable, "-c", ask], capture_output=True, text=True).stdout.split()
         if unknown := [flag for flag in flags if f"--{flag}" not in usage]:
             raise ValueError(f"MNNConvert has no flag --{unknown[0]}.")
-    files = ["--modelFile", MODEL_FILE, "--MNNModel", ARTIFACT]
+    files = ["--modelFile", MODEL_FILE, "--MNNModel", ARTIFACT, "--bizCode", "MNN"]  # Without a code, it complains.
     _tools.mnnconvert(["mnnconvert", "-f", "ONNX", *files, *_flags(task.options, task.precision)])
     if not Path(ARTIFACT).exists():  # It returns True whatever happens.
         raise RuntimeError("The converter wrote no model.")

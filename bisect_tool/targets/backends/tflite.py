@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import gc
-import json
 import re
 import shutil
-import struct
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -24,10 +22,22 @@ from .base import (
     Runner,
     Switch,
     Task,
-    TensorSpec,
     choose,
     others,
     typed,
+)
+from .litert import (
+    KEEPS_LAYOUT,
+    NAMES,
+    RESOLVERS,
+    inner_readings,
+    interpreter_for,
+    invoke,
+    keeps_layout,
+    outputs_of,
+    readings_of,
+    renamed,
+    with_inner_outputs,
 )
 
 OPTIONS = {
@@ -37,11 +47,7 @@ OPTIONS = {
     "threads": "how many threads run the model (default 1)",
     "any other": "a keyword of onnx2tf.convert, such as enable_batchmatmul_unfold=true",
 }
-RESOLVERS = {"xnnpack": "AUTO", "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "reference": "BUILTIN_REF"}
-KEEPS_LAYOUT = {"onnx": True, "channel-last": False}
 ARTIFACT = "model.tflite"
-OUTPUTS_FIELD = 8  # Of a SubGraph, in its flatbuffer table.
-NAMES = "model_tensor_correspondence_report.json"
 TRANSPOSED = "An output is channel-last in the .tflite file, and was transposed back to compare it."
 
 
@@ -60,16 +66,6 @@ def _files(tflite: Path) -> dict[str, Path]:
     return {ARTIFACT: tflite, NAMES: tflite.with_name(NAMES.replace("model", stem, 1))}
 
 
-def _keeps_layout(task: Task) -> bool:
-    """A user's file, and a quantised one, are stock onnx2tf's unless the option says otherwise."""
-    stock = (task.given or task.precision == "int8") and "input_layout" not in task.options
-    return not stock and choose(task.options, "input_layout", KEEPS_LAYOUT)
-
-
-def _renamed(name: str) -> str:
-    return name.replace(":", "__")
-
-
 def load() -> None:
     import ai_edge_litert.interpreter  # noqa: F401
     import onnx2tf.onnx2tf  # noqa: F401
@@ -84,7 +80,7 @@ def convert(task: Task) -> None:
     written = _convert(onnx.load(MODEL_FILE), task, ARTIFACT, task.precision)
     if (written / NAMES).exists():
         (written / NAMES).replace(NAMES)
-    if _keeps_layout(task):
+    if keeps_layout(task):
         task.notes.append(
             "Inputs were kept in the ONNX layout. Stock onnx2tf makes them channel-last: "
             "--option input_layout=channel-last checks that."
@@ -106,8 +102,8 @@ def _convert(model: Any, task: Task, destination: str, precision: str) -> Path:
         except Exception as error:  # Stock onnx2tf also goes on with the model as it is.
             print(f"onnxsim gave up: {error}")
     arguments = _arguments(task.options)
-    if _keeps_layout(task):
-        arguments["keep_shape_absolutely_input_names"] = [_renamed(name) for name in task.inputs]
+    if keeps_layout(task):
+        arguments["keep_shape_absolutely_input_names"] = [renamed(name) for name in task.inputs]
     if precision == "int8":
         arguments |= {"output_integer_quantized_tflite": True, "custom_input_op_name_np_data_path": _samples(task)}
     shared = task.folder.parent / "onnx2tf"  # It compiles its schema again for every new output folder.
@@ -124,21 +120,21 @@ def _samples(task: Task) -> list[list[Any]]:
     for position, name in enumerate(task.inputs):
         data = np.concatenate([np.atleast_1d(sample[name]) for sample in task.calibration])
         file = f"calibration-{position}.npy"
-        np.save(file, data if _keeps_layout(task) or not 3 <= data.ndim <= 5 else np.moveaxis(data, 1, -1))
-        entries.append([_renamed(name), file, 0.0, 1.0])
+        np.save(file, data if keeps_layout(task) or not 3 <= data.ndim <= 5 else np.moveaxis(data, 1, -1))
+        entries.append([renamed(name), file, 0.0, 1.0])
     return entries
 
 
 def start(task: Task) -> Runner:
-    content, inner = _with_inner_outputs(Path(ARTIFACT).read_bytes(), task.inner)
-    interpreter = _interpreter(content, task)
+    content, inner = with_inner_outputs(Path(ARTIFACT).read_bytes(), task.inner)
+    interpreter = interpreter_for(content, task)
     layouts: dict[str, int] = {}
 
     def run(inputs: Inputs) -> Readings:
-        _invoke(interpreter, inputs, task)
+        invoke(interpreter, inputs, task)
         ambiguous = {}
-        for spec, value in _outputs(interpreter, task, extra=len(inner)):
-            readings = _readings(value, spec)
+        for spec, value in outputs_of(interpreter, task, extra=len(inner)):
+            readings = readings_of(value, spec)
             if len(readings) > 1 and not spec.optional:
                 ambiguous[spec.name] = readings
             else:
@@ -148,80 +144,9 @@ def start(task: Task) -> Runner:
         if ambiguous.keys() - layouts.keys():
             layouts.update(_settled(ambiguous, inputs, task))
         yield from ((name, readings[layouts[name]]) for name, readings in ambiguous.items())
-        yield from _inner(interpreter, inner)
+        yield from inner_readings(interpreter, inner)
 
     return run
-
-
-def _interpreter(content: bytes, task: Task) -> Any:
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-    interpreter = Interpreter(
-        model_content=content,
-        num_threads=int(task.options.get("threads", "1")),
-        experimental_op_resolver_type=getattr(OpResolverType, choose(task.options, "resolver", RESOLVERS)),
-    )
-    for detail, value in _feeds(interpreter, task.inputs, task):
-        if tuple(detail["shape"]) != value.shape:
-            interpreter.resize_tensor_input(detail["index"], value.shape, strict=task.given)
-    interpreter.allocate_tensors()
-    return interpreter
-
-
-def _feeds(interpreter: Any, inputs: Inputs, task: Task) -> Iterator[tuple[Any, np.ndarray]]:
-    by_name = {_renamed(name): value for name, value in inputs.items()}
-    for detail, in_order in zip(interpreter.get_input_details(), inputs.values()):
-        value = by_name.get(_plain_name(detail), in_order)
-        if not _keeps_layout(task) and 3 <= value.ndim <= 5:
-            moved = np.moveaxis(value, 1, -1)
-            value = moved if all(a in (-1, b) for a, b in zip(detail["shape_signature"], moved.shape)) else value
-        yield detail, value.reshape(detail["shape"]) if value.ndim == 0 else value
-
-
-def _plain_name(detail: Any) -> str:
-    return re.sub(r"^serving_default_(.*):0$", r"\1", detail["name"])  # From a converter that goes through TensorFlow.
-
-
-def _invoke(interpreter: Any, inputs: Inputs, task: Task) -> None:
-    for detail, value in _feeds(interpreter, inputs, task):
-        scale, zero = detail["quantization"]
-        if scale and value.dtype.kind == "f":
-            limits = np.iinfo(detail["dtype"])
-            value = np.clip(np.round(value / scale) + zero, limits.min, limits.max)
-        interpreter.set_tensor(detail["index"], np.array(value, detail["dtype"], order="C"))
-    interpreter.invoke()
-
-
-def _real(value: np.ndarray, detail: Any, spec: TensorSpec) -> np.ndarray:
-    scale, zero = detail["quantization"]
-    return (value.astype(np.float32) - zero) * np.float32(scale) if scale and spec.dtype.startswith("float") else value
-
-
-def _outputs(interpreter: Any, task: Task, extra: int = 0) -> list[tuple[TensorSpec, np.ndarray]]:
-    details = interpreter.get_output_details()
-    if len(details) - extra != len(task.outputs):
-        raise RuntimeError(f"The converted model has {len(details) - extra} outputs instead of {len(task.outputs)}.")
-    # Our own conversion changes names and keeps the order. Another may do the opposite.
-    by_name = {detail["name"]: detail for detail in details} if task.given else {}
-    outputs = []
-    for spec, in_order in zip(task.outputs, details):
-        detail = by_name.get(_renamed(spec.name), in_order)
-        try:
-            value = np.zeros(detail["shape"]) if 0 in detail["shape"] else interpreter.get_tensor(detail["index"])
-            outputs.append((spec, _real(value, detail, spec)))
-        except ValueError:
-            if not spec.optional:
-                raise
-    return outputs
-
-
-def _readings(value: np.ndarray, spec: TensorSpec) -> list[np.ndarray]:
-    """A tensor is in the ONNX layout or in its channel-last form. Usually only one of them fits its shape."""
-    if not 3 <= value.ndim <= 5 or (moved := np.moveaxis(value, -1, 1)).shape != spec.shape:
-        return [value]
-    if value.shape != spec.shape:
-        return [moved]
-    return [value] if np.array_equal(value, moved, equal_nan=True) else [value, moved]
 
 
 def _settled(ambiguous: dict[str, list[np.ndarray]], inputs: Inputs, task: Task) -> Iterator[tuple[str, int]]:
@@ -241,9 +166,11 @@ def _settled(ambiguous: dict[str, list[np.ndarray]], inputs: Inputs, task: Task)
                     output.CopyFrom(onnx.helper.make_tensor_value_info(flat, element, [ambiguous[output.name][0].size]))
             task.extra_conversions += 1
             _convert(model, task, twin, "fp32" if task.precision == "int8" else task.precision)
-        interpreter = _interpreter(Path(twin).read_bytes(), task)
-        _invoke(interpreter, inputs, task)
-        twin_values = {spec.name: value for spec, value in _outputs(interpreter, task)}
+        interpreter = interpreter_for(Path(twin).read_bytes(), task)
+        invoke(interpreter, inputs, task)
+        twin_values = {spec.name: value for spec, value in outputs_of(interpreter, task)}
+    except ImportError:  # A device with no converter. Either layout would be a guess.
+        raise
     except (Exception, SystemExit) as error:
         print(f"The flattened twin failed: {error}")
     for name, readings in ambiguous.items():
@@ -259,46 +186,8 @@ def _settled(ambiguous: dict[str, list[np.ndarray]], inputs: Inputs, task: Task)
         yield name, int(np.argmax(agreement))
 
 
-def _with_inner_outputs(content: bytes, wanted: list[TensorSpec]) -> tuple[bytes, dict[int, list[TensorSpec]]]:
-    """The same file with a longer list of outputs. Preserving all tensors instead takes three times the memory."""
-    if not wanted:
-        return content, {}
-    from ai_edge_litert.schema_py_generated import Model
-
-    records = json.loads(Path(NAMES).read_text(encoding="utf-8"))["records"] if Path(NAMES).exists() else []
-    resolved = {record["onnx_output_name"]: record["resolved_tflite_tensor_name"] for record in records}
-    graph = Model.GetRootAs(content).Subgraphs(0)
-    outputs = graph.OutputsAsNumpy().tolist()
-    written = {int(i) for n in range(graph.OperatorsLength()) for i in graph.Operators(n).OutputsAsNumpy()}
-    indices = {graph.Tensors(index).Name().decode(): index for index in written.difference(outputs)}
-    inner: dict[int, list[TensorSpec]] = {}
-    for spec in wanted:
-        names = (_renamed(spec.name), re.sub("^/", "wa/", _renamed(spec.name)))  # The second is the stock command's.
-        found = (indices.get(resolved.get(name, name)) for name in names)
-        if (index := next((each for each in found if each is not None), None)) is not None:
-            inner.setdefault(index, []).append(spec)
-    outputs += inner
-    edited = bytearray(content + bytes(-len(content) % 4))
-    field = graph._tab.Pos + graph._tab.Offset(OUTPUTS_FIELD)
-    struct.pack_into("<I", edited, field, len(edited) - field)  # Point it at the new list, which goes at the end.
-    return bytes(edited + struct.pack(f"<I{len(outputs)}i", len(outputs), *outputs)), inner
-
-
-def _inner(interpreter: Any, inner: dict[int, list[TensorSpec]]) -> Readings:
-    details = {detail["index"]: detail for detail in interpreter.get_output_details()}
-    for index, specs in inner.items():
-        try:
-            value = interpreter.tensor(index)()
-        except ValueError:  # It is empty.
-            continue
-        for spec in specs:
-            for reading in _readings(_real(value, details[index], spec), spec):
-                if reading.shape == spec.shape or reading.size != np.prod(spec.shape):  # Else in a layout of its own.
-                    yield spec.name, reading
-
-
 def script(options: Mapping[str, str], precision: str) -> str:
-    keeps_layout = choose(options, "input_layout", KEEPS_LAYOUT)
+    as_onnx = choose(options, "input_layout", KEEPS_LAYOUT)
     simplify = "onnxsim.simplify(onnx.load(model))[0]" if choose(options, "simplify", YES_OR_NO) else "onnx.load(model)"
     keep = '\n        keep_shape_absolutely_input_names=[name.replace(":", "__") for name in inputs],'
     move = "\n        x = np.moveaxis(x, 1, -1) if 3 <= x.ndim <= 5 else x"
@@ -313,13 +202,13 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 def run(model, inputs, expected):
     onnx2tf.convert(
         onnx_graph={simplify},
-        output_folder_path="out",{keep if keeps_layout else ""}
+        output_folder_path="out",{keep if as_onnx else ""}
         **{_arguments(options)!r},
     )
     resolver = OpResolverType.{choose(options, "resolver", RESOLVERS)}
     interpreter = Interpreter("out/{_file_name(precision)}", experimental_op_resolver_type=resolver)
     feeds = {{}}
-    for detail, x in zip(interpreter.get_input_details(), inputs.values()):{"" if keeps_layout else move}
+    for detail, x in zip(interpreter.get_input_details(), inputs.values()):{"" if as_onnx else move}
         x = feeds[detail["index"]] = np.array(x if x.ndim else x.reshape(detail["shape"]), detail["dtype"], order="C")
         if x.shape != tuple(detail["shape"]):
             interpreter.resize_tensor_input(detail["index"], x.shape)

@@ -1,0 +1,138 @@
+"""A .tflite file in LiteRT's interpreter: feeding it, and reading its tensors in ONNX's names, layouts and types."""
+
+from __future__ import annotations
+
+import json
+import re
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .base import Inputs, Readings, Task, TensorSpec, choose
+
+RESOLVERS = {"xnnpack": "AUTO", "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "reference": "BUILTIN_REF"}
+KEEPS_LAYOUT = {"onnx": True, "channel-last": False}
+OUTPUTS_FIELD = 8  # Of a SubGraph, in its flatbuffer table.
+NAMES = "model_tensor_correspondence_report.json"
+
+
+def renamed(name: str) -> str:
+    return name.replace(":", "__")
+
+
+def keeps_layout(task: Task) -> bool:
+    """A user's file, and a quantised one, are stock onnx2tf's unless the option says otherwise."""
+    stock = (task.given or task.precision == "int8") and "input_layout" not in task.options
+    return not stock and choose(task.options, "input_layout", KEEPS_LAYOUT)
+
+
+def interpreter_for(content: bytes, task: Task) -> Any:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    interpreter = Interpreter(
+        model_content=content,
+        num_threads=int(task.options.get("threads", "1")),
+        experimental_op_resolver_type=getattr(OpResolverType, choose(task.options, "resolver", RESOLVERS)),
+    )
+    for detail, value in _feeds(interpreter, task.inputs, task):
+        if tuple(detail["shape"]) != value.shape:
+            interpreter.resize_tensor_input(detail["index"], value.shape, strict=task.given)
+    interpreter.allocate_tensors()
+    return interpreter
+
+
+def _feeds(interpreter: Any, inputs: Inputs, task: Task) -> Iterator[tuple[Any, np.ndarray]]:
+    by_name = {renamed(name): value for name, value in inputs.items()}
+    for detail, in_order in zip(interpreter.get_input_details(), inputs.values()):
+        value = by_name.get(_plain_name(detail), in_order)
+        if not keeps_layout(task) and 3 <= value.ndim <= 5:
+            moved = np.moveaxis(value, 1, -1)
+            value = moved if all(a in (-1, b) for a, b in zip(detail["shape_signature"], moved.shape)) else value
+        yield detail, value.reshape(detail["shape"]) if value.ndim == 0 else value
+
+
+def _plain_name(detail: Any) -> str:
+    return re.sub(r"^serving_default_(.*):0$", r"\1", detail["name"])  # From a converter that goes through TensorFlow.
+
+
+def invoke(interpreter: Any, inputs: Inputs, task: Task) -> None:
+    for detail, value in _feeds(interpreter, inputs, task):
+        scale, zero = detail["quantization"]
+        if scale and value.dtype.kind == "f":
+            limits = np.iinfo(detail["dtype"])
+            value = np.clip(np.round(value / scale) + zero, limits.min, limits.max)
+        interpreter.set_tensor(detail["index"], np.array(value, detail["dtype"], order="C"))
+    interpreter.invoke()
+
+
+def _real(value: np.ndarray, detail: Any, spec: TensorSpec) -> np.ndarray:
+    scale, zero = detail["quantization"]
+    return (value.astype(np.float32) - zero) * np.float32(scale) if scale and spec.dtype.startswith("float") else value
+
+
+def outputs_of(interpreter: Any, task: Task, extra: int = 0) -> list[tuple[TensorSpec, np.ndarray]]:
+    details = interpreter.get_output_details()
+    if len(details) - extra != len(task.outputs):
+        raise RuntimeError(f"The converted model has {len(details) - extra} outputs instead of {len(task.outputs)}.")
+    # Our own conversion changes names and keeps the order. Another may do the opposite.
+    by_name = {detail["name"]: detail for detail in details} if task.given else {}
+    outputs = []
+    for spec, in_order in zip(task.outputs, details):
+        detail = by_name.get(renamed(spec.name), in_order)
+        try:
+            value = np.zeros(detail["shape"]) if 0 in detail["shape"] else interpreter.get_tensor(detail["index"])
+            outputs.append((spec, _real(value, detail, spec)))
+        except ValueError:
+            if not spec.optional:
+                raise
+    return outputs
+
+
+def readings_of(value: np.ndarray, spec: TensorSpec) -> list[np.ndarray]:
+    """A tensor is in the ONNX layout or in its channel-last form. Usually only one of them fits its shape."""
+    if not 3 <= value.ndim <= 5 or (moved := np.moveaxis(value, -1, 1)).shape != spec.shape:
+        return [value]
+    if value.shape != spec.shape:
+        return [moved]
+    return [value] if np.array_equal(value, moved, equal_nan=True) else [value, moved]
+
+
+def with_inner_outputs(content: bytes, wanted: list[TensorSpec]) -> tuple[bytes, dict[int, list[TensorSpec]]]:
+    """The same file with a longer list of outputs. Preserving all tensors instead takes three times the memory."""
+    if not wanted:
+        return content, {}
+    from ai_edge_litert.schema_py_generated import Model
+
+    records = json.loads(Path(NAMES).read_text(encoding="utf-8"))["records"] if Path(NAMES).exists() else []
+    resolved = {record["onnx_output_name"]: record["resolved_tflite_tensor_name"] for record in records}
+    graph = Model.GetRootAs(content).Subgraphs(0)
+    outputs = graph.OutputsAsNumpy().tolist()
+    written = {int(i) for n in range(graph.OperatorsLength()) for i in graph.Operators(n).OutputsAsNumpy()}
+    indices = {graph.Tensors(index).Name().decode(): index for index in written.difference(outputs)}
+    inner: dict[int, list[TensorSpec]] = {}
+    for spec in wanted:
+        names = (renamed(spec.name), re.sub("^/", "wa/", renamed(spec.name)))  # The second is the stock command's.
+        found = (indices.get(resolved.get(name, name)) for name in names)
+        if (index := next((each for each in found if each is not None), None)) is not None:
+            inner.setdefault(index, []).append(spec)
+    outputs += inner
+    edited = bytearray(content + bytes(-len(content) % 4))
+    field = graph._tab.Pos + graph._tab.Offset(OUTPUTS_FIELD)
+    struct.pack_into("<I", edited, field, len(edited) - field)  # Point it at the new list, which goes at the end.
+    return bytes(edited + struct.pack(f"<I{len(outputs)}i", len(outputs), *outputs)), inner
+
+
+def inner_readings(interpreter: Any, inner: dict[int, list[TensorSpec]]) -> Readings:
+    details = {detail["index"]: detail for detail in interpreter.get_output_details()}
+    for index, specs in inner.items():
+        try:
+            value = interpreter.tensor(index)()
+        except ValueError:  # It is empty.
+            continue
+        for spec in specs:
+            for reading in readings_of(_real(value, details[index], spec), spec):
+                if reading.shape == spec.shape or reading.size != np.prod(spec.shape):  # Else in a layout of its own.
+                    yield spec.name, reading
