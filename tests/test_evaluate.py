@@ -102,3 +102,13 @@ def test_a_target_that_cannot_be_set_up_leaves_the_folder_free():
     assert done.returncode == 2
     assert "--python 'nowhere'" in done.stderr
     assert not Path("out").exists()
+
+
+def test_the_int8_model_that_is_bisected_is_the_one_that_was_measured():
+    model = save(build("g (float[1,8] x) => (float[1,4] y) { y = MatMul (x, w) }", w=noise(8, 4)))
+    Path("data").mkdir()
+    for name, scale in (("loud", 1000), ("quiet", 1)):  # Calibrated alone, the quiet one would come out right.
+        np.save(f"data/{name}.npy", noise(1, 8, scale=scale))
+    result, _ = evaluated(model, "-t", "onnxruntime", "--precision", "int8", "--data", "data", "--bisect")
+    assert result["worst"][0]["name"] == "quiet.npy"
+    assert read_run(Path("out/worst")).verdict == "diverges"

@@ -110,6 +110,7 @@ def evaluate(
 
 def _bisect(evaluator: "Evaluator", index: int, folder: Path) -> None:
     import bisect_tool
+    from bisect_tool.evaluate.run import CALIBRATION
     from bisect_tool.ui.console import make_console
     from bisect_tool.ui.progress import LiveProgress
     from bisect_tool.ui.summary import footer, summary
@@ -127,6 +128,7 @@ def _bisect(evaluator: "Evaluator", index: int, folder: Path) -> None:
             python=setting.python,
             device=setting.device,
             calibration=wishes.calibration,
+            calibrate_on=folder / CALIBRATION if setting.precision == "int8" else None,
             keep_float=wishes.keep_float,
             progress=progress,
         )

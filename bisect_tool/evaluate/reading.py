@@ -53,7 +53,7 @@ class Reading:
         if scores.size != self.classes or np.isnan(scores).any():
             return ()
         order = np.argsort(-scores.astype(np.float64), kind="stable")[: self.top_k]
-        return tuple(Guess(int(each), float(np.nan_to_num(scores[each]))) for each in order)
+        return tuple(map(Guess, order.tolist(), np.nan_to_num(scores[order]).tolist()))
 
     def _boxes(self, outputs: Tensors) -> boxes.Boxes:
         found = boxes.decoded(self.kind, outputs)

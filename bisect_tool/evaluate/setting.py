@@ -35,7 +35,7 @@ class Setting:
 
     @property
     def limit(self) -> Tolerance:
-        return Tolerance(self.tolerance or DEFAULT_TOLERANCE[self.precision])
+        return Tolerance.of(self.precision, self.tolerance)
 
     def launched(self, target: str, cleanup: ExitStack) -> Launch:
         return cleanup.enter_context(launch(target, Path(self.python) if self.python else None, self.device))
