@@ -1,7 +1,7 @@
 """Time and memory as the job grows: many nodes, weights over 2 GB, and more activations than memory allows.
 
-Each model has one real fault two thirds of the way in: onnxruntime 1.31.1 computes Transpose(A) @ v as A @ v,
-which hides when watched, and MNN 3.6.1 gives Mod the wrong sign, which does not.
+Each model has one real fault two thirds of the way in. MNN 3.6.1 gives Mod the wrong sign, and a product overflows
+in fp16: a survey shows both. onnxruntime 1.31.1 computes Transpose(A) @ v as A @ v, which hides when watched.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from measure import answer_of, measure_us
 from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_tensor_value_info
 from onnx.numpy_helper import from_array
 
-ORT, MNN = "onnxruntime==1.31.1", "mnn==3.6.1"
+HIDDEN, MNN, FP16 = "onnxruntime==1.31.1", "mnn==3.6.1", "onnxruntime"
 
 
 def chain(path: Path, length: int, shape: tuple[int, int], target: str, matrices: int = 0) -> None:
@@ -22,13 +22,16 @@ def chain(path: Path, length: int, shape: tuple[int, int], target: str, matrices
     width = shape[1]
     random = np.random.default_rng(0)
     weights = [from_array(np.float32(0.3), "m"), from_array(random.uniform(-1, 1, width).astype(np.float32), "v")]
-    weights.append(from_array(random.permutation(width), "order"))
+    weights.append(from_array(np.float32(6e4), "huge"))
     nodes = []
     with path.with_suffix(".data").open("wb") as data:
         for index in range(length):
             source, result = f"t{index}", f"t{index + 1}"
             if index == length * 2 // 3 and target == MNN:
                 nodes.append(make_node("Mod", [source, "m"], [result], "fault", fmod=1))
+            elif index == length * 2 // 3 and target == FP16:
+                nodes.append(make_node("Add", [source, source], ["twice"], "double"))
+                nodes.append(make_node("Mul", ["twice", "huge"], [result], "fault"))
             elif index == length * 2 // 3:
                 nodes.append(make_node("Transpose", [source], ["flipped"], "fault", perm=[1, 0]))
                 nodes.append(make_node("MatMul", ["flipped", "v"], ["weighed"], "weigh"))
@@ -45,18 +48,16 @@ def chain(path: Path, length: int, shape: tuple[int, int], target: str, matrices
                 (random.standard_normal((width, width), np.float32) / np.float32(width**0.5)).tofile(data)
                 weights.append(weight)
                 nodes.append(make_node("MatMul", [source, weight.name], [result], f"n{index}"))
-            elif index % 2:
-                nodes.append(make_node("Neg", [source], [result], f"n{index}"))
             else:
-                nodes.append(make_node("Gather", [source, "order"], [result], f"n{index}", axis=1))
+                nodes.append(make_node("Neg", [source], [result], f"n{index}"))
     ends = ([make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)] for name in ("t0", f"t{length}"))
     graph = make_graph(nodes, "chain", *ends, weights)
     path.write_bytes(make_model(graph, ir_version=8, opset_imports=[make_opsetid("", 17)]).SerializeToString())
 
 
 JOBS = {
-    **{f"{n}-nodes": (n, (8, 8), MNN, 0, []) for n in (400, 4000, 40000)},
-    **{f"{n}-nodes-hidden": (n, (8, 8), ORT, 0, []) for n in (400, 4000, 40000)},
+    **{f"{n}-nodes": (n, (8, 8), FP16, 0, ["--precision", "fp16"]) for n in (400, 4000, 40000)},
+    **{f"{n}-nodes-hidden": (n, (8, 8), HIDDEN, 0, []) for n in (400, 4000, 40000)},
     "2.3GB-weights": (54, (4, 4096), MNN, 34, []),
     "1.7GB-activations": (200, (2048, 1024), MNN, 0, ["--memory", "400MB"]),
 }

@@ -68,7 +68,7 @@ def stuck_run():
 
 
 def test_a_hang_is_a_finding(own_cache):
-    result = diagnose(hanging(), "mnn", inputs=HANGING_INPUTS, probe_timeout=2, timeout=19)
+    result = diagnose(hanging(), "mnn", inputs=HANGING_INPUTS, probe_timeout=2)
     assert (result.verdict, blamed(result)) == ("fails", [("crash", ["hot"])])
     assert "no answer in 2 s" in result.findings[0].words
     assert not leftovers(own_cache)

@@ -46,9 +46,10 @@ class Search:
         self._study = studying(lab, lab.reference.feeds, culprit.lab.values if culprit.outer else {})
         self._facts = Facts(lab.graph, layered(lab.values, culprit.lab.values))
         self._small: tuple[Facts, list[Site], Study] | None = None
-        if probe:
+        site: list[Place] = [((), key_of(node.proto)) for node in culprit.nodes]
+        # A reproducer in which an If was trimmed no longer holds the user's node.
+        if probe and {key for _, key in site} <= set(map(key_of, probe.model.graph.node)):
             study = studying(lab, probe.feeds, {})
-            site: list[Place] = [((), key_of(node.proto)) for node in culprit.nodes]
             self._small = study(probe.model), [site], study
         self._seen: set[int] = set()
         self._whole_tries = self._hangs = 0
