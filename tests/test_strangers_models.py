@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_graphsurgeon
 import pytest
 from helpers import blamed, build, command, noise, save
 from planted import GROSS, PlantedTarget, chain, search
@@ -15,6 +16,7 @@ import bisect_tool
 from bisect_tool.errors import UsageError
 from bisect_tool.graph import files
 from bisect_tool.runs.error_folder import MOST_TEXT_ELEMENTS, Dump, write_error_folder
+from bisect_tool.targets.float16 import rounded
 
 NAMES = ["../../escaped", "[bold red]x[/] <b>`y`", "\x1b[2J\x1b]0;title\x07\r\n", "n" * 5000, "节点‮שלום'\"\\"]
 
@@ -124,3 +126,10 @@ def test_activations_past_the_memory_allowed_are_surveyed_in_windows():
     assert blamed(roomy) == blamed(tight) == [("operator", ["b"])]
     assert roomy.survey == tight.survey
     assert tight.stats.whole_conversions >= roomy.stats.whole_conversions + 5
+
+
+def test_rounding_to_fp16_walks_the_graph_a_fixed_number_of_times(monkeypatch):
+    walks, original = [], onnx_graphsurgeon.Graph.tensors
+    monkeypatch.setattr(onnx_graphsurgeon.Graph, "tensors", lambda *a, **k: walks.append(1) or original(*a, **k))
+    assert len(rounded(chain(2000, ["Neg ({})"])).graph.node) == 2000 + 2 * 2001
+    assert len(walks) < 10

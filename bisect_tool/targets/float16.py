@@ -57,5 +57,6 @@ def _variable(like: Any, role: str, dtype: type, done: set[str]) -> Any:
 
 def _cast_twice(graph: Any, source: Any, result: Any, done: set[str]) -> None:
     half = _variable(result, "half", np.float16, done)
-    graph.layer(op="Cast", attrs={"to": onnx.TensorProto.FLOAT16}, inputs=[source], outputs=[half])
-    graph.layer(op="Cast", attrs={"to": onnx.TensorProto.FLOAT}, inputs=[half], outputs=[result])
+    # Not `graph.layer`, which walks the whole graph each time.
+    graph.nodes.append(gs.Node("Cast", attrs={"to": onnx.TensorProto.FLOAT16}, inputs=[source], outputs=[half]))
+    graph.nodes.append(gs.Node("Cast", attrs={"to": onnx.TensorProto.FLOAT}, inputs=[half], outputs=[result]))
