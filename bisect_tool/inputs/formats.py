@@ -15,7 +15,7 @@ from bisect_tool.text import printable, quoted
 RAW_SUFFIXES = (".bin", ".dat", ".raw")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_TEXT_BYTES = 256 * 2**20
-SEPARATORS = str.maketrans(dict.fromkeys(',;[]()"', " "))
+SEPARATORS = str.maketrans(dict.fromkeys(',;[]"', " ") | {"\N{MINUS SIGN}": "-"})
 
 
 def read_pb(path: Path) -> np.ndarray:
@@ -42,19 +42,16 @@ def read_raw(path: Path, spec: InputSpec) -> np.ndarray:
 
 
 def read_text(path: Path, spec: InputSpec) -> np.ndarray:
-    """Numbers in row-major order. Lines above the first that starts with one are a title or a header."""
+    """Numbers in row-major order. Lines above them are a title or a header."""
     shown = quoted(str(path))
     try:
         text = small_file(path).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise UsageError(f"{shown} is not UTF-8 text. Save it as UTF-8.") from None
     lines = text.splitlines()
-    first = next((at for at, line in enumerate(lines) if _is_numbers(line.translate(SEPARATORS).split())), None)
+    first = next((at for at, line in enumerate(lines) if _holds_data(line)), None)
     if first is None:
         raise UsageError(f"{shown} has no line of numbers. Expected them with spaces, commas or line ends between.")
-    mixed = next((line for line in lines[:first] if _is_numbers(line.translate(SEPARATORS).split()[1:2])), None)
-    if mixed and not _is_fixed(spec):  # Otherwise the count shows whether it held data.
-        raise UsageError(f"{shown} has words among its numbers: {quoted(mixed[:60])}.")
     body = "\n".join(lines[first:])
     try:
         words = body.translate(SEPARATORS).split()
@@ -66,10 +63,11 @@ def read_text(path: Path, spec: InputSpec) -> np.ndarray:
         values = numbers.astype(spec.dtype)
     if spec.dtype.kind != "f" and not np.array_equal(values, numbers):
         raise UsageError(f"{shown} has {numbers[values != numbers][0]:g}, which does not fit {spec}.")
-    may_be_decimal = spec.dtype.kind == "f" and "." not in body and re.search(r"\d,\d", body)
+    other_separators = "." not in body or re.search(r"\d[;\t]", body)
+    may_be_decimal = spec.dtype.kind == "f" and other_separators and re.search(r"\d,\d", body)
     hint = " If its commas are decimal commas, write points instead." if may_be_decimal else ""
     if hint and not _is_fixed(spec):
-        raise UsageError(f"{shown} has commas and no decimal point.{hint} If not, give its --shape.")
+        raise UsageError(f"{shown} can be read in two ways.{hint} If not, give its --shape.")
     return shaped(values, spec, path, hint)
 
 
@@ -97,8 +95,7 @@ def _is_fixed(spec: InputSpec) -> bool:
     return spec.shape is not None and all(isinstance(size, int) for size in spec.shape)
 
 
-def _is_numbers(words: list[str]) -> bool:
-    try:
-        return bool([float(word) for word in words[:64]])
-    except ValueError:
-        return False
+def _holds_data(line: str) -> bool:
+    """A damaged line counts too, so that it is refused and not skipped."""
+    words = line[:2000].translate(SEPARATORS).split()
+    return 2 * sum(bool(re.match(r"(?i)[-+(]?(\.?\d|nan$|inf$)", word)) for word in words) >= len(words) > 0
