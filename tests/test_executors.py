@@ -105,12 +105,12 @@ def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(cluster):
     assert len(here) == 150
 
 
-@pytest.mark.parametrize("arguments", [("--cluster", "nonsense"), ("--cluster", ""), ("--jobs", "0")])
-def test_a_bad_place_to_run_is_refused_before_anything_is_written(arguments):
+@pytest.mark.parametrize("arguments", [("--cluster", "nonsense"), ("--jobs", "0"), ("--python", "no")])
+def test_a_bad_place_to_run_is_refused_and_leaves_no_folder(arguments):
     put("model.onnx", RELU)
     done = command("suite", "model.onnx", "-t", "onnxruntime", *arguments)
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
-    assert not Path("bisect-runs").exists()
+    assert not list(Path().glob("bisect-runs/*"))
 
 
 @needs_sshd

@@ -86,8 +86,9 @@ def suite(
                     bar.advance(1, entry.case)
             finally:
                 matrix = Matrix(entries, targets, known, total - len(entries))
-                page = write_page(matrix, folder)
-                if matrix.pending and entries:
+                if entries:
+                    page = write_page(matrix, folder)
+                if entries and matrix.pending:
                     again = f"--resume {shlex.quote(str(folder))}"
                     bar.announce(f"Stopped after {len(entries):,} of {total:,}. To go on, add: {again}")
     screen.print(suite_summary(matrix))

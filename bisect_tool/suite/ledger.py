@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from bisect_tool.text import quoted
 
 FORMAT = 1
 RESULTS = "results.jsonl"
+LOCK = ".lock"
 MODEL = "model.onnx"
 
 
@@ -68,11 +69,18 @@ def open_ledger(folder: Path) -> Iterator[Ledger]:
     if not (folder / RESULTS).is_file():
         raise UsageError(f"--resume {quoted(str(folder))} has no {RESULTS}. Expected the folder of an earlier suite.")
     try:
-        held = FileLock(folder / ".lock").acquire(blocking=False)
+        held = FileLock(folder / LOCK).acquire(blocking=False)
     except Timeout:
         raise UsageError(f"{quoted(str(folder))} is in use by a suite that is still running.") from None
-    with held:
-        yield Ledger(folder)
+    try:
+        with held:
+            yield Ledger(folder)
+    finally:
+        if not (folder / RESULTS).stat().st_size:  # Nothing ran, so the next try may have the same --out.
+            for name in (RESULTS, LOCK):
+                (folder / name).unlink(missing_ok=True)
+            with suppress(OSError):
+                folder.rmdir()
 
 
 def _file_name(name: str) -> str:

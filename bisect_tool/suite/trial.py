@@ -99,6 +99,8 @@ class Trial:
             if stored is None:
                 return _undecided(entry, failure)
             remark = f"Judged by the stored outputs. {failure}"
+        if computed is not None and (odd := [name for name in graph.outputs if name not in computed]):
+            return replace(entry, status=Status.SKIPPED, remark=f"Output {quoted(odd[0])} is no tensor of numbers.")
         expected = stored if computed is None else computed
         assert expected is not None
         if stored is not None and (computed is None or any(self._faults(case, stored, computed))):
