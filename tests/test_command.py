@@ -92,7 +92,7 @@ def test_allow_tie_passes_only_a_change_of_order(k, allow, code):
         ("model.onnx -t mnn --input name.npz", "has 'z', which is no input. The model expects 'x' float32[4,6]"),
         ("model.onnx -t mnn --input shape.npy", "the shape [6,4]. The model expects 'x' float32[4,6]"),
         ("model.onnx -t mnn --input type.npy", "the type float64. The model expects 'x' float32[4,6]"),
-        ("model.onnx -t mnn --input text.onnx", "Expected an .npz"),
+        ("model.onnx -t mnn --input text.onnx", "Expected .npz, .npy"),
         ("model.onnx -t mnn --out .", "already holds files"),
         ("model.onnx -t mnn --tolerance nan", "Expected a number above 0"),
         ("model.onnx -t mnn --option noSuchFlag=1", "fails on any model with these --option values"),
