@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import dask.config
 from distributed import Client, KilledWorker, as_completed
-from distributed.comm import get_address_host_port
+from distributed.comm.addressing import get_address_host_port
 
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.evaluate.setting import SESSION

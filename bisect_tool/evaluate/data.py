@@ -62,7 +62,8 @@ def read_data(path: Path, specs: Specs, image: Mapping[str, Any]) -> Data:
     config = read_config(path, lines)
     preprocessing = Preprocessing(**{**config.image, **image})
     for spec in specs.values() if preprocessing.size else ():
-        sides = (spec.shape or ())[-2:] if channel_axis(spec) == -3 else (spec.shape or ())[-3:-1]
+        shape = spec.shape or ()
+        sides = shape[-2:] if channel_axis(shape) == -3 else shape[-3:-1]
         if any(isinstance(side, int) and (side, side) != preprocessing.size for side in sides):
             raise UsageError(f"The crop_size of {quoted(str(path))} is not the size of the model's input, {spec}.")
     data = _from_list(config.samples, read_list(config.samples, read_lines(config.samples)), specs, preprocessing)

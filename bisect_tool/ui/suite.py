@@ -53,7 +53,8 @@ def _details(matrix: Matrix) -> Iterator[Text]:
     entries = [*matrix.new, *skipped.values()]
     for entry in entries[:MOST_DETAILS]:
         place = entry.case if entry.status is Status.SKIPPED else f"{entry.case} on {entry.target}"
-        yield Text.assemble((f"{printable(place, 120)}: ", matrix.tone(entry)), printable(" ".join(entry.lines), 300))
+        said = " ".join(printable(line, 200) for line in entry.lines[:2])
+        yield Text.assemble((f"{printable(place, 120)}: ", matrix.tone(entry)), said)
     if len(entries) > MOST_DETAILS:
         yield Text(f"and {len(entries) - MOST_DETAILS:,} more in the report", "dim")
     if entries:
