@@ -1,14 +1,17 @@
 """--converted, --against and --observed."""
 
+import asyncio
 from pathlib import Path
 
 import numpy as np
 import pytest
 from converted_files import convert, network
-from helpers import blamed, command, diagnose, save
+from helpers import blamed, build, command, diagnose, noise, save
 from PIL import Image
 
+from bisect_tool.runs.drilldown.session import Session
 from bisect_tool.targets.reference import run_reference
+from bisect_tool.ui.explorer.app import Explorer
 
 
 def evidence(result):
@@ -121,3 +124,33 @@ def test_observed_names_the_applications_mistake(application, said, as_image):
     [finding] = result.findings
     assert (result.verdict, finding.kind, finding.proved) == ("diverges", "application", said is not None)
     assert all(words in cause.text for words, cause in zip(said or [], finding.causes, strict=True))
+
+
+def test_an_application_that_only_breaks_ties_otherwise_is_not_blamed():
+    model = build("g (float[1,4] x) => (int64[1,4] at) { best, at = TopK (x, k) }", k=np.array([4]))
+    np.save("app.npy", np.array([[3, 1, 2, 0]]))
+    result = diagnose(model, "onnxruntime", inputs={"x": np.float32([[1, 2, 1, 2]])}, observed="app.npy")
+    assert (result.verdict, "in another order" in " ".join(result.warnings)) == ("match", True)
+
+
+@pytest.mark.parametrize("kind", ["twin", "int8", "application"])
+def test_later_commands_open_these_runs(kind):
+    np.save("zeros.npy", np.zeros((1, 4, 12, 16), np.float32))
+    settings = {
+        "twin": {"against": save(network("Softsign (first)"))},
+        "int8": {"precision": "int8", "tolerance": 0.001},
+        "application": {"observed": "zeros.npy", "inputs": {"x": noise(1, 3, 12, 16)}},
+    }[kind]
+    result = diagnose(network(), "onnxruntime", **settings)
+    assert result.findings
+    for arguments in (["show"], ["show", "second"], ["bundle", "--output", "b.zip"]):
+        done = command(arguments[0], result.folder, *arguments[1:])
+        assert done.returncode == 0, done.stderr
+
+    async def browse():
+        async with Explorer(Session(result.folder)).run_test() as pilot:
+            await pilot.press("down", "2", "3", "p", "m", "1")
+            await pilot.pause(0.3)
+            return pilot.app.export_screenshot()
+
+    assert "second" in asyncio.run(browse())

@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 
+from bisect_tool.compare.choices import STEPPING, only_reordered
 from bisect_tool.compare.difference import compare, differs, distance
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.images import Preprocessing, channel_axis
@@ -36,9 +37,13 @@ class Observed:
 def check_application(lab: Lab, baseline: Probe, observed: Observed) -> Culprit | None:
     """None if the application gets from the converted model what we get."""
     seen = observed.outputs
-    if not any(differs(baseline.actual[name], value, lab.tolerance) for name, value in seen.items()):
+    other = [name for name, value in seen.items() if differs(baseline.actual[name], value, lab.tolerance)]
+    selects = any(node.op_type in STEPPING for node in lab.graph.nodes)
+    if all(selects and only_reordered(baseline.actual[name], seen[name], lab.tolerance) for name in other):
         lab.journal.record("observed", "the application's outputs are the converted model's", Answer.GOOD)
-        lab.journal.note("Your application's outputs are the same as the converted model's here.")
+        lab.journal.note(
+            f"Your application's outputs are the converted model's{', in another order' if other else ''}."
+        )
         return None
     differences = tuple(compare(name, baseline.actual[name], value, lab.tolerance) for name, value in seen.items())
     culprit = Culprit(Kind.APPLICATION, lab, (), differences=differences)
