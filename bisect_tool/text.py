@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+
+from bisect_tool.errors import UsageError
 
 NAME_LIMIT = 200
 
@@ -44,3 +47,14 @@ def parse_size(text: str) -> int:
     if not found:
         raise ValueError(f"{quoted(text)} is not a size. Expected one like 500MB or 4GB.")
     return int(float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " "))
+
+
+def parse_channels(where: str, text: str) -> tuple[float, ...]:
+    """A mean or a scale: one number or fraction, or one for each channel."""
+    parts = [part.partition("/") for part in re.split(r"[,;\s]+", re.sub(r"\s*/\s*", "/", text.strip("[]() ")))]
+    with suppress(ValueError, ZeroDivisionError):
+        if len(parts) in (1, 3, 4):
+            return tuple(float(above) / float(below if line else 1) for above, line, below in parts)
+    raise UsageError(
+        f"{where} {quoted(text)}. Expected a number for each channel, with decimal points: 0.5,0.5,1/0.225"
+    )

@@ -9,7 +9,7 @@ from pathlib import Path
 import bisect_tool
 
 PACKAGE = Path(bisect_tool.__file__).parent
-LAYERS = """text errors graph inputs compare targets search runs fix evaluate report api suite testing ui cli
+LAYERS = """errors text graph inputs compare targets search runs fix evaluate report api suite testing ui cli
 __main__ __init__"""
 
 

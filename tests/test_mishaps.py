@@ -26,14 +26,15 @@ def faulty(shape="4,6"):
 
 
 def hanging():
-    """MNN 3.6.1 never finishes a OneHot with a negative axis."""
-    return build(
-        """g (float[2,2] x, float depth, float[2] values) => (float[2,10,2] y) {
-            a = Abs (x)  hot = OneHot <axis=-2> (a, depth, values)  y = Neg (hot) }"""
-    )
+    """The loop ends at once on a negative remainder, and MNN 3.6.1 gives the remainder the wrong sign."""
+    text = """g (float[1] x) => (float[1] y) { a = Neg (x)
+        loop = Loop (trips, yes, a) <body = b (int64 i, bool c, float[1] v) => (bool more, float[1] w) {
+            r = Mod <fmod=1> (v, m)  s = ReduceSum <keepdims=0> (r)  more = Greater (s, zero)  w = Identity (v) }>
+        y = Abs (loop) }"""
+    return build(text, trips=np.array(2**31 - 1), yes=np.array(True), m=np.float32(0.3), zero=np.float32(0))
 
 
-HANGING_INPUTS = {"x": np.float32([[1, 9], [2, 4]]), "depth": np.float32(10), "values": np.float32([1, 3])}
+HANGING_INPUTS = {"x": np.float32([1])}
 
 
 def start(model, *arguments):
@@ -69,7 +70,7 @@ def stuck_run():
 
 def test_a_hang_is_a_finding(own_cache):
     result = diagnose(hanging(), "mnn", inputs=HANGING_INPUTS, probe_timeout=2)
-    assert (result.verdict, blamed(result)) == ("fails", [("crash", ["hot"])])
+    assert (result.verdict, blamed(result)) == ("fails", [("crash", ["loop"])])
     assert "no answer in 2 s" in result.findings[0].words
     assert not leftovers(own_cache)
 

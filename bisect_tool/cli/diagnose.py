@@ -10,7 +10,7 @@ from typer import Option
 
 import bisect_tool
 from bisect_tool.cli.common import Grouped, make_app
-from bisect_tool.cli.options import Bgr, Fit, Mean, Scale
+from bisect_tool.cli.options import Bgr, Fit, Mean, Out, Scale
 from bisect_tool.cli.values import parse_memory, parse_options, parse_preprocessing, parse_ranges, parse_shapes
 from bisect_tool.errors import UsageError
 from bisect_tool.text import printable, quoted
@@ -69,9 +69,7 @@ def diagnose(
         list[str] | None,
         Option("--input", metavar="[NAME=]PATH", help="An image, a tensor, or a folder of them. Default: generated."),
     ] = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="A new or empty run folder. Default: one under bisect-runs/.")
-    ] = None,
+    out: Out = None,
     find_all: Annotated[bool, Option("--all", help="Go on after the first finding.")] = False,
     interactive: Annotated[bool, Option("--interactive", "-i", help="Explore the run when it ends.")] = False,
     converted: Annotated[Path | None, yours("FILE", "Your .tflite, .mnn, .xml or .param. It sets the target.")] = None,

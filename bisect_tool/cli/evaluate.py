@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from bisect_tool.cli.common import make_app
-from bisect_tool.cli.options import Bgr, Fit, Mean, Scale
-from bisect_tool.cli.spread import Cluster, Device, Jobs, Out, Precision, Python, Settings
+from bisect_tool.cli.common import Grouped, make_app
+from bisect_tool.cli.options import Bgr, Cluster, Device, Fit, Jobs, Mean, Out, Precision, Python, Scale, Settings
 from bisect_tool.cli.values import parse_options, parse_preprocessing, parse_shapes
 from bisect_tool.text import printable
 
@@ -21,7 +20,7 @@ EPILOG = "Exit codes: 0 measured, 1 the target does not run on it all, 2 bad arg
 app = make_app()
 
 
-@app.command(epilog=EPILOG, no_args_is_help=True)
+@app.command(cls=Grouped, epilog=EPILOG, no_args_is_help=True)
 def evaluate(
     model: Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="The model to convert. It is never changed.")],
     target: Annotated[str, Option("--target", "-t", metavar="NAME[==VERSION]", help="As for the main job.")],
@@ -62,10 +61,10 @@ def evaluate(
     Example: bisect-model evaluate model.onnx --target mnn --precision int8 --data val/
     """
     from bisect_tool.evaluate.executor import executor_for
-    from bisect_tool.evaluate.folder import new_folder
     from bisect_tool.evaluate.run import SAMPLES, Evaluator, Wishes
     from bisect_tool.evaluate.setting import Setting, named_target
     from bisect_tool.report.evaluation import write_evaluation
+    from bisect_tool.runs.folder import new_folder
     from bisect_tool.ui.bar import Bar
     from bisect_tool.ui.console import make_console
     from bisect_tool.ui.evaluation import evaluation_summary

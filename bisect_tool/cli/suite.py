@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from bisect_tool.cli.common import make_app
-from bisect_tool.cli.spread import Cluster, Device, Jobs, Out, Precision, Python, Settings
+from bisect_tool.cli.options import Cluster, Device, Jobs, Out, Precision, Python, Settings
 from bisect_tool.cli.values import parse_options
 from bisect_tool.errors import UsageError
 from bisect_tool.text import counted, printable, quoted
@@ -52,8 +52,8 @@ def suite(
     Example: bisect-model suite models/ --target tflite --target mnn --baseline known.json --junit junit.xml
     """
     from bisect_tool.evaluate.executor import executor_for
-    from bisect_tool.evaluate.folder import new_folder
     from bisect_tool.evaluate.setting import Setting, named_target
+    from bisect_tool.runs.folder import new_folder
     from bisect_tool.suite.baseline import read_baseline, write_baseline
     from bisect_tool.suite.cases import find_cases
     from bisect_tool.suite.ledger import RESULTS, open_ledger

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bisect_tool.errors import UsageError
-from bisect_tool.text import parse_size, quoted
+from bisect_tool.text import parse_channels, parse_size, quoted
 
 
 def parse_options(items: Sequence[str]) -> dict[str, str]:
@@ -44,19 +44,11 @@ def parse_preprocessing(fit: str | None, mean: str | None, scale: str | None, bg
     """Keywords for `Preprocessing`, of those that were given."""
     given = {
         "fit": fit and fit.lower(),
-        "mean": None if mean is None else _numbers("--mean", mean),
-        "scale": None if scale is None else _numbers("--scale", scale),
+        "mean": None if mean is None else parse_channels("--mean is", mean),
+        "scale": None if scale is None else parse_channels("--scale is", scale),
         "bgr": bgr,
     }
     return {key: value for key, value in given.items() if value}
-
-
-def _numbers(flag: str, text: str) -> tuple[float, ...]:
-    fractions = (part.partition("/") for part in re.split(r"[,;\s]+", re.sub(r"\s*/\s*", "/", text.strip(" []()"))))
-    try:
-        return tuple(float(above) / float(below if line else 1) for above, line, below in fractions)
-    except (ValueError, ZeroDivisionError):
-        raise UsageError(f"{flag} {quoted(text)} is not understood. Expected numbers, as in 0.5,0.5,1/0.225.") from None
 
 
 def parse_memory(text: str | None) -> int | None:

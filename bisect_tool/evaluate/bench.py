@@ -17,7 +17,7 @@ from bisect_tool.evaluate.setting import Setting
 from bisect_tool.evaluate.stations import station
 from bisect_tool.graph.files import load_graph
 from bisect_tool.graph.slicing import Tensors
-from bisect_tool.targets.contract import Failure, Job, spec_of
+from bisect_tool.targets.contract import LEAST_TIMEOUT, Failure, Job, allowance_for, spec_of
 from bisect_tool.targets.reference import ReferenceFailure, load_reference
 from bisect_tool.text import printable
 
@@ -60,9 +60,8 @@ class Bench:
 
     def job(self, feeds: Tensors, expected: Tensors) -> Job:
         graph = self.graph
-        weights = sum(np.prod(tensor.dims, dtype=float) for tensor in graph.initializers.values())
         specs = [spec_of(name, value) for name, value in expected.items()]
-        seconds = 60 + len(graph.nodes) / 5 + weights / 5e5  # What a probe of the search is given.
+        seconds = LEAST_TIMEOUT + allowance_for(graph.model)
         return Job(graph.model, feeds, specs, data_folder=graph.data_folder, timeout=seconds)
 
 

@@ -42,7 +42,7 @@ def executor_for(jobs: int | None, cluster: str | None, announce: Callable[[str]
     try:
         from bisect_tool.evaluate.cluster import connected
     except ModuleNotFoundError:
-        raise UsageError(f"--cluster {quoted(cluster)} needs Dask: pip install 'bisect-model[cluster]'") from None
+        raise UsageError(f"--cluster {quoted(cluster)} needs Dask: pip install distributed") from None
     with connected(cluster.strip(), announce) as remote:
         yield remote
 

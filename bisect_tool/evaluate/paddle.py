@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from bisect_tool.errors import UsageError
-from bisect_tool.text import quoted
+from bisect_tool.text import parse_channels, quoted
 
 LIST = "ground_truth_images_path"
 KEYS = (LIST, "label_path", "resize_short_size", "crop_size", "mean", "scale", "topk", "store_result_as_image")
@@ -48,7 +48,7 @@ def read_config(path: Path, lines: list[str]) -> PaddleConfig:
     if short_side and crop and short_side < crop:
         raise UsageError(f"{shown} has a crop_size of {crop}, which is more than its resize_short_size.")
     image: dict[str, Any] = {"fit": "crop", "short_side": short_side, "size": crop and (crop, crop)}
-    image |= {key: _numbers(given[key], f"{shown} has {key}") for key in ("mean", "scale") if key in given}
+    image |= {key: parse_channels(f"{shown} has {key}", given[key]) for key in ("mean", "scale") if key in given}
     samples = _located(given[LIST], path)
     return PaddleConfig(
         samples, _located(given["label_path"], path) if given.get("label_path") else None, image, whole("topk")
@@ -57,18 +57,6 @@ def read_config(path: Path, lines: list[str]) -> PaddleConfig:
 
 def _key(found: re.Match[str]) -> str:
     return found[1].lower().replace("-", "_")
-
-
-def _numbers(text: str, where: str) -> tuple[float, ...]:
-    parts = [part.partition("/") for part in re.split(r"[,;\s]+", re.sub(r"\s*/\s*", "/", text.strip("[]() ")))]
-    try:
-        if len(parts) in (1, 3, 4):
-            return tuple(float(above) / float(below if line else 1) for above, line, below in parts)
-    except (ValueError, ZeroDivisionError):
-        pass
-    raise UsageError(
-        f"{where} {quoted(text)}. Expected a number for each channel, with decimal points: 0.5,0.5,1/0.225"
-    )
 
 
 def _located(text: str, config: Path) -> Path:

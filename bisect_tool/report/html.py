@@ -6,7 +6,6 @@ import re
 from dataclasses import dataclass
 from importlib.resources import files
 
-import jinja2
 from markupsafe import Markup
 
 from bisect_tool.graph.model import Graph
@@ -14,13 +13,12 @@ from bisect_tool.report import phrases
 from bisect_tool.report.environment import environment_rows
 from bisect_tool.report.heat import heat_maps
 from bisect_tool.report.node_rows import as_script_text, node_data
+from bisect_tool.report.pages import render_page
 from bisect_tool.report.sources import script_of
 from bisect_tool.search.result import NOBODYS_FAULT, Result, Step
-from bisect_tool.text import counted, printable
 
 MOST_FINDINGS = 20
 MOST_STEPS = 600
-TEXT_LIMIT = 1_000
 SCRIPTS = ("elements.js", "chart.js", "drawing.js", "nodes.js", "main.js")
 PHASES = {
     "prepare": "Install the target, or export the model.",
@@ -46,14 +44,11 @@ class Phase:
 def render_html(result: Result, graph: Graph | None) -> str:
     data = node_data(result, graph)
     script = _script(charted=bool(result.survey))
-    environment = jinja2.Environment(
-        autoescape=True, finalize=_plain, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    return environment.from_string(_asset("page.html.jinja")).render(
+    return render_page(
+        "report/page/page.html.jinja",
         result=result,
         findings=result.findings[:MOST_FINDINGS],
         phrases=phrases,
-        counted=counted,
         number=lambda value: f"{value:,.0f}" if 1e3 <= abs(value) < 1e6 else f"{value:.3g}",
         nobodys_fault=NOBODYS_FAULT,
         has_script=lambda finding: script_of(result, finding) is not None,
@@ -71,11 +66,6 @@ def render_html(result: Result, graph: Graph | None) -> str:
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-
-
-def _plain(value: object) -> object:
-    """Escaping stops markup. This stops control characters, bytes that are no text, and endless names."""
-    return printable(value, TEXT_LIMIT) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def _asset(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Pages without scripts, in the style of a run's `report.html`."""
+"""HTML from our templates, in which every value stays text."""
 
 import jinja2
 from markupsafe import Markup
@@ -22,4 +22,5 @@ def render_page(template: str, **values: object) -> str:
 
 
 def _plain(value: object) -> object:
+    """Escaping stops markup. This stops control characters, bytes that are no text, and endless names."""
     return printable(value, TEXT_LIMIT) if isinstance(value, str) and not isinstance(value, Markup) else value

@@ -1,7 +1,9 @@
 """The run folder and its `report.json`."""
 
+import errno
 import itertools
 import json
+import os
 import re
 import time
 from dataclasses import replace
@@ -28,30 +30,37 @@ def check_free(out: Path) -> None:
         raise UsageError(f"--out {quoted(str(out))} {problem}. Expected a new or empty folder.")
 
 
-def claim_folder(out: Path | None, title: str, first: Result) -> Path:
-    """A folder that no other run writes to. It has a valid report from the start, whatever happens later."""
+def new_folder(out: Path | None, title: str, marker: str) -> Path:
+    """Making the empty file `marker` is what claims it."""
+    if out:
+        check_free(out)
     stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{re.sub(r'[^A-Za-z0-9_-]+', '_', title)[:60]}"
     fresh = (RUNS / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
     for folder in [out] if out else fresh:
         try:
             folder.mkdir(parents=True, exist_ok=True)
+            (folder / marker).touch(exist_ok=False)
         except OSError as error:
+            if error.errno == errno.ENOSPC:  # No fault of the arguments.
+                raise
+            if os.path.lexists(folder / marker):
+                continue
             raise UsageError(
-                f"{quoted(str(folder))} cannot be made: {error.strerror}. Name another with --out."
+                f"{quoted(str(folder))} cannot be written to: {error.strerror}. Name another with --out."
             ) from None
-        try:
-            (folder / REPORT).touch(exist_ok=False)
-        except FileExistsError:
-            continue
-        except PermissionError:
-            raise UsageError(f"{quoted(str(folder))} cannot be written to. Name another with --out.") from None
-        try:
-            write_report(first, folder)
-        except OSError:
-            (folder / REPORT).unlink()
-            raise
         return folder
     raise UsageError(f"--out {quoted(str(out))} is in use by another run. Expected a new or empty folder.")
+
+
+def claim_folder(out: Path | None, title: str, first: Result) -> Path:
+    """A folder that no other run writes to. It has a valid report from the start, whatever happens later."""
+    folder = new_folder(out, title, REPORT)
+    try:
+        write_report(first, folder)
+    except OSError:
+        (folder / REPORT).unlink()
+        raise
+    return folder
 
 
 def encode(result: Result) -> bytes:

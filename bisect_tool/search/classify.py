@@ -16,7 +16,7 @@ from bisect_tool.targets.reference import ReferenceFailure, layered, run_referen
 from bisect_tool.targets.third_opinion import NoOpinion, third_opinion
 
 MOST_GROUP_NODES = 48
-REPEATED_RUNS = 2
+MOST_REPEATS = 4
 
 
 def classify(lab: Lab, probe: Probe, threshold: float) -> Culprit:
@@ -126,12 +126,14 @@ def refine(culprit: Culprit) -> None:
 
 
 def _is_unsteady(culprit: Culprit, probe: Probe) -> bool:
-    again = culprit.lab.vary(probe, warmups=REPEATED_RUNS)
-    if again.failure or not any(
-        differs(probe.actual[name], again.actual[name], probe.tolerance) for name in again.actual
+    # A node that is wrong only now and then can be right each time that it is tried alone, and so pass for a fusion.
+    counts = range(1, MOST_REPEATS + 1) if culprit.kind is Kind.FUSION else [2]
+    repeats = [again for count in counts if not (again := culprit.lab.vary(probe, warmups=count)).failure]
+    if not any(
+        differs(probe.actual[name], again.actual[name], probe.tolerance) for again in repeats for name in again.actual
     ):
         return False
-    if again.answer(culprit.threshold) is Answer.GOOD:
+    if any(again.answer(culprit.threshold) is Answer.GOOD for again in repeats):
         culprit.kind = Kind.NONDETERMINISTIC
         culprit.supported("repeat", "Run again on the same inputs, the same converted model gave the right result.")
     else:

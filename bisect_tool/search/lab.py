@@ -1,6 +1,5 @@
 """A graph, its reference values and a target: everything that an experiment needs."""
 
-import math
 import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -19,7 +18,7 @@ from bisect_tool.graph.protos import Shape
 from bisect_tool.graph.slicing import Tensors, cut, expose
 from bisect_tool.search.journal import Journal
 from bisect_tool.search.result import Answer
-from bisect_tool.targets.contract import Failure, How, Job, Outcome, Target, spec_of
+from bisect_tool.targets.contract import LEAST_TIMEOUT, Failure, How, Job, Outcome, Target, allowance_for, spec_of
 from bisect_tool.targets.reference import Reference, run_reference
 from bisect_tool.targets.tensors import Picked
 from bisect_tool.text import listed, quoted
@@ -209,6 +208,5 @@ class Lab:
     def _timeout(self, job: Job) -> float:
         if self.probe_timeout is not None:
             return self.probe_timeout
-        weights = sum(math.prod(tensor.dims) for tensor in job.model.graph.initializer)
-        allowance = len(job.model.graph.node) / 5 + weights / 5e5
-        return max(HURRIED_SECONDS, 10 * self._slowest, allowance / 4) if self.hurried else 60 + allowance
+        allowance = allowance_for(job.model)
+        return max(HURRIED_SECONDS, 10 * self._slowest, allowance / 4) if self.hurried else LEAST_TIMEOUT + allowance

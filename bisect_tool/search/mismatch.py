@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from bisect_tool.compare.choices import choice_of
 from bisect_tool.compare.difference import differs, distance
 from bisect_tool.graph.model import Node
-from bisect_tool.search.classify import classify, is_rounding_noise, refine
+from bisect_tool.search.classify import MOST_REPEATS, classify, is_rounding_noise, refine
 from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.drift import NEIGHBOURHOOD, small_errors
 from bisect_tool.search.lab import Probe
@@ -22,7 +22,6 @@ from bisect_tool.text import counted
 
 MOST_FALSE_SUSPECTS = 6
 MOST_HARMLESS_PROBES = 6
-MOST_REPEATS = 4
 
 
 @dataclass

@@ -14,6 +14,8 @@ from bisect_tool.targets.backends.base import Switch, TensorSpec
 
 __all__ = ["Failure", "How", "Job", "Latency", "Outcome", "Switch", "Target", "TensorSpec", "spec_of"]
 
+LEAST_TIMEOUT = 60
+
 
 @dataclass(frozen=True)
 class Job:
@@ -96,6 +98,11 @@ class Target(Protocol):
 
     def run_many(self, job: Job, samples: Sequence[Mapping[str, np.ndarray]]) -> list[Outcome]:
         """The job on each of `samples`, which have the shapes of its feeds."""
+
+
+def allowance_for(model: onnx.ModelProto) -> float:
+    """The seconds that a conversion or a run gets beyond `LEAST_TIMEOUT`, for the model's size."""
+    return len(model.graph.node) / 5 + sum(math.prod(tensor.dims) for tensor in model.graph.initializer) / 5e5
 
 
 def spec_of(name: str, like: np.ndarray, optional: bool = False) -> TensorSpec:

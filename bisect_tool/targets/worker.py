@@ -129,6 +129,8 @@ def serve_in_child(backend: Any, request: Json) -> Json:
     child = os.fork()
     if child == 0:
         try:
+            with suppress(OSError):  # If a garbage shape takes all memory, the system should end this and no other.
+                Path("/proc/self/oom_score_adj").write_text("1000")
             with os.fdopen(writer, "w", encoding="utf-8") as pipe:
                 json.dump(serve(backend, request), pipe)
             flush_output()
