@@ -159,6 +159,19 @@ def test_onnxruntime_names_the_pass_that_loses_the_padding():
     )
 
 
+def test_a_match_says_so_if_the_provider_took_no_node():
+    idle = "AzureExecutionProvider"  # In every stock wheel, and it runs no standard operator.
+    result = diagnose(healthy(), "onnxruntime", options={"provider": idle})
+    assert any(f"{idle} took no node" in warning for warning in result.warnings)
+    assert not any("took no node" in warning for warning in diagnose(healthy(), "onnxruntime").warnings)
+
+
+def test_a_providers_options_reach_the_provider_and_not_the_session():
+    script = BACKENDS["onnxruntime"].script({"provider": "CUDAExecutionProvider", "provider.use_tf32": "0"}, "fp32")
+    assert "'provider_options': [{'use_tf32': '0'}]" in script
+    assert "add_session_config_entry" not in script
+
+
 def test_simulated_fp16_finds_an_overflow():
     model = around("big = Mul (a, k)  square = Mul (big, big)  b = Sqrt (square)", k=np.float32(500))
     result = diagnose(model, "onnxruntime", precision="fp16")

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from .base import MODEL_FILE, Backend, Int8, Runner, Switch, Task, choose, others
 
+CPU = "CPUExecutionProvider"
 OPTIONS = {
     "level": "all (default), extended, basic or none: how much the graph is optimised",
     "disabled_optimizers": "passes to leave out, with commas between them",
     "provider": "the execution provider (default CPUExecutionProvider)",
+    "provider.*": "any option of that provider, such as provider.device_id",
     "session.*, optimization.*": "any session configuration entry",
 }
 LEVELS = {"all": "ENABLE_ALL", "extended": "ENABLE_EXTENDED", "basic": "ENABLE_BASIC", "none": "DISABLE_ALL"}
@@ -38,7 +42,10 @@ def _settings(options: Mapping[str, str]) -> tuple[str, dict[str, str], dict[str
     for key in entries:
         if "." not in key:
             raise ValueError(f"there is no option {key!r}")
-    arguments: dict[str, Any] = {"providers": [options.get("provider", "CPUExecutionProvider")]}
+    arguments: dict[str, Any] = {"providers": [options.get("provider", CPU)]}
+    own = {key.partition(".")[2]: entries.pop(key) for key in list(entries) if key.startswith("provider.")}
+    if own:
+        arguments["provider_options"] = [own]
     if "disabled_optimizers" in options:
         arguments["disabled_optimizers"] = options["disabled_optimizers"].split(",")
     return "ORT_" + choose(options, "level", LEVELS), entries, arguments
@@ -60,9 +67,11 @@ def start(task: Task) -> Runner:
     settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     for key, value in entries.items():
         settings.add_session_config_entry(key, value)
+    provider = arguments["providers"][0]
+    settings.enable_profiling = profiling = provider != CPU
     session = onnxruntime.InferenceSession(MODEL_FILE, settings, **arguments)
-    if arguments["providers"][0] not in session.get_providers():
-        raise ValueError(f"the provider is not available; these are: {onnxruntime.get_available_providers()}")
+    if provider not in session.get_providers():
+        raise ValueError(f"the provider did not start; this build has: {onnxruntime.get_available_providers()}")
     session.disable_fallback()
     if task.precision == "fp16":
         task.notes.append(
@@ -70,7 +79,26 @@ def start(task: Task) -> Runner:
             "and the sums inside a node stay in float32."
         )
     names = [spec.name for spec in task.outputs]
-    return lambda inputs: zip(names, session.run(names, inputs))
+
+    def run(inputs: Mapping[str, Any]) -> Any:
+        nonlocal profiling
+        outputs = session.run(names, inputs)
+        if profiling:
+            profiling = False
+            task.notes.extend(_left_to_the_cpu(provider, Path(session.end_profiling())))
+        return zip(names, outputs)
+
+    return run
+
+
+def _left_to_the_cpu(provider: str, profile: Path) -> list[str]:
+    """A provider that takes no node, as when its device is missing, still starts without a word."""
+    events = json.loads(profile.read_text(encoding="utf-8", errors="replace"), strict=False)
+    ran_on = {event["name"]: event["args"]["provider"] for event in events if "provider" in event.get("args", ())}
+    if provider not in ran_on.values():
+        return [f"{provider} took no node, so this run tested the CPU provider and says nothing about that one."]
+    on_cpu = list(ran_on.values()).count(CPU)
+    return [f"{provider} left {on_cpu:,} of the nodes to the CPU provider."] if on_cpu else []
 
 
 def script(options: Mapping[str, str], precision: str) -> str:
