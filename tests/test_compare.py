@@ -111,6 +111,15 @@ def test_a_top_k_is_fair_only_among_near_equals(chosen, slack, fair):
     assert is_fair(node, [np.float32([5, 5, 4.99, 1])], np.array([0, 1]), np.array(chosen), slack, None) == fair
 
 
+@pytest.mark.parametrize(
+    ("chosen", "fair"), [([255, 0, 26, 204], True), ([255, 0, 27, 204], False), ([255, 0, 25, 203], False)]
+)
+def test_a_dynamic_quantiser_may_only_differ_at_half_a_step(chosen, fair):
+    [node] = Graph(build("g (float[4] x) => (uint8[4] y) { y, s, z = DynamicQuantizeLinear (x) }")).nodes
+    x, due = np.float32([2, -3, -2.5, 1]), np.uint8([255, 0, 25, 204])
+    assert is_fair(node, [x], due, np.uint8(chosen), 0, None) == fair
+
+
 def test_reordered_rows_are_told_from_other_rows():
     rows = noise(1, 20, 6)
     assert only_reordered(rows, rows[:, ::-1], USUAL)

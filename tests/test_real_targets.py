@@ -136,6 +136,14 @@ def test_ncnn_averages_its_padding_in():
     assert_reproduces(result, "ncnn")
 
 
+def test_a_node_that_pnnx_drops_is_blamed_without_its_neighbour():
+    backwards = {"starts": [-1], "ends": [-99], "axes": [2], "steps": [-1]}
+    result = diagnose(around("b = Slice (a, starts, ends, axes, steps)", **backwards), "ncnn")
+    assert blamed(result) == [("operator", ["b"])]
+    assert result.findings[0].proved
+    assert_reproduces(result, "ncnn")
+
+
 def test_openvino_is_right_where_onnxruntime_forgets_a_dilation():
     model = build(
         """g (float[1,2,6,6] x) => (float[1,2,6,6] y) {

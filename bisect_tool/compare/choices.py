@@ -95,10 +95,18 @@ def is_fair(
         return False
     if node.op_type in COMPARING:
         return bool((np.broadcast_to(np.abs(inputs[0] - inputs[1]), due.shape)[moved] <= 2 * slack).all())
-    if node.op_type == "DynamicQuantizeLinear":  # Its scale follows its input, so only the step's size is known.
-        return bool((np.abs(due.astype(np.int64) - chosen) <= 1).all() and moved.mean() < 0.1)
+    if node.op_type == "DynamicQuantizeLinear":
+        return _rounds_fairly(inputs[0].astype(np.float64), due, chosen, slack)
     options = np.stack([choose(inputs[0] - slack), due, choose(inputs[0] + slack)])
     return bool(((options.min(axis=0) <= chosen) & (chosen <= options.max(axis=0))).all())
+
+
+def _rounds_fairly(x: np.ndarray, due: np.ndarray, chosen: np.ndarray, slack: float) -> bool:
+    """A dynamic scale follows both ends of the input, so each end's slack adds to a value's own."""
+    step, moved = (x.max(initial=0) - x.min(initial=0)) / 255, due != chosen
+    halfway = np.abs(x[moved] % step - step / 2) <= 3 * slack
+    few = moved.sum() <= max(moved.size / 10, 1)
+    return bool(few and halfway.all() and (np.abs(due.astype(np.int64) - chosen) <= 1).all())
 
 
 def contested(node: Node, inputs: Inputs, seen: Inputs | None, due: np.ndarray, chosen: np.ndarray) -> Contested:

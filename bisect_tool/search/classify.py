@@ -1,6 +1,7 @@
 """What kind of fault a reduced group shows."""
 
 import numpy as np
+import onnx
 
 from bisect_tool.compare.choices import STEPPING, choice_of
 from bisect_tool.compare.difference import differs, error_of
@@ -76,12 +77,41 @@ def _take_apart(culprit: Culprit, threshold: float) -> None:
     if max(error_of(lab.values[name], ends[name], group.tolerance) for name in group.wrong(threshold)) > threshold:
         culprit.kind = Kind.DRIFT
         return
+    if len(untestable) == 1:
+        answer = _before_a_negation(lab, untestable[0], threshold)
+        if answer is Answer.BAD:
+            culprit.nodes, culprit.experiments = (untestable[0],), []
+            culprit.supported("together", f"Given the reference's inputs, {named(group.nodes)} are still wrong.")
+            culprit.supported("apart", "The others are right alone. It fails alone, and is wrong before a plain Neg.")
+            return
+        untestable = [] if answer is Answer.GOOD else untestable
     culprit.kind = Kind.FUSION
     culprit.untried = tuple(untestable)
-    if len(untestable) < len(group.nodes):
+    if not untestable:
         culprit.supported("apart", "Converted one node at a time, the same nodes give the right result.")
-    if untestable:
-        culprit.not_run("apart", f"{named(untestable)} cannot be converted alone, so the reference stood in.")
+        return
+    if len(untestable) < len(group.nodes):
+        culprit.supported("apart", "Those that can be converted alone are right alone.")
+    culprit.not_run("apart", f"{named(untestable)} cannot be converted alone, so the reference stood in.")
+
+
+def _before_a_negation(lab: Lab, node: Node, threshold: float) -> Answer:
+    """A converter that drops a node leaves nothing to run when that node is alone. Any neighbour shows the drop."""
+    alone = lab.alone([node])
+    if not alone.expected or any(value.dtype.kind not in "fi" for value in alone.expected.values()):
+        return Answer.UNTESTABLE
+    model = onnx.ModelProto()
+    model.CopyFrom(alone.model)
+    for output in model.graph.output:
+        negated = f"{output.name}_negated__"
+        model.graph.node.append(onnx.helper.make_node("Neg", [output.name], [negated], negated))
+        output.name = negated
+    try:
+        answer = lab.vary(alone, model).answer(threshold)
+    except ReferenceFailure:
+        return Answer.UNTESTABLE
+    lab.journal.record("reduce", f"{named([node])} with only a Neg after it", answer)
+    return answer
 
 
 def _alone_on(lab: Lab, group: Probe, node: Node, passed_on: Tensors) -> Probe | None:
