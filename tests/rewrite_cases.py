@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx
 
-from bisect_tool.fix.rewrites import formulas
+from bisect_tool.fix.rewrites import formulas, masks
 
 CASES = {}
 
@@ -182,7 +182,7 @@ def _logic(d):
     return d.pick(
         one(d.pick("And", "Or", "Xor"), *truths),
         one("Not", truths[0]),
-        one(d.pick("GreaterOrEqual", "LessOrEqual"), odd, np.float32(1)),
+        one(d.pick("Greater", "GreaterOrEqual", "Less", "LessOrEqual"), odd, np.float32(1)),
         one("IsNaN", odd),
         one("IsInf", odd, **d.pick({}, {"detect_negative": 0}, {"detect_positive": 0})),
     )
@@ -520,3 +520,106 @@ def _branches(d):
     )
     model.graph.input.append(onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape))
     return model, {**feeds, "x": d.floats(shape)}
+
+
+@case("gather-as-slices", "gather-as-matmul")
+def _gather(d):
+    shape = d.shape()
+    axis = d.axis(shape)
+    return one("Gather", d.x(shape), d.whole(d.shape(0, 2), -shape[axis], shape[axis] - 1), axis=axis)
+
+
+@case("tile-as-concat")
+def _tile(d):
+    shape = d.shape()
+    return d.pick(
+        one("Tile", d.x(shape), d.whole([len(shape)], 1, 3)),
+        one("Expand", d.x(d.smaller(shape)), np.array(shape)),
+    )
+
+
+@case("blocks-as-conv")
+def _blocks(d):
+    block, channels = d.int(2, 3), d.int(1, 3)
+    return d.pick(
+        one("DepthToSpace", d.x([2, channels * block**2, 2, 3]), blocksize=block, mode=d.pick("DCR", "CRD")),
+        one("SpaceToDepth", d.x([2, channels, block, 2 * block]), blocksize=block),
+    )
+
+
+@case("flat-concat")
+def _concat(d):
+    shape = d.shape(3)
+    other = list(shape)
+    other[axis := d.axis(shape)] = d.int(0, 3)
+    return one("Concat", d.x(shape), d.either(d.floats(other)), axis=axis)
+
+
+@case("float-mask")
+def _mask(d):
+    shape = d.shape()
+    a, b = (d.floats(each).round() for each in (shape, d.smaller(shape)))
+    otherwise = constant("otherwise", np.float32(d.pick(0.5, np.inf, -np.inf)))
+    readers = [node("Cast", "y", "m", to=onnx.TensorProto.FLOAT), node("Where", "y in0 otherwise", "w")]
+    then = [otherwise, *readers, node("Add", "m w", "z")]
+    return one(d.pick(*masks.OPERATORS.split()), Fed(a), d.either(b), then=then)
+
+
+@case("unrolled")
+def _recurrent(d):
+    op_type, gates = d.pick(("RNN", 1), ("GRU", 3), ("LSTM", 4))
+    direction = d.pick("forward", "reverse", "bidirectional")
+    sides, (steps, batch, size, width) = 1 + (direction == "bidirectional"), d.ints(4, 1, 4)
+    states = 2 if op_type == "LSTM" else 1
+    operands = [
+        d.x([steps, batch, size]),
+        *(d.floats([sides, gates * width, each], 0.5) for each in (size, width)),
+        d.pick(None, d.floats([sides, 2 * gates * width])),
+        d.pick(None, np.full(batch, steps, np.int32)),
+        *(d.pick(None, d.either(d.floats([sides, batch, width]))) for _ in range(states)),
+        *([d.pick(None, d.floats([sides, 3 * width]))] if op_type == "LSTM" else []),
+    ]
+    settings = {"linear_before_reset": d.int(0, 1)} if op_type == "GRU" else {}
+    settings |= {"activations": ["Relu", "Tanh"][:sides]} if op_type == "RNN" else {}
+    return one(op_type, *operands, hidden_size=width, direction=direction, outputs=d.int(1, 1 + states), **settings)
+
+
+@case("dft-as-matmul")
+def _dft(d):
+    shape, parts = [d.int(1, 2), *d.ints(d.int(1, 2), 2, 6)], d.int(1, 2)
+    x, axis, length = d.x([*shape, parts], 0.1), d.int(1, len(shape) - 1), d.pick(None, np.array(8))
+    settings = d.pick({"inverse": d.int(0, 1)}, {"onesided": int(parts == 1)})
+    return d.pick(one("DFT", x, length, axis=axis, **settings), one("DFT", x, length, np.array(axis), opset=20))
+
+
+@case("stft-as-conv")
+def _stft(d):
+    length = d.pick(4, 6, 8)
+    framing = d.pick([d.floats([length])], [None, np.array(length)])
+    return one("STFT", d.x([d.int(1, 2), d.int(8, 20), 1], 0.1), np.array(d.int(1, 4)), *framing, onesided=d.int(0, 1))
+
+
+@case("grid-as-matmul")
+def _grid(d):
+    sizes = d.ints(d.int(2, 3), 2, 4)
+    theta = d.x([2, len(sizes), len(sizes) + 1])
+    return one("AffineGrid", theta, np.array([2, 1, *sizes]), align_corners=d.int(0, 1), opset=20)
+
+
+@case("lp-pool-as-average")
+def _lp_pool(d):
+    count = d.int(1, 2)
+    window = {"kernel_shape": d.ints(count, 2, 3), "strides": d.ints(count, 1, 2), "pads": d.ints(2 * count, 0, 1)}
+    return one("LpPool", d.x([1, 2, *d.ints(count, 4, 6)]), p=d.int(1, 3), opset=d.pick(11, 19), **window)
+
+
+@case("mod-by-floor")
+def _fmod(d):
+    shape = d.shape()
+    return one("Mod", d.x(shape, 3), d.either(np.float32(d.pick(0.7, -1.3))), fmod=1)
+
+
+@case("float-exponent")
+def _exponent(d):
+    shape = d.shape()
+    return one("Pow", d.x(shape), d.either(d.whole(d.smaller(shape), 0, 4, d.pick(np.int32, np.int64))))

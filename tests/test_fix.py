@@ -43,8 +43,10 @@ def fixed(model, target, *flags, **settings):
             {"k": np.float32(1000)},
             {"precision": "fp16"},
         ),
+        ("ncnn", "y = Slice (x, a, b, c, a)", {"a": [-1], "b": [-99], "c": [3]}, {}),
+        ("ncnn", "c = Greater (x, m)  n = Neg (x)  y = Where (c, m, n)", M, {}),
     ],
-    ids=["operator", "attribute", "two faults", "crash", "fusion", "precision"],
+    ids=["operator", "attribute", "two faults", "crash", "fusion", "precision", "no gather", "no booleans"],
 )
 def test_the_new_model_computes_the_same_and_the_target_agrees(target, steps, weights, settings):
     old = build(f"g ({IMAGE} x) => ({IMAGE} y) {{ {steps} }}", **weights)
@@ -70,7 +72,7 @@ def test_a_setting_that_cures_it_is_named_first():
 
 
 def test_with_no_cure_it_lists_what_it_tried_and_writes_nothing():
-    model = build("g (float[1,8,1] x) => (float[1,8,2] y) { y = DFT (x) }")
+    model = build("g (float[1,2,2] x) => (float[1,1,1,3] y) { y = Col2Im (x, s, k) }", 18, s=[1, 3], k=[1, 2])
     code, screen = fixed(model, "mnn")
     assert (code, "Tried" in screen, Path("fixed.onnx").exists()) == (1, True, False)
 

@@ -140,6 +140,22 @@ REFUSALS = {
     "einsum-as-sum": (one("Einsum", x(3, 3), equation="ii->i"), "diagonal"),
     "matmul-as-sum": (one("MatMul", x(300, 300), x(300, 300)), "too much memory"),
     "if-as-where": ((UNEVEN_IF, {"c": np.array(True), "x": noise(4)}), "different shapes"),
+    "gather-as-slices": (one("Gather", x(99), np.arange(99)[::-1].copy()), "more than 64 Slices"),
+    "gather-as-matmul": (one("Gather", x(3), Fed(whole(1))), "not a constant"),
+    "tile-as-concat": (one("Tile", x(3), whole(300)), "more than 256"),
+    "blocks-as-conv": (dynamic(one("SpaceToDepth", IMAGE, blocksize=2), 1), "can vary"),
+    "flat-concat": (one("Concat", x(2, 3), x(2, 3), axis=0), "matrix already"),
+    "float-mask": (TRUTH, "needed as a boolean"),
+    "unrolled": (
+        one("RNN", x(3, 1, 2), noise(1, 2, 2), noise(1, 2, 2), None, whole(2, dtype=np.int32), hidden_size=2),
+        "end early",
+    ),
+    "dft-as-matmul": (dynamic(one("DFT", x(1, 4, 1)), 1), "can vary"),
+    "stft-as-conv": (one("STFT", x(1, 8, 1), np.array(2), x(4)), "not a constant"),
+    "grid-as-matmul": (one("AffineGrid", x(1, 2, 3), Fed(whole(1, 1, 2, 2)), opset=20), "not a constant"),
+    "lp-pool-as-average": (one("LpPool", IMAGE, kernel_shape=[2, 2], ceil_mode=1, opset=19), "last window"),
+    "mod-by-floor": (one("Mod", Fed(whole(5)), whole(2)), "not the fmod of floats"),
+    "float-exponent": (one("Pow", x(3), np.float32(2)), "to an integer"),
     "widen-1": (one("Add", Fed(whole(1)), whole(2)), "neither float16 nor float32"),
     **{f"widen-{reach}": (one("Exp", x(3)), "arithmetic nodes follow") for reach in (2, 3, 4, 5, 6, 8)},
 }
@@ -172,6 +188,19 @@ def test_it_declines_with_a_reason(name):
 )
 def test_a_dynamic_size_is_not_baked_in(name, case):
     assert_equivalent(name, *dynamic(case, 3), {"in0": noise(1, 2, 6, 9)})
+
+
+@pytest.mark.parametrize(
+    ("steps", "reason"),
+    [
+        ("y = Equal (x, x)  z = Where (y, x, zero)", "tests for NaN"),
+        ("y = Equal (x, inf)  z = Where (y, zero, x)", "tests for NaN"),
+        ("y = Equal (x, zero)  s = Sin (x)  q = Div (s, x)  n = Neg (q)  z = Where (y, zero, n)", "guard against"),
+    ],
+)
+def test_a_where_that_stops_a_nan_is_left_alone(steps, reason):
+    model = build(f"g (float[3] x) => (float[3] z) {{ {steps} }}", zero=np.float32(0), inf=np.float32(np.inf))
+    assert reason in rewritten("float-mask", model, {"x": noise(3)}).declined[Y]
 
 
 def test_a_size_that_follows_from_an_inputs_value_is_not_baked_in():

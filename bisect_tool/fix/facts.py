@@ -94,6 +94,10 @@ class BodyFacts:
     def readers(self, name: str) -> list[onnx.NodeProto]:
         return self._readers.get(name, [])
 
+    def writer(self, name: str) -> onnx.NodeProto | None:
+        """The node whose first output this is."""
+        return self._outer.writer(name) if self._outer and name not in self._own else self.nodes.get(name)
+
     def is_output(self, name: str) -> bool:
         return name in self._outputs
 

@@ -11,6 +11,7 @@ from bisect_tool.fix.equivalence import NotEquivalent
 from bisect_tool.fix.facts import Facts, Place, key_of, places_of
 from bisect_tool.fix.plans import Draft, Move, Plan, Site, Study, carry_out, moves_for
 from bisect_tool.fix.result import Attempt, Fate
+from bisect_tool.fix.rewrites.widen import WIDENINGS
 from bisect_tool.fix.rule import Declined
 from bisect_tool.fix.symptom import complaint
 from bisect_tool.graph.model import Graph
@@ -75,7 +76,7 @@ class Search:
 
     def _plans(self) -> Iterator[Plan]:
         for move in moves_for(self._facts, self._sites[0]):
-            if not move.rule.reaches_on or self._may_be_precision():
+            if move.rule not in WIDENINGS or self._may_be_precision():
                 yield (move,)
         # A converter can be wrong about a rewrite's own nodes too, or fuse them into what they came from.
         pairs = (pair for turn in zip_longest(*map(self._sequels, list(self._leads))) for pair in turn if pair)

@@ -1,4 +1,7 @@
-"""bool(x) = not (x == 0), and int(x) = int(floor(max(x, 0)) - floor(max(-x, 0))), which leaves nothing to round."""
+"""bool(x) = not (x == 0), and int(x) = int(floor(max(x, 0)) - floor(max(-x, 0))), which leaves nothing to round.
+
+Pow(x, n) = Pow(x, float(n)).
+"""
 
 from bisect_tool.fix.builder import Builder
 from bisect_tool.fix.rule import Subject, require, rewrite
@@ -11,3 +14,10 @@ def explicit_cast(node: Subject, g: Builder) -> str:
         return g.Not(g.Equal(x, 0))
     require(x.dtype.kind == "f" and wanted.kind in "iu", "it neither rounds nor compares")
     return g.cast(g.Sub(g.Floor(g.Relu(x)), g.Floor(g.Relu(g.Neg(x)))), wanted)
+
+
+@rewrite("float-exponent", "its exponent is given the type of its base", "Pow")
+def float_exponent(node: Subject, g: Builder) -> str:
+    x, power = node.inputs
+    require(x.dtype.kind == "f" and power.dtype.kind in "iu", "it does not raise a float to an integer")
+    return g.Pow(x, power.array.astype(x.dtype) if power.is_constant else g.cast(power, x.dtype))

@@ -2,6 +2,8 @@
 
 fmod(a, b) = sign(a) fmod(|a|, |b|)    a / b = sign(a) sign(b) (|a| / |b|)
 mod(a, b) = r + b (r != 0 and its sign is not b's), where r = a - b (a / b)
+
+For a target with no Mod of floats, fmod(|a|, |b|) = |a| - |b| floor(|a| / |b|).
 """
 
 from bisect_tool.fix.builder import Builder
@@ -10,7 +12,7 @@ from bisect_tool.fix.rule import Subject, Value, require, rewrite
 
 def _sign(g: Builder, value: Value) -> str:
     """1 or -1."""
-    return g.Sub(1, g.Mul(g.cast(g.Less(value, 0), value.dtype), 2))
+    return g.Sub(1, g.Mul(g.cast(g.Greater(0, value), value.dtype), 2))
 
 
 @rewrite("unsigned-division", "it works on absolute values, and the sign is put back", "Div Mod")
@@ -26,4 +28,11 @@ def unsigned_division(node: Subject, g: Builder) -> str:
     rest = g.Sub(a, g.Mul(quotient, b))
     if node.setting("fmod"):
         return rest
-    return g.Add(rest, g.Mul(b, g.cast(g.Less(g.Mul(rest, _sign(g, b)), 0), a.dtype)))
+    return g.Add(rest, g.Mul(b, g.cast(g.Greater(0, g.Mul(rest, _sign(g, b))), a.dtype)))
+
+
+@rewrite("mod-by-floor", "it takes away the whole multiples, which Floor counts", "Mod")
+def mod_by_floor(node: Subject, g: Builder) -> str:
+    require(node.x.dtype.kind == "f" and node.setting("fmod"), "it is not the fmod of floats")
+    a, b = map(g.Abs, node.inputs)
+    return g.Mul(g.Sub(a, g.Mul(g.Floor(g.Div(a, b)), b)), g.Sign(node.x))
