@@ -144,6 +144,15 @@ def test_a_node_that_pnnx_drops_is_blamed_without_its_neighbour():
     assert_reproduces(result, "ncnn")
 
 
+def test_a_fusion_that_gives_the_wrong_shape_is_blamed_and_not_the_node_that_then_fails():
+    middle = """wide = Conv <kernel_shape=[3,3], pads=[0,1,0,0]> (a, w)
+                strided = Conv <kernel_shape=[1,1], pads=[0,0,1,1], strides=[2,2]> (wide, v)
+                b = Reshape (strided, flat)"""
+    model = around(middle, "float[1,36]", w=noise(3, 3, 3, 3), v=noise(3, 3, 1, 1), flat=[1, 36])
+    result = diagnose(model, "openvino")
+    assert (result.verdict, blamed(result)) == ("fails", [("fusion", ["wide", "strided"])])
+
+
 def test_openvino_is_right_where_onnxruntime_forgets_a_dilation():
     model = build(
         """g (float[1,2,6,6] x) => (float[1,2,6,6] y) {

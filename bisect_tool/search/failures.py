@@ -93,21 +93,26 @@ class FailureSearch:
         self.suspects = lambda: topology.suspects
         boundary = topology.bisect(judge)
         scope = set(boundary.probe.nodes)
-        return reduce(self.round.lab, boundary.suspects, scope, judge, (), len(scope))
+        # A failure can need an inner tensor to be an output, as it was in the part that failed.
+        for watch in ((), boundary.probe.expected):
+            if probe := reduce(self.round.lab, boundary.suspects, scope, judge, watch, len(scope)):
+                return probe
+        return None
 
     def _wrong_shape_in(self, group: Probe) -> Culprit | None:
-        """A node that gives the wrong shape makes an innocent one fail further on."""
-        lab = self.round.lab
-        for node in group.nodes[:-1][:LARGE_GROUP]:
-            alone = lab.alone([node])
-            if any(value.shape != alone.expected[name].shape for name, value in alone.actual.items()):
-                culprit = classify(lab, alone, lab.tolerance.relative)
-                culprit.supported(
-                    "together", f"Together with the nodes after it, {named(group.nodes)}, {group.failure}."
-                )
-                refine(culprit)
-                return culprit
-        return None
+        """A node or a fusion that gives the wrong shape makes an innocent node fail further on."""
+        lab, before = self.round.lab, group.nodes[:-1][:LARGE_GROUP]
+        parts = [*([node] for node in before), *(before[:count] for count in range(2, len(before) + 1))]
+        part = next((each for each in parts if _misshapen(lab.alone(each)) is Answer.BAD), None)
+        if part is None:
+            return None
+        probe = reduce(lab, part, part, _misshapen, (), 0)
+        culprit = classify(lab, probe, lab.tolerance.relative) if probe else None
+        if culprit is None or culprit.kind in (Kind.TIE, Kind.DRIFT):
+            return None
+        culprit.supported("together", f"Together with the nodes after it, {named(group.nodes)}, {group.failure}.")
+        refine(culprit)
+        return culprit
 
     def _culprit(self, probe: Probe, judge: Judge) -> Culprit:
         lab, failure = self.round.lab, probe.failure
@@ -152,6 +157,13 @@ class FailureSearch:
         if candidates:
             lab.journal.record("prove", f"{len(sites):,} of {counted(len(candidates), 'similar site')} fail too")
         return sites
+
+
+def _misshapen(probe: Probe) -> Answer:
+    if probe.failure:
+        return Answer.UNTESTABLE
+    wrong = any(value.shape != probe.expected[name].shape for name, value in probe.actual.items())
+    return Answer.BAD if wrong else Answer.GOOD
 
 
 def _form(lab: Lab, site: Site) -> str:
