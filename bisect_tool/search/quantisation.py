@@ -24,6 +24,7 @@ LEVELS = 256
 MOST_RANKED = 16
 MOST_TRIALS = 24
 NODES_NAMED = 5
+MOST_SPELT_OUT = 3
 Trial = Callable[[list[Node]], Probe]
 
 
@@ -56,6 +57,8 @@ def weigh_quantisation(
     if not replay.survey.faithful:
         culprit.proved = False
         culprit.unsettled("survey", "Looking changed the outputs, so the ranking is of a slightly different program.")
+    if ranked and len(group := replay.behind(ranked[0])) > 1:
+        culprit.not_run("replay", f"No tensor between {named(group)} could be read, so they share one error.")
     trial = _requantised(replay) if keeps_float else _predicted(replay, noisy)
     kept, after = _fewest_in_float(replay, ranked, trial, agrees, with_readers=keeps_float)
     if not kept:
@@ -106,7 +109,10 @@ def _noise_of(replay: Replay, tensor: str, effect: float) -> NodeNoise:
     clipped = float(((due < low - slack) | (due > high + slack)).mean()) if steps.size else 0.0
     sqnr = METRICS["sqnr"].measure
     own, total = (round(sqnr(each, seen), 1) for each in (due, lab.values[tensor]))
-    operators = "+".join(node.op_type for node in replay.behind(tensor)[-3:])
+    group = replay.behind(tensor)
+    operators = (
+        "+".join(node.op_type for node in group) if len(group) <= MOST_SPELT_OUT else counted(len(group), "node")
+    )
     return NodeNoise(_main_node(replay, tensor).label, operators, round(effect, 3), own, total, round(clipped, 5))
 
 
@@ -150,8 +156,10 @@ def _requantised(replay: Replay) -> Trial:
 
 
 def _predicted(replay: Replay, noisy: list[str]) -> Trial:
+    """Nodes that share an own error count only together: nothing shows which of them made it."""
+
     def trial(nodes: list[Node]) -> Probe:
-        rest = [name for name in noisy if set(replay.behind(name)).isdisjoint(nodes)]
+        rest = [name for name in noisy if not set(nodes).issuperset(replay.behind(name))]
         values = replay.round.hybrid(*replay.errors_of(rest)) or replay.round.baseline.actual
         return replace(replay.round.baseline, outcome=Outcome(layered(values)))
 
