@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+import numpy as np
 import onnx
 
 from bisect_tool.compare.difference import differs
@@ -20,6 +21,8 @@ from bisect_tool.text import listed, printable, quoted
 
 MOST_ATTRIBUTE_PROBES = 8
 MOST_SETTING_VALUES = 10
+MOST_7_BIT_MAGNITUDE = 64
+SUMS_OF_PRODUCTS = ("Conv", "Gemm", "MatMul")
 # Optional, though their schemas give no default, since it depends on the rank.
 PER_AXIS_DEFAULTS = {"strides": [1], "dilations": [1], "pads": [0, 0]}
 
@@ -29,7 +32,7 @@ def find_causes(culprit: Culprit, baseline: Probe) -> None:
     if lab.dynamic_shapes is not None and probe and len(probe.nodes) and _is_cured(culprit, _fixed_shapes(lab, probe)):
         culprit.causes.append(Cause("shapes", "It only goes wrong with dynamic dims. With fixed shapes it is right."))
     if culprit.kind is Kind.DRIFT and not culprit.outer:
-        _find_switch(culprit, baseline)  # Only the whole model can show that drift is gone.
+        _find_switch(culprit, baseline, baseline)  # Only the whole model can show that drift is gone.
     if probe is None or not culprit.nodes or culprit.kind in (Kind.TIE, Kind.DRIFT, Kind.NONDETERMINISTIC):
         return
     if probe.failure and probe.failure.how is How.HUNG:
@@ -39,8 +42,9 @@ def find_causes(culprit: Culprit, baseline: Probe) -> None:
     if len(culprit.nodes) == 1 and culprit.kind is not Kind.PRECISION:
         _find_attributes(culprit, probe)
         _try_constant_settings(culprit, probe)
+    _try_7_bit_weights(culprit, probe)
     if culprit.kind is not Kind.REFERENCE:
-        _find_switch(culprit, probe)
+        _find_switch(culprit, probe, baseline)
     limit = probe.tolerance.at(culprit.threshold or probe.tolerance.relative)
     patterns = (
         error_pattern(probe.expected[name], value, limit) for name, value in probe.wrong(limit.relative).items()
@@ -88,6 +92,29 @@ def _try_constant_settings(culprit: Culprit, probe: Probe) -> None:
         culprit.causes.append(Cause("constant", f"It is right once {shown} is a constant."))
 
 
+def _try_7_bit_weights(culprit: Culprit, probe: Probe) -> None:
+    lab = culprit.lab
+    multiplies = any(word in node.op_type for node in culprit.nodes for word in SUMS_OF_PRODUCTS)
+    if probe.failure or not multiplies or not any(map(_needs_8_bits, probe.model.graph.initializer)):
+        return
+    model = onnx.ModelProto()
+    model.CopyFrom(probe.model)
+    for tensor in filter(_needs_8_bits, model.graph.initializer):
+        tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor) // 2, tensor.name))
+    variant = lab.vary(probe, model)
+    lab.journal.record("cause", f"{named(culprit.nodes)} with 7-bit weights", variant.answer(culprit.threshold))
+    if _is_cured(culprit, variant):
+        text = "The results agree once its int8 weights are halved, as when sums overflow on x86 without VNNI."
+        culprit.causes.append(Cause("weights", text))
+
+
+def _needs_8_bits(tensor: onnx.TensorProto) -> bool:
+    """Zero points have fewer than two dims."""
+    if tensor.data_type != onnx.TensorProto.INT8 or len(tensor.dims) < 2 or tensor.external_data:
+        return False
+    return bool((np.abs(onnx.numpy_helper.to_array(tensor).astype(np.int16)) > MOST_7_BIT_MAGNITUDE).any())
+
+
 def _valid_variants(culprit: Culprit, probe: Probe) -> Iterator[tuple[tuple[str, str], str, onnx.ModelProto]]:
     verb = "fails" if probe.failure else "differs" if culprit.kind is Kind.REFERENCE else "is wrong"
     who = "The reference" if culprit.kind is Kind.REFERENCE else "The target"
@@ -131,7 +158,7 @@ def _defaults(node: onnx.NodeProto, opset: int) -> dict[str, onnx.AttributeProto
     return defaults
 
 
-def _find_switch(culprit: Culprit, probe: Probe) -> None:
+def _find_switch(culprit: Culprit, probe: Probe, baseline: Probe) -> None:
     lab = culprit.lab
 
     def cures(switch: Switch, values: list[str]) -> bool:
@@ -148,5 +175,21 @@ def _find_switch(culprit: Culprit, probe: Probe) -> None:
         fewest = minimise(switch.values, lambda values, switch=switch: cures(switch, values))  # type: ignore[misc]
         option = f"{switch.option}={','.join(fewest)}"
         lab.journal.record("cause", f"with {option}", Answer.GOOD)
+        if culprit.kind is Kind.FUSION and _changes_nothing(lab, baseline, switch.option, ",".join(fewest)):
+            culprit.unsettled(
+                "causes", f"--option {option} cures these nodes alone, and changes no output of the model."
+            )
+            continue
         culprit.causes.append(Cause("switch", f"It is right with --option {option}, which {switch.meaning}.", option))
         return
+
+
+def _changes_nothing(lab: Lab, baseline: Probe, option: str, value: str) -> bool:
+    """Out of their context, nodes can be fused by another pass than the one that fuses them in the model."""
+    if baseline.failure:
+        return False
+    whole = lab.vary(baseline, options={**lab.target.options, option: value})
+    lab.journal.record("cause", f"the whole model with {option}={value}", whole.answer())
+    return not whole.failure and all(
+        np.array_equal(whole.actual[name], before, equal_nan=True) for name, before in baseline.wrong().items()
+    )

@@ -19,9 +19,10 @@ def grow(
     nearest = _by_distance(lab.graph, suspects, scope, most)
     size = len(suspects)
     while True:
-        probe = _try(lab, nearest[:size], judge, watch)
+        group = _with_quantised_weights(lab.graph, nearest[:size], scope)
+        probe = _try(lab, group, judge, watch)
         if judge(probe) is Answer.BAD:
-            return nearest[:size], probe
+            return group, probe
         if size >= len(nearest):
             return None
         size *= 2
@@ -38,12 +39,22 @@ def reduce(
 
     def still_bad(group: list[Node]) -> bool:
         nonlocal smallest
-        probe = _try(lab, group, judge, watch)
+        probe = _try(lab, _with_quantised_weights(lab.graph, group, scope), judge, watch)
         smallest = probe if judge(probe) is Answer.BAD else smallest
         return smallest is probe
 
     minimise(nodes, still_bad)
     return smallest
+
+
+def _with_quantised_weights(graph: Graph, nodes: list[Node], scope: Collection[Node]) -> list[Node]:
+    """Given a quantised input and float weights, a runtime may quantise them anew, and so make another fault."""
+    group = dict.fromkeys(nodes)
+    for node in nodes:
+        sources = [source for source in graph.producers_of(node) if source.op_type == "DequantizeLinear"]
+        if any(source in group and not graph.is_static(source) for source in sources):
+            group |= dict.fromkeys(source for source in sources if graph.is_static(source) and source in scope)
+    return list(group)
 
 
 def _try(lab: Lab, nodes: Sequence[Node], judge: Judge, watch: Collection[str]) -> Probe:

@@ -64,7 +64,7 @@ class Experiment:
 @dataclass(frozen=True)
 class Cause:
     kind: str
-    """`attribute`, `switch`, `pattern`, `shapes`, `constant`, `growth`, `conversion` or `mistake`."""
+    """`attribute`, `switch`, `pattern`, `shapes`, `constant`, `weights`, `growth`, `conversion` or `mistake`."""
     text: str
     option: str | None = None
     """For a switch, the `KEY=VALUE` that `--option` takes."""

@@ -149,6 +149,7 @@ def _advice(culprit: Culprit) -> tuple[str, ...]:
     if any(each.kind == "conversion" for each in culprit.causes):
         return ("Convert the model again. Check that the file is from this model, and which flags made it.",)
     cures += ["Export the model with that input as a constant." for each in culprit.causes if each.kind == "constant"]
+    cures += ["Quantise its weights to 7 bits (reduce_range)." for each in culprit.causes if each.kind == "weights"]
     match culprit.kind:
         case Kind.APPLICATION if culprit.causes:
             return ("Correct that in the application. inputs.npz has the tensor that it should feed.",)

@@ -27,6 +27,10 @@ KEPT_ARTIFACTS = 3
 CHATTER_BYTES = 2**16
 LOW_DISK_BYTES = 2**20
 SAMPLES_A_TIMEOUT = 10
+SEVEN_BITS = (
+    "Weights were quantised to 7 bits, because this target's sums overflow with 8, as on x86 without VNNI. "
+    "Quantise the model that you ship likewise: onnxruntime calls it reduce_range."
+)
 
 
 class Converter:
@@ -46,6 +50,8 @@ class Converter:
         self.reads_inner = backend.reads_inner or precision == "int8"
         self._artifacts: dict[str, tuple[TemporaryFolder, list[str]]] = {}
         self._ahead: tuple[str, Json] | None = None
+        self._seven_bits: bool | None = None
+        self._conversions_of_checks = 0
 
     @cached_property
     def packages(self) -> dict[str, str]:
@@ -65,6 +71,7 @@ class Converter:
 
             return replace(job, model=rounded(job.model))
         if precision == "int8" and self.backend.int8 is Int8.QDQ and not job.converted:
+            from bisect_tool.targets.overflow import needs_7_bit_weights
             from bisect_tool.targets.quantise import quantised
 
             if any(node.op_type == "QuantizeLinear" for node in job.model.graph.node):
@@ -72,9 +79,10 @@ class Converter:
                     "--precision int8 quantises a float model, and this one has Q/DQ nodes already. "
                     f"To run it as it is, give --precision {self.backend.precisions[0]}."
                 )
-            return twin_job(
-                job, quantised(job, self._calibration_for(job), self.worker.scratch, self.backend.symmetric_int8)
-            )
+            scratch, symmetric = self.worker.scratch, self.backend.symmetric_int8
+            if self._seven_bits is None:
+                self._seven_bits = needs_7_bit_weights(self._run_check, scratch, symmetric, job.timeout)
+            return twin_job(job, quantised(job, self._calibration_for(job), scratch, symmetric, self._seven_bits))
         return job
 
     def convert_ahead(self, job: Job) -> None:
@@ -93,6 +101,15 @@ class Converter:
             job = self.prepared(job)
         except NotQuantised as refusal:
             return Outcome(failure=Failure(How.REFUSED, "convert", str(refusal)), conversions=1)
+        outcome, checks, self._conversions_of_checks = self._run_prepared(job), self._conversions_of_checks, 0
+        return replace(outcome, conversions=outcome.conversions + checks)
+
+    def _run_check(self, job: Job) -> Outcome:
+        outcome = self._run_prepared(replace(job, precision="int8"))
+        self._conversions_of_checks += outcome.conversions
+        return outcome
+
+    def _run_prepared(self, job: Job) -> Outcome:
         request, artifact_key = self._request(job)
         results = TemporaryFolder(self.worker.scratch)
         key = hash_of(self._identity, artifact_key, request, *job.feeds.values()) if self.cache else ""
@@ -194,6 +211,8 @@ class Converter:
         answer = self._ask(request, samples, folder.path, job.timeout)
         conversions = converted.get("conversions", 0) + answer.get("conversions", 0)
         caveats = [self.backend.caveat] if self.backend.caveat else []
+        if self._seven_bits and request["settings"]["precision"] == "int8" and not job.converted:
+            caveats.append(SEVEN_BITS)
         return {**answer, "conversions": conversions, "notes": caveats + notes + answer.get("notes", [])}
 
     def _convert(self, job: Job, request: Json, key: str) -> Json:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -31,20 +32,26 @@ class _OneSample:
         return next(self._samples, None)
 
 
-def quantised(job: Job, calibration: Calibration, scratch: Path, symmetric: bool = False) -> onnx.ModelProto:
+def quantised(
+    job: Job, calibration: Calibration, scratch: Path, symmetric: bool = False, seven_bits: bool = False
+) -> onnx.ModelProto:
     """Results stay with the calibration, since the search asks for the same model more than once."""
     key = hash_of(job.model.SerializeToString(), calibration.method)
-    result = calibration.folder.path / f"{hash_of(key, calibration.keep_float, symmetric)}.onnx"
+    result = calibration.folder.path / f"{hash_of(key, calibration.keep_float, symmetric, seven_bits)}.onnx"
     if not result.exists():
         folder = TemporaryFolder(scratch)
         model = _with_unique_names(job.model)
         save_model(model, folder.path / "float.onnx", job.data_folder)
         excluded = [node.name for node in model.graph.node if not set(node.output).isdisjoint(calibration.keep_float)]
+        settings = {
+            "per_channel": default_opset(model) >= PER_CHANNEL_OPSET,
+            "reduce_range": seven_bits,
+            "nodes_to_exclude": excluded,
+            "extra_options": {"ActivationSymmetric": symmetric, "QuantizeBias": not symmetric},
+        }
         try:
             with _quiet():
-                _quantise(
-                    folder.path / "float.onnx", result, calibration, excluded, default_opset(model), key, symmetric
-                )
+                _quantise(folder.path / "float.onnx", result, calibration, key, settings)
         except (MemoryError, OSError):
             raise
         except Exception as error:  # Its errors share no base class.
@@ -52,9 +59,7 @@ def quantised(job: Job, calibration: Calibration, scratch: Path, symmetric: bool
     return onnx.load(result)
 
 
-def _quantise(
-    source: Path, result: Path, calibration: Calibration, excluded: list[str], opset: int, key: str, symmetric: bool
-) -> None:
+def _quantise(source: Path, result: Path, calibration: Calibration, key: str, settings: dict[str, Any]) -> None:
     from onnxruntime.quantization import CalibrationMethod, calibrate, quantize_static
 
     method = {"minmax": CalibrationMethod.MinMax, "entropy": CalibrationMethod.Entropy}[calibration.method]
@@ -66,15 +71,7 @@ def _quantise(
         for sample in calibration.samples():  # One at a time, since it holds every tensor of all that it is given.
             calibrator.collect_data(_OneSample(sample))
         calibrate.save_tensors_data(calibrator.compute_data(), ranges)
-    quantize_static(
-        source,
-        result,
-        per_channel=opset >= PER_CHANNEL_OPSET,
-        nodes_to_exclude=excluded,
-        calibrate_method=method,
-        calibration_cache_path=ranges,
-        extra_options={"ActivationSymmetric": symmetric, "QuantizeBias": not symmetric},
-    )
+    quantize_static(source, result, calibrate_method=method, calibration_cache_path=ranges, **settings)
 
 
 def _with_unique_names(source: onnx.ModelProto) -> onnx.ModelProto:

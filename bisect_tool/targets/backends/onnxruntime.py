@@ -136,6 +136,7 @@ BACKEND = Backend(
     script=script,
     options=OPTIONS,
     switches=(
+        Switch("session.x64quantprecision", ("1",), "keeps int8 sums from overflowing on x86 without VNNI"),
         Switch("disabled_optimizers", tuple(PASSES.split()), "leaves out that optimiser pass"),
         Switch("level", ("none",), "turns graph optimisation off"),
     ),
