@@ -72,10 +72,11 @@ def remove(choice: TargetChoice) -> bool:
 def _build(choice: TargetChoice, folder: Path) -> None:
     backend = choice.backend
     shutil.rmtree(folder, ignore_errors=True)
+    folder = folder.resolve()  # Installed scripts hold this path, and a link on the way to it may not last.
     _uv(choice, "venv", "--no-project", "--python", backend.python, str(folder))
     # Without compiled bytecode, every start takes seconds longer where Python may not write it.
     flags = ["--compile-bytecode", "--only-binary", backend.package, *backend.install_flags]
-    _uv(choice, "pip", "install", "--python", str(python_of(choice)), *flags, *backend.requirements(choice.version))
+    _uv(choice, "pip", "install", "--python", str(folder), *flags, *backend.requirements(choice.version))
     (folder / FINISHED).touch()
 
 
