@@ -105,6 +105,10 @@ class Builder:
     def slice(self, operand: Operand, axis: int, start: int, end: int, step: int = 1) -> str:
         return self.Slice(operand, starts=[start], ends=[end], axes=[axis], steps=None if step == 1 else [step])
 
+    def joined(self, parts: Sequence[str], axis: int) -> str:
+        """One part needs no Concat."""
+        return self.Concat(*parts, axis=axis) if len(parts) > 1 else parts[0]
+
     def pad(self, operand: Operand, pads: Sequence[int], mode: str = "constant", fill: float | None = None) -> str:
         key = "value" if self._subject.opset < 11 else "constant_value"
         return self.Pad(operand, pads=list(pads), mode=mode, **{key: fill})

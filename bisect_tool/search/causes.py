@@ -95,11 +95,15 @@ def _try_constant_settings(culprit: Culprit, probe: Probe) -> None:
 def _try_7_bit_weights(culprit: Culprit, probe: Probe) -> None:
     lab = culprit.lab
     multiplies = any(word in node.op_type for node in culprit.nodes for word in SUMS_OF_PRODUCTS)
-    if probe.failure or not multiplies or not any(map(_needs_8_bits, probe.model.graph.initializer)):
+    if probe.failure or not multiplies:
+        return
+    wide = [at for at, tensor in enumerate(probe.model.graph.initializer) if _needs_8_bits(tensor)]
+    if not wide:
         return
     model = onnx.ModelProto()
     model.CopyFrom(probe.model)
-    for tensor in filter(_needs_8_bits, model.graph.initializer):
+    for at in wide:
+        tensor = model.graph.initializer[at]
         tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor) // 2, tensor.name))
     variant = lab.vary(probe, model)
     lab.journal.record("cause", f"{named(culprit.nodes)} with 7-bit weights", variant.answer(culprit.threshold))
@@ -173,9 +177,10 @@ def _find_switch(culprit: Culprit, probe: Probe, baseline: Probe) -> None:
             lab.journal.record("cause", f"with {switch.option}={tried}", Answer.BAD)
             continue
         fewest = minimise(switch.values, lambda values, switch=switch: cures(switch, values))  # type: ignore[misc]
-        option = f"{switch.option}={','.join(fewest)}"
+        value = ",".join(fewest)
+        option = f"{switch.option}={value}"
         lab.journal.record("cause", f"with {option}", Answer.GOOD)
-        if culprit.kind is Kind.FUSION and _changes_nothing(lab, baseline, switch.option, ",".join(fewest)):
+        if culprit.kind is Kind.FUSION and _changes_nothing(lab, baseline, switch.option, value):
             culprit.unsettled(
                 "causes", f"--option {option} cures these nodes alone, and changes no output of the model."
             )

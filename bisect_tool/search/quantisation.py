@@ -101,15 +101,14 @@ def _main_node(replay: Replay, tensor: str) -> Node:
 
 
 def _noise_of(replay: Replay, tensor: str, effect: float) -> NodeNoise:
-    lab, seen = replay.lab, replay.seen[tensor]
-    due = dict(lab.reference.rerun(replay.behind(tensor), replay.seen, tolerant=True))[tensor]
+    lab, seen, group = replay.lab, replay.seen[tensor], replay.behind(tensor)
+    due = dict(lab.reference.rerun(group, replay.seen, tolerant=True))[tensor]
     low, high = float(seen.min(initial=np.inf)), float(seen.max(initial=-np.inf))
     steps = np.diff(np.unique(seen.astype(np.float64)))
     slack = max(float(steps.min()) if steps.size else 0.0, (high - low) / LEVELS)
     clipped = float(((due < low - slack) | (due > high + slack)).mean()) if steps.size else 0.0
     sqnr = METRICS["sqnr"].measure
     own, total = (round(sqnr(each, seen), 1) for each in (due, lab.values[tensor]))
-    group = replay.behind(tensor)
     operators = (
         "+".join(node.op_type for node in group) if len(group) <= MOST_SPELT_OUT else counted(len(group), "node")
     )
@@ -157,9 +156,11 @@ def _requantised(replay: Replay) -> Trial:
 
 def _predicted(replay: Replay, noisy: list[str]) -> Trial:
     """Nodes that share an own error count only together: nothing shows which of them made it."""
+    groups = {name: replay.behind(name) for name in noisy}
 
     def trial(nodes: list[Node]) -> Probe:
-        rest = [name for name in noisy if not set(nodes).issuperset(replay.behind(name))]
+        in_float = set(nodes)
+        rest = [name for name, group in groups.items() if not in_float.issuperset(group)]
         values = replay.round.hybrid(*replay.errors_of(rest)) or replay.round.baseline.actual
         return replace(replay.round.baseline, outcome=Outcome(layered(values)))
 

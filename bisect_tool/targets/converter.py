@@ -101,7 +101,8 @@ class Converter:
             job = self.prepared(job)
         except NotQuantised as refusal:
             return Outcome(failure=Failure(How.REFUSED, "convert", str(refusal)), conversions=1)
-        outcome, checks, self._conversions_of_checks = self._run_prepared(job), self._conversions_of_checks, 0
+        outcome = self._run_prepared(job)
+        checks, self._conversions_of_checks = self._conversions_of_checks, 0
         return replace(outcome, conversions=outcome.conversions + checks)
 
     def _run_check(self, job: Job) -> Outcome:

@@ -18,7 +18,7 @@ def gather_as_slices(node: Subject, g: Builder) -> str:
     require(len(runs) <= MOST_RUNS, f"it would take more than {MOST_RUNS} Slices")
     spans = [(int(run[0]), int(run[-1]) + 1) for run in runs]
     parts = {span: g.slice(node.x, node.axis, *span) for span in dict.fromkeys(spans)}
-    return _shaped(node, g, g.Concat(*map(parts.get, spans), axis=node.axis) if spans[1:] else parts[spans[0]])
+    return _shaped(node, g, g.joined([parts[span] for span in spans], node.axis))
 
 
 @rewrite("gather-as-matmul", "it is a MatMul with one-hot columns", "Gather")

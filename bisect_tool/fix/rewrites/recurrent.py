@@ -22,8 +22,8 @@ def unrolled(node: Subject, g: Builder) -> list[str]:
         cell, order = _Cell(node, g, side), -1 if side or direction == "reverse" else 1
         hidden = [g.Reshape(cell.step(x), [1, 1, -1, cell.width]) for x in inputs[::order]]
         last = (g.Reshape(state, [1, -1, cell.width]) for state in (cell.h, cell.c) if state)
-        results.append([_joined(g, hidden[::order], 0), *last])
-    joined = [_joined(g, list(parts), 0 if at else 1) for at, parts in enumerate(zip(*results, strict=True))]
+        results.append([g.joined(hidden[::order], 0), *last])
+    joined = [g.joined(parts, 0 if at else 1) for at, parts in enumerate(zip(*results, strict=True))]
     return joined[: len(node.proto.output)]
 
 
@@ -83,7 +83,3 @@ class _Cell:
 
 def _row(g: Builder, tensor: str, index: int, width: int) -> str:
     return g.Reshape(g.slice(tensor, 0, index, index + 1), [-1, width])
-
-
-def _joined(g: Builder, parts: list[str], axis: int) -> str:
-    return g.Concat(*parts, axis=axis) if parts[1:] else parts[0]

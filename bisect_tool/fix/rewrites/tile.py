@@ -17,5 +17,5 @@ def tile_as_concat(node: Subject, g: Builder) -> str:
         counts = [wanted if size == 1 else 1 for size, wanted in zip(shape, node.y.shape, strict=True)]
     require(all(0 < count <= MOST_COPIES for count in counts), f"it makes no copy, or more than {MOST_COPIES}")
     for axis, count in enumerate(counts):
-        y = g.Concat(*[y] * count, axis=axis) if count > 1 else y
+        y = g.joined([y] * count, axis)
     return y
