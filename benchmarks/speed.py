@@ -15,9 +15,9 @@ from bisect_tool.graph.files import load_graph, save_model
 from bisect_tool.inputs.generate import generate_inputs
 from bisect_tool.inputs.read import read_inputs
 from bisect_tool.inputs.specs import input_specs
+from bisect_tool.reference.runtime import run_reference
 from bisect_tool.runs.arrays import save_npz
 from bisect_tool.targets import environments
-from bisect_tool.targets.reference import run_reference
 from bisect_tool.targets.registry import TargetChoice, parse_target
 
 RIVALS = {"floor": peers.floor, "polygraphy": peers.polygraphy, "cotof": peers.cotof}

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.model import Graph
+from bisect_tool.reference.runtime import Reference, ReferenceFailure, run_reference
 from bisect_tool.search.diagnosis import Diagnosis
-from bisect_tool.search.lab import Lab
-from bisect_tool.targets.contract import Failure, How, Outcome
-from bisect_tool.targets.reference import Reference, ReferenceFailure, run_reference
+from bisect_tool.search.prober import Prober
+from bisect_tool.targets.contract import Failure, FailureMode, Outcome
 
 WIDTH = 6
 # Each fault is a formula from the right value `t` to the wrong one `y`.
@@ -57,7 +57,7 @@ class PlantedTarget:
         for name in present & self.failures.keys():
             return Outcome(failure=Failure(self.failures[name], "convert", "no such kernel"), conversions=1)
         if outputs & self.unexposable:
-            return Outcome(failure=Failure(How.REFUSED, "run", "tensor data is null"), conversions=1)
+            return Outcome(failure=Failure(FailureMode.REFUSED, "run", "tensor data is null"), conversions=1)
         faults = {**self.faults, **{b: GROSS for a, b in self.fusions if {a, b} <= present and a not in outputs}}
         model = onnx.ModelProto()
         model.CopyFrom(job.model)
@@ -69,7 +69,7 @@ class PlantedTarget:
         try:
             return Outcome(run_reference(model, job.feeds), conversions=1)
         except ReferenceFailure as failure:
-            return Outcome(failure=Failure(How.REFUSED, "run", str(failure)), conversions=1)
+            return Outcome(failure=Failure(FailureMode.REFUSED, "run", str(failure)), conversions=1)
 
 
 def _plant(graph, node, formula):
@@ -84,7 +84,7 @@ def _plant(graph, node, formula):
 def search(model, target, feeds=None, memory=2**28, **settings):
     with tempfile.TemporaryDirectory() as scratch:
         reference = Reference(Graph(model), feeds or {"x": noise(8, WIDTH)}, Path(scratch), memory)
-        diagnosis = Diagnosis(Lab(reference, target, Tolerance(1e-3)), **settings)
+        diagnosis = Diagnosis(Prober(reference, target, Tolerance(1e-3)), **settings)
         diagnosis.run()
         return diagnosis.result()
 

@@ -34,7 +34,7 @@ def test_the_search_knows_no_target_and_the_worker_nothing_of_ours():
         assert not [
             name for name in imports_of(file) if ".backends" in name or name.endswith((".registry", ".converter"))
         ]
-    for file in [PACKAGE / "targets/worker.py", *(PACKAGE / "targets/backends").glob("*.py")]:
+    for file in [PACKAGE / "targets/worker/serve.py", *(PACKAGE / "targets/backends").glob("*.py")]:
         assert not [name for name in imports_of(file) if name.startswith("bisect_tool")]
 
 

@@ -16,6 +16,7 @@ from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.files import file_hash
 from bisect_tool.graph.protos import default_opset
 from bisect_tool.graph.slicing import Tensors
+from bisect_tool.reference.runtime import REFERENCE, ReferenceFailure
 from bisect_tool.runs.arrays import save_npz
 from bisect_tool.runs.folder import INPUTS, LOG, REPORT, check_free, claim_folder, write_report
 from bisect_tool.search.diagnosis import Diagnosis
@@ -24,7 +25,6 @@ from bisect_tool.search.journal import Journal, OutOfTime
 from bisect_tool.search.result import ModelInfo, Result, Samples, Setup, TargetInfo, Verdict
 from bisect_tool.search.sampling import worst_of
 from bisect_tool.targets.launch import Launch
-from bisect_tool.targets.reference import REFERENCE, ReferenceFailure
 from bisect_tool.text import printable, quoted, shape_text
 
 MOST_TORCH_SAMPLES = 8
@@ -120,7 +120,7 @@ class Run:
 
     def _save(self, result: Result) -> Result:
         from bisect_tool.report.files import write_reports
-        from bisect_tool.runs.evidence import save_log, save_tensors, with_reproducer
+        from bisect_tool.runs.attachments import save_log, save_tensors, with_reproducer
 
         diagnosis, findings = self.diagnosis, list(result.findings)
         with self._guarded():
@@ -170,7 +170,7 @@ class Run:
         packages = subject.converter.packages if subject.converter else {}
         found = subject.converter.version if subject.converter else "unknown"
         version = ("" if python else choice.version) if found == "unknown" else found
-        tolerance = self.diagnosis.lab.tolerance if self.diagnosis else subject.tolerance
+        tolerance = self.diagnosis.prober.tolerance if self.diagnosis else subject.tolerance
         return replace(
             result,
             model=self.model,

@@ -15,18 +15,18 @@ from bisect_tool.errors import UsageError
 from bisect_tool.graph.files import load_graph, save_model
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import cut
+from bisect_tool.graph.tensors import default_memory
 from bisect_tool.inputs.generate import generate_inputs
 from bisect_tool.inputs.images import IMAGE_SUFFIXES, Preprocessing
 from bisect_tool.inputs.read import checked
 from bisect_tool.inputs.samples import Sample, read_samples
 from bisect_tool.inputs.specs import input_specs, with_shapes
+from bisect_tool.reference.runtime import Reference
 from bisect_tool.runs.arrays import save_npz
-from bisect_tool.targets.reference import Reference
-from bisect_tool.targets.tensors import default_memory
 from bisect_tool.text import quoted
 
 if TYPE_CHECKING:
-    from bisect_tool.targets.torch_source import TorchSource
+    from bisect_tool.reference.torch_source import TorchSource
 
 TORCH_SUFFIXES = (".pt", ".pt2", ".pth", ".torchscript")
 MACE_SUFFIXES = (".yml", ".yaml")
@@ -86,7 +86,7 @@ def _items(given: Path | Sequence[str | os.PathLike[str]]) -> Sequence[str | os.
 
 
 def _from_torch(request: Request, scratch: Path, announce: Callable[[str], None]) -> Source:
-    from bisect_tool.targets.torch_source import RUNS_CODE, TorchSource
+    from bisect_tool.reference.torch_source import RUNS_CODE, TorchSource
 
     if isinstance(request.inputs, Mapping):
         save_npz(example := scratch / "example.npz", {name: np.asarray(each) for name, each in request.inputs.items()})

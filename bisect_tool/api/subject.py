@@ -13,22 +13,22 @@ from bisect_tool.graph.files import load_graph
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.protos import all_nodes
 from bisect_tool.graph.slicing import Tensors
+from bisect_tool.graph.tensors import default_memory
 from bisect_tool.inputs.images import Preprocessing
 from bisect_tool.inputs.samples import read_samples
 from bisect_tool.inputs.specs import InputSpec, input_specs, with_shapes
+from bisect_tool.reference.runtime import Reference
 from bisect_tool.search.diagnosis import Diagnosis
 from bisect_tool.search.journal import Journal
-from bisect_tool.search.lab import Lab
 from bisect_tool.search.observed import Observed
+from bisect_tool.search.prober import Prober
 from bisect_tool.targets.backends.base import Int8
-from bisect_tool.targets.calibration import MOST_SAMPLES, Calibration
 from bisect_tool.targets.contract import Target
 from bisect_tool.targets.converter import Converter
 from bisect_tool.targets.dumps import Dumps
 from bisect_tool.targets.launch import Launch
-from bisect_tool.targets.reference import Reference
+from bisect_tool.targets.quantise.calibration import MOST_SAMPLES, Calibration
 from bisect_tool.targets.sealed import converted_file, other_model
-from bisect_tool.targets.tensors import default_memory
 from bisect_tool.text import counted, listed, quoted
 
 
@@ -73,7 +73,7 @@ class Subject:
     def diagnosis(self, reference: Reference, announce: Callable[[str], None]) -> Diagnosis:
         request = self.request
         self._target = target = self._target or self._dumps or self._start(announce)
-        lab = Lab(reference, target, self.tolerance, self.journal, request.probe_timeout)
+        prober = Prober(reference, target, self.tolerance, self.journal, request.probe_timeout)
         settings: dict[str, Any] = {
             "surveys": request.strategy == "auto",
             "find_all": request.find_all,
@@ -81,7 +81,7 @@ class Subject:
             "observed": self._observed(reference) if request.observed else None,
         }
         if request.given is None and self.precision != "int8":
-            return Diagnosis(lab, **settings)
+            return Diagnosis(prober, **settings)
         from bisect_tool.search.sealed import SealedDiagnosis
 
         subject = "the dumps" if request.dumps else quoted(request.given.name) if request.given else "the int8 model"
@@ -89,9 +89,9 @@ class Subject:
         if not (request.dumps or request.against):
             precision = "fp32" if self.precision == "int8" else self.precision
             floating = self.launched.converter(request.options, precision, request.cache)
-            fresh = Lab(reference, floating, self.tolerance, self.journal, request.probe_timeout)
+            fresh = Prober(reference, floating, self.tolerance, self.journal, request.probe_timeout)
         keeps_float = request.given is None and self.launched.choice.backend.int8 is not Int8.OWN
-        return SealedDiagnosis(lab, title=subject, fresh=fresh, keeps_float=keeps_float, **settings)
+        return SealedDiagnosis(prober, title=subject, fresh=fresh, keeps_float=keeps_float, **settings)
 
     def _start(self, announce: Callable[[str], None]) -> Target:
         request, graph = self.request, self.source.graph

@@ -60,9 +60,9 @@ def evaluate(
     \b
     Example: bisect-model evaluate model.onnx --target mnn --precision int8 --data val/
     """
-    from bisect_tool.evaluate.executor import executor_for
     from bisect_tool.evaluate.run import SAMPLES, Evaluator, Wishes
     from bisect_tool.evaluate.setting import Setting, named_target
+    from bisect_tool.executors.local import executor_for
     from bisect_tool.report.evaluation import write_evaluation
     from bisect_tool.runs.folder import new_folder
     from bisect_tool.ui.bar import Bar

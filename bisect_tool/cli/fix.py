@@ -30,7 +30,7 @@ def fix(
     from bisect_tool.fix.output import check_output, write_model
     from bisect_tool.fix.repair import Repairer
     from bisect_tool.runs.folder import read_run
-    from bisect_tool.runs.reopen import lab_of, model_of, target_of
+    from bisect_tool.runs.reopen import model_of, prober_of, target_of
     from bisect_tool.search.journal import Journal
     from bisect_tool.ui.console import make_console
     from bisect_tool.ui.fix import repair_summary, settings_first
@@ -48,7 +48,7 @@ def fix(
         target_of(result, python=python, announce=progress.status) as target,
     ):
         journal = Journal(lambda step: progress.step(step) if step.phase == "fix" else None, progress.status)
-        repairer = Repairer(lab_of(result, case, target, journal), cut_ties, result.setup.strategy == "auto")
+        repairer = Repairer(prober_of(result, case, target, journal), cut_ties, result.setup.strategy == "auto")
         repair = repairer.run(target)
     if repair.model:
         write_model(repair.model, output, case.graph.data_folder)

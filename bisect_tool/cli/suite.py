@@ -51,8 +51,8 @@ def suite(
     \b
     Example: bisect-model suite models/ --target tflite --target mnn --baseline known.json --junit junit.xml
     """
-    from bisect_tool.evaluate.executor import executor_for
     from bisect_tool.evaluate.setting import Setting, named_target
+    from bisect_tool.executors.local import executor_for
     from bisect_tool.runs.folder import new_folder
     from bisect_tool.suite.baseline import read_baseline, write_baseline
     from bisect_tool.suite.cases import find_cases

@@ -19,12 +19,12 @@ def versions(run: Annotated[Path, typer.Argument(metavar="RUN", help="A run fold
 
     Each release is installed into an environment of its own, which is removed afterwards.
     """
-    from bisect_tool.fix.releases import ReleaseSearch
     from bisect_tool.report.files import write_reports
     from bisect_tool.runs.folder import read_run
     from bisect_tool.ui.console import make_console
     from bisect_tool.ui.progress import LiveProgress
     from bisect_tool.ui.versions import release_line, releases_summary
+    from bisect_tool.versions.search import ReleaseSearch
 
     result, errors = read_run(run), make_console(stderr=True)
     if result.folder and not os.access(result.folder, os.W_OK):

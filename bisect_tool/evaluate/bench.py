@@ -10,15 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from bisect_tool.evaluate.parcel import Parcel
 from bisect_tool.evaluate.reading import Reading
 from bisect_tool.evaluate.result import Judged, Timing
 from bisect_tool.evaluate.setting import Setting
-from bisect_tool.evaluate.stations import station
+from bisect_tool.executors.file_set import FileSet
+from bisect_tool.executors.workers import cached_worker
 from bisect_tool.graph.files import load_graph
 from bisect_tool.graph.slicing import Tensors
+from bisect_tool.reference.runtime import ReferenceFailure, load_reference
 from bisect_tool.targets.contract import LEAST_TIMEOUT, Failure, Job, allowance_for, spec_of
-from bisect_tool.targets.reference import ReferenceFailure, load_reference
 from bisect_tool.text import printable
 
 Batch = Sequence[tuple[int, Tensors]]
@@ -28,9 +28,9 @@ Batch = Sequence[tuple[int, Tensors]]
 class Plan:
     target: str
     setting: Setting
-    model: Parcel
+    model: FileSet
     reading: Reading
-    calibration: Parcel | None = None
+    calibration: FileSet | None = None
     method: str | None = None
     keep_float: tuple[str, ...] = ()
 
@@ -73,7 +73,7 @@ def _read(file: Path, inputs: list[str]) -> Tensors:
 def open_bench(plan: Plan, task: tuple[Tensors, int, int]) -> Opening:
     """Convert the model, and time both sides on one sample while nothing else of ours runs."""
     feeds, warmup, repeats = task
-    with station(plan.setting.session, "bench", partial(Bench, plan)) as bench:
+    with cached_worker(plan.setting.session, "bench", partial(Bench, plan)) as bench:
         job = bench.job(feeds, bench.reference(feeds))
         [outcome] = bench.converter.run_many(job, [feeds])
         latency = outcome.failure or bench.converter.time(job, 1 + warmup + repeats)
@@ -99,7 +99,7 @@ def judge_batch(plan: Plan, batch: Batch) -> list[Judged | tuple[int, str]]:
     """A sample that the reference refuses gives its index, and why."""
     results: list[Judged | tuple[int, str]] = []
     groups: dict[object, list[tuple[int, Tensors, Tensors]]] = {}
-    with station(plan.setting.session, "bench", partial(Bench, plan)) as bench:
+    with cached_worker(plan.setting.session, "bench", partial(Bench, plan)) as bench:
         for index, feeds in batch:
             try:
                 expected = bench.reference(feeds)

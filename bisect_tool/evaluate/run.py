@@ -14,18 +14,18 @@ import msgspec
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.evaluate.bench import Batch, Plan, judge_batch, open_bench
 from bisect_tool.evaluate.data import labels_of, read_data
-from bisect_tool.evaluate.executor import Executor
-from bisect_tool.evaluate.parcel import Parcel, model_files
 from bisect_tool.evaluate.reading import CLASSES, reading_of
 from bisect_tool.evaluate.result import Evaluation, Judged, Unusable
 from bisect_tool.evaluate.setting import Setting
 from bisect_tool.evaluate.tally import Tally
+from bisect_tool.executors.file_set import FileSet, model_files
+from bisect_tool.executors.local import Executor
 from bisect_tool.graph.files import load_graph
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.specs import input_specs, with_shapes
+from bisect_tool.reference.runtime import load_reference
 from bisect_tool.runs.arrays import save_npz
-from bisect_tool.targets.calibration import MOST_SAMPLES
-from bisect_tool.targets.reference import load_reference
+from bisect_tool.targets.quantise.calibration import MOST_SAMPLES
 from bisect_tool.text import counted, quoted
 
 SAMPLES = "samples.jsonl"
@@ -143,12 +143,12 @@ class Evaluator:
 
     def _plan(self, folder: Path, here: bool) -> Plan:
         wishes, calibration = self.wishes, None
-        model = Parcel.of(wishes.model.parent, model_files(wishes.model))
+        model = FileSet.of(wishes.model.parent, model_files(wishes.model))
         if self.setting.precision == "int8":
             (place := folder / CALIBRATION).mkdir()
             for number, (_, feeds) in enumerate(self._loaded(self._spread(MOST_SAMPLES))):
                 save_npz(place / f"{number:03}.npz", feeds)
-            calibration = Parcel.of(place, sorted(place.iterdir()))
+            calibration = FileSet.of(place, sorted(place.iterdir()))
             self._note(f"It was calibrated on {counted(len(calibration.names), 'sample')} of this same data.")
         if not here:
             model, calibration = model.packed(), calibration and calibration.packed()

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from bisect_tool.fix.rule import Declined, Subject, Value, require
-from bisect_tool.targets.reference import ReferenceFailure, run_reference
+from bisect_tool.reference.runtime import ReferenceFailure, run_reference
 from bisect_tool.text import size_text
 
 MOST_CONSTANT_BYTES = 16 * 2**20

@@ -19,7 +19,7 @@ from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.protos import declare_rank, walk
 from bisect_tool.graph.slicing import Tensors, assemble, boundary_of
 from bisect_tool.inputs.specs import input_specs
-from bisect_tool.targets.reference import ReferenceFailure, run_reference
+from bisect_tool.reference.runtime import ReferenceFailure, run_reference
 from bisect_tool.text import printable, quoted
 
 ROUNDING = {2: 4e-3, 4: 1e-4, 8: 1e-9}  # By the bytes of a float.

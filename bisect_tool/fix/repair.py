@@ -18,13 +18,13 @@ from bisect_tool.fix.symptom import complaint
 from bisect_tool.fix.treat import Search, StillWrong
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.protos import all_nodes
+from bisect_tool.reference.runtime import Reference
 from bisect_tool.search.culprit import Culprit
 from bisect_tool.search.diagnosis import Diagnosis
-from bisect_tool.search.lab import Lab
+from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import Finding, Kind, Result, Verdict
 from bisect_tool.targets.contract import Job, spec_of
 from bisect_tool.targets.converter import Converter
-from bisect_tool.targets.reference import Reference
 from bisect_tool.text import printable, quoted
 
 MOST_FAULTS = 40
@@ -39,11 +39,11 @@ BEYOND_REWRITES = {
 
 
 class Repairer:
-    def __init__(self, lab: Lab, cuts: bool = False, surveys: bool = True) -> None:
-        self._first, self._cuts_ties, self._surveys = lab, cuts, surveys
-        self._standard = lab.graph
+    def __init__(self, prober: Prober, cuts: bool = False, surveys: bool = True) -> None:
+        self._first, self._cuts_ties, self._surveys = prober, cuts, surveys
+        self._standard = prober.graph
         """What a new model must equal: the user's, but for a cut."""
-        self._labels = {place: label for label, place in places_of(lab.graph).items()}
+        self._labels = {place: label for label, place in places_of(prober.graph).items()}
         self._treatments: list[Treatment] = []
         self._cuts: list[Cut] = []
         self._proof: Proof | None = None
@@ -68,35 +68,35 @@ class Repairer:
         return self._outcome(obstacle, stopwatch)
 
     @property
-    def _lab(self) -> Lab:
-        return self._diagnosis.lab
+    def _prober(self) -> Prober:
+        return self._diagnosis.prober
 
-    def _diagnose(self, lab: Lab) -> tuple[Diagnosis, Result]:
-        diagnosis = Diagnosis(lab, self._surveys)
+    def _diagnose(self, prober: Prober) -> tuple[Diagnosis, Result]:
+        diagnosis = Diagnosis(prober, self._surveys)
         diagnosis.run()
         return diagnosis, diagnosis.result()
 
-    def _lab_for(self, model: onnx.ModelProto) -> Lab:
-        lab, old = self._first, self._first.reference
-        reference = Reference(Graph(model, lab.graph.data_folder), old.feeds, old.scratch, old.memory)
-        return Lab(reference, lab.target, lab.tolerance, lab.journal, lab.probe_timeout)
+    def _prober_for(self, model: onnx.ModelProto) -> Prober:
+        prober, old = self._first, self._first.reference
+        reference = Reference(Graph(model, prober.graph.data_folder), old.feeds, old.scratch, old.memory)
+        return Prober(reference, prober.target, prober.tolerance, prober.journal, prober.probe_timeout)
 
     def _treat(self, culprit: Culprit, finding: Finding) -> str:
-        before = len(list(all_nodes(self._lab.graph.model)))
+        before = len(list(all_nodes(self._prober.graph.model)))
         if function := _function_around(culprit):
             attempts, cure, sites = self._inline(function)
         else:
-            search = Search(self._lab, culprit, self._confirm)
+            search = Search(self._prober, culprit, self._confirm)
             found = search.run()
             attempts, sites = search.attempts, len(found[1].sites) if found else 0
             cure = [f"{move}: {move.rule.summary}" for move in found[0]] if found else []
-        added = len(list(all_nodes(self._lab.graph.model))) - before
+        added = len(list(all_nodes(self._prober.graph.model))) - before
         self._treatments.append(Treatment(finding, tuple(attempts), tuple(cure), sites, added))
         return "" if cure else "No rewrite cures this fault."
 
     def _inline(self, function: onnx.FunctionProto) -> tuple[list[Attempt], list[str], int]:
         """Each call has its own shapes and attributes, so its nodes are rewritten where it is called."""
-        old, name = self._lab.graph.model, f"inline function {quoted(function.name)}"
+        old, name = self._prober.graph.model, f"inline function {quoted(function.name)}"
         model = onnx.inliner.inline_selected_functions(old, [(function.domain, function.name)])
         imported = {each.domain for each in model.opset_import}
         model.opset_import.extend(each for each in function.opset_import if each.domain not in imported)
@@ -112,7 +112,7 @@ class Repairer:
         first = self._first
         first.journal.doing("Comparing the new model with the old one in the reference")
         proof = prove_equal(self._standard, draft.model, first.reference.feeds, first.tolerance)
-        diagnosis, result = self._diagnose(self._lab_for(draft.model))
+        diagnosis, result = self._diagnose(self._prober_for(draft.model))
         assert diagnosis.baseline
         if result.findings and draft.sites and _blames(diagnosis, {place for site in draft.sites for place in site}):
             raise StillWrong(f"in the whole model, {complaint(diagnosis.baseline)}")
@@ -122,19 +122,19 @@ class Repairer:
         while culprit.outer:
             culprit = culprit.outer
         try:
-            model, cut = cut_before(Facts(self._lab.graph, self._lab.values), culprit.all_nodes, finding.nodes)
+            model, cut = cut_before(Facts(self._prober.graph, self._prober.values), culprit.all_nodes, finding.nodes)
         except Declined as reason:
             return f"The model cannot be cut before {quoted(finding.nodes[0])}: {reason}."
         self._cuts.append(cut)
-        self._diagnosis, self._result = self._diagnose(self._lab_for(model))
-        self._standard = self._lab.graph
+        self._diagnosis, self._result = self._diagnose(self._prober_for(model))
+        self._standard = self._prober.graph
         return ""
 
     def _with_tie(self, tie: Finding, stopwatch: Converter | None) -> Repair:
         baseline = self._diagnosis.baseline
         assert baseline
         wrong = baseline.wrong()
-        rows = {name: match_rows(name, baseline.expected[name], wrong[name], self._lab.tolerance) for name in wrong}
+        rows = {name: match_rows(name, baseline.expected[name], wrong[name], self._prober.tolerance) for name in wrong}
         obstacle = "" if self._treatments else "No node is at fault, so there is nothing to rewrite."
         return replace(
             self._outcome(obstacle, stopwatch),
@@ -144,24 +144,24 @@ class Repairer:
         )
 
     def _outcome(self, obstacle: str, stopwatch: Converter | None) -> Repair:
-        if not obstacle and self._lab is self._first:
+        if not obstacle and self._prober is self._first:
             obstacle = "The target gets the model right as it is now, so there is nothing to cure."
         repair = Repair(None, tuple(self._treatments), tuple(self._cuts), obstacle=obstacle)
         if obstacle:
             return repair
-        labs = (self._first, self._lab)
+        probers = (self._first, self._prober)
         self._first.journal.doing("Timing both models on the target")
-        before, after = time_jobs(stopwatch, [_job(lab) for lab in labs]) if stopwatch else (None, None)
-        old, new = (len(list(all_nodes(lab.graph.model))) for lab in labs)
+        before, after = time_jobs(stopwatch, [_job(prober) for prober in probers]) if stopwatch else (None, None)
+        old, new = (len(list(all_nodes(prober.graph.model))) for prober in probers)
         harmless = tuple(map(self._as_the_user_knows, self._result.harmless))
-        model = self._lab.graph.model
+        model = self._prober.graph.model
         return replace(
             repair, model=model, proof=self._proof, nodes=(old, new), timings=(before, after), harmless=harmless
         )
 
     def _as_the_user_knows(self, finding: Finding) -> Finding:
         """A node without a name is called by its position, which each cure shifts."""
-        places = places_of(self._lab.graph)
+        places = places_of(self._prober.graph)
         names = {label: self._labels.get(places.get(label, ((), "")), label) for label in finding.nodes}
         summary = finding.summary
         for label, original in names.items():
@@ -173,19 +173,25 @@ def _function_around(culprit: Culprit | None) -> onnx.FunctionProto | None:
     """The outermost function that the culprit lies in, or is a call of."""
     found = None
     while culprit:
-        found = next(filter(None, map(culprit.lab.graph.function_of, culprit.nodes)), found)
+        found = next(filter(None, map(culprit.prober.graph.function_of, culprit.nodes)), found)
         culprit = culprit.outer
     return found
 
 
 def _blames(diagnosis: Diagnosis, rewritten: Collection[Place]) -> bool:
     """Whether the next finding is the rewrite's doing, or is too vague to rule that out."""
-    culprit, places = diagnosis.culprits[0], places_of(diagnosis.lab.graph)
+    culprit, places = diagnosis.culprits[0], places_of(diagnosis.prober.graph)
     if culprit.kind is Kind.UNEXPLAINED or not culprit.nodes:
         return True
     return culprit.kind is not Kind.DRIFT and any(places.get(node.label) in rewritten for node in culprit.nodes)
 
 
-def _job(lab: Lab) -> Job:
-    outputs = [spec_of(name, value) for name, value in lab.reference.outputs.items()]
-    return Job(lab.graph.model, lab.reference.feeds, outputs, data_folder=lab.graph.data_folder, timeout=TIMING_SECONDS)
+def _job(prober: Prober) -> Job:
+    outputs = [spec_of(name, value) for name, value in prober.reference.outputs.items()]
+    return Job(
+        prober.graph.model,
+        prober.reference.feeds,
+        outputs,
+        data_folder=prober.graph.data_folder,
+        timeout=TIMING_SECONDS,
+    )

@@ -1,6 +1,6 @@
 """Whether a probe still shows a fault, in words."""
 
-from bisect_tool.search.lab import Probe
+from bisect_tool.search.prober import Probe
 
 
 def complaint(probe: Probe, threshold: float | None = None) -> str:

@@ -16,11 +16,11 @@ from bisect_tool.fix.rule import Declined
 from bisect_tool.fix.symptom import complaint
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
+from bisect_tool.reference.runtime import Reference, ReferenceFailure, layered
 from bisect_tool.search.culprit import Culprit
-from bisect_tool.search.lab import Lab
+from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import Answer, Kind
-from bisect_tool.targets.contract import How
-from bisect_tool.targets.reference import Reference, ReferenceFailure, layered
+from bisect_tool.targets.contract import FailureMode
 
 MOST_PAIRS = 80
 MOST_WHOLE_TRIES = 10
@@ -33,7 +33,7 @@ class StillWrong(Exception):
 
 @dataclass
 class Search:
-    lab: Lab
+    prober: Prober
     """Of the whole model. The culprit's own is that of the body that it lies in."""
     culprit: Culprit
     confirm: Callable[[Draft], None]
@@ -41,16 +41,16 @@ class Search:
     attempts: list[Attempt] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        lab, culprit, probe = self.lab, self.culprit, self.culprit.probe
-        places = places_of(lab.graph)
+        prober, culprit, probe = self.prober, self.culprit, self.culprit.probe
+        places = places_of(prober.graph)
         self._sites = [[places[node.label] for node in site] for site in (culprit.nodes, *culprit.repeats)]
-        self._study = studying(lab, lab.reference.feeds, culprit.lab.values if culprit.outer else {})
-        self._facts = Facts(lab.graph, layered(lab.values, culprit.lab.values))
+        self._study = studying(prober, prober.reference.feeds, culprit.prober.values if culprit.outer else {})
+        self._facts = Facts(prober.graph, layered(prober.values, culprit.prober.values))
         self._small: tuple[Facts, list[Site], Study] | None = None
         site: list[Place] = [((), key_of(node.proto)) for node in culprit.nodes]
         # A reproducer in which an If was trimmed no longer holds the user's node.
         if probe and {key for _, key in site} <= set(map(key_of, probe.model.graph.node)):
-            study = studying(lab, probe.feeds, {})
+            study = studying(prober, probe.feeds, {})
             self._small = study(probe.model), [site], study
         self._seen: set[int] = set()
         self._whole_tries = self._hangs = 0
@@ -61,7 +61,7 @@ class Search:
             if self._whole_tries >= MOST_WHOLE_TRIES or self._hangs >= MOST_HANGS:
                 break
             name = ", then ".join(map(str, plan))
-            self.lab.journal.doing(f"Trying {name}")
+            self.prober.journal.doing(f"Trying {name}")
             try:
                 draft = self._try(plan)
             except (Declined, NotEquivalent, StillWrong) as reason:
@@ -70,7 +70,7 @@ class Search:
                     self.attempts.append(Attempt(name, fate, str(reason)))
                 continue
             self.attempts.append(Attempt(name, Fate.CURED))
-            self.lab.journal.record("fix", name, Answer.GOOD)
+            self.prober.journal.record("fix", name, Answer.GOOD)
             return plan, draft
         return None
 
@@ -83,7 +83,7 @@ class Search:
         yield from islice(pairs, MOST_PAIRS)
 
     def _may_be_precision(self) -> bool:
-        return self.culprit.kind in (Kind.PRECISION, Kind.OPERATOR) or self.lab.target.precision != "fp32"
+        return self.culprit.kind in (Kind.PRECISION, Kind.OPERATOR) or self.prober.target.precision != "fp32"
 
     def _sequels(self, lead: tuple[Move, Draft]) -> Iterator[Plan]:
         assert self._small
@@ -113,8 +113,8 @@ class Search:
         assert probe and self._small
         draft = carry_out(plan, *self._small)
         self._require_new(draft.model, "reproducer")
-        tried = self.culprit.lab.vary(probe, draft.model)
-        if tried.failure and tried.failure.how is How.HUNG:
+        tried = self.culprit.prober.vary(probe, draft.model)
+        if tried.failure and tried.failure.how is FailureMode.HUNG:
             self._hangs += 1
         if wrong := complaint(tried, self.culprit.threshold):
             if len(plan) == 1:
@@ -128,10 +128,10 @@ class Search:
         self._seen.add(fingerprint)
 
 
-def studying(lab: Lab, feeds: Tensors, inner: Tensors) -> Study:
+def studying(prober: Prober, feeds: Tensors, inner: Tensors) -> Study:
     def study(model: onnx.ModelProto) -> Facts:
-        graph = Graph(model, lab.graph.data_folder)
-        reference = Reference(graph, feeds, lab.reference.scratch, lab.reference.memory // 2)
+        graph = Graph(model, prober.graph.data_folder)
+        reference = Reference(graph, feeds, prober.reference.scratch, prober.reference.memory // 2)
         return Facts(graph, layered(reference.values, inner))
 
     return study

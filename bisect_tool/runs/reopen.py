@@ -10,17 +10,17 @@ import numpy as np
 from bisect_tool.errors import UsageError
 from bisect_tool.graph.files import file_hash, load_graph
 from bisect_tool.graph.model import Graph
+from bisect_tool.graph.tensors import default_memory
 from bisect_tool.inputs.read import read_inputs
 from bisect_tool.inputs.specs import input_specs
+from bisect_tool.reference.runtime import Reference
 from bisect_tool.runs.folder import INPUTS, place_in, tolerance_of
 from bisect_tool.search.journal import Journal
-from bisect_tool.search.lab import Lab
+from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import Finding, Result
 from bisect_tool.targets.converter import Converter
 from bisect_tool.targets.launch import launch
-from bisect_tool.targets.reference import Reference
 from bisect_tool.targets.registry import BACKENDS
-from bisect_tool.targets.tensors import default_memory
 from bisect_tool.text import quoted
 
 
@@ -81,9 +81,9 @@ def _obstacle(result: Result) -> str | None:
     return "was calibrated on samples that it did not keep" if target.precision == "int8" else None
 
 
-def lab_of(result: Result, case: Case, converter: Converter, journal: Journal | None = None) -> Lab:
+def prober_of(result: Result, case: Case, converter: Converter, journal: Journal | None = None) -> Prober:
     reference = Reference(case.graph, case.feeds, converter.worker.scratch, default_memory())
-    return Lab(reference, converter, tolerance_of(result), journal or Journal())
+    return Prober(reference, converter, tolerance_of(result), journal or Journal())
 
 
 def _own_version(package: str) -> str:

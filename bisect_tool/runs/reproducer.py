@@ -10,12 +10,12 @@ from bisect_tool.compare.difference import compare
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.files import save_model
 from bisect_tool.runs.arrays import save_npz
-from bisect_tool.search.exhibits import Exhibit
+from bisect_tool.search.reproducers import Reproducer
 from bisect_tool.search.result import Experiment, Support
-from bisect_tool.targets.contract import How, Job
+from bisect_tool.targets.contract import FailureMode, Job
 from bisect_tool.targets.converter import Converter
-from bisect_tool.targets.process import Worker
-from bisect_tool.targets.remote import RemoteWorker
+from bisect_tool.targets.devices.remote_worker import RemoteWorker
+from bisect_tool.targets.worker.process import Worker
 
 SCRIPT = "reproduce.py"
 DIFFERS = "DIFFERS"
@@ -60,24 +60,24 @@ sys.exit(wrong)
 ''')
 
 
-def write_reproducer(folder: Path, exhibit: Exhibit, converter: Converter) -> Experiment:
+def write_reproducer(folder: Path, reproducer: Reproducer, converter: Converter) -> Experiment:
     """Write the folder and run its script. A script that does not show the fault is not offered."""
     folder.mkdir(parents=True)
     model = "model.onnx"
-    save_model(exhibit.model, folder / model, exhibit.data_folder)
-    prepared = converter.prepared(Job(exhibit.model, exhibit.feeds, (), data_folder=exhibit.data_folder)).model
-    if prepared is not exhibit.model:
+    save_model(reproducer.model, folder / model, reproducer.data_folder)
+    prepared = converter.prepared(Job(reproducer.model, reproducer.feeds, (), data_folder=reproducer.data_folder)).model
+    if prepared is not reproducer.model:
         model = f"model.{converter.precision}.onnx"
-        save_model(prepared, folder / model, exhibit.data_folder)
-    save_npz(folder / "inputs.npz", exhibit.feeds)
-    save_npz(folder / "expected.npz", exhibit.expected)
-    if exhibit.actual:
-        save_npz(folder / "actual.npz", exhibit.actual)
-    (folder / SCRIPT).write_text(_script(exhibit, converter, model), encoding="utf-8")
+        save_model(prepared, folder / model, reproducer.data_folder)
+    save_npz(folder / "inputs.npz", reproducer.feeds)
+    save_npz(folder / "expected.npz", reproducer.expected)
+    if reproducer.actual:
+        save_npz(folder / "actual.npz", reproducer.actual)
+    (folder / SCRIPT).write_text(_script(reproducer, converter, model), encoding="utf-8")
     places = _places(converter.worker)
     where = None
     try:
-        where = next((name for name, worker in places.items() if shows_fault(folder, exhibit, worker)), None)
+        where = next((name for name, worker in places.items() if shows_fault(folder, reproducer, worker)), None)
     finally:
         if not where:
             (folder / SCRIPT).unlink()
@@ -95,7 +95,7 @@ def _places(worker: Worker) -> dict[str, Worker]:
     return {**there, "without the device": worker.local} if worker.local else there
 
 
-def _script(exhibit: Exhibit, converter: Converter, model: str) -> str:
+def _script(reproducer: Reproducer, converter: Converter, model: str) -> str:
     backend = converter.backend
     target = backend.script(converter.options, converter.precision)
     modules = ["os", *(["shutil"] if "shutil." in target else []), "sys", "tempfile"]
@@ -103,35 +103,35 @@ def _script(exhibit: Exhibit, converter: Converter, model: str) -> str:
     return TEMPLATE.substitute(
         model=model,
         install=" ".join([*backend.install_flags, *(f'"{each}"' for each in backend.requirements(version))]),
-        remark=f"\n{exhibit.remark}" if exhibit.remark else "",
+        remark=f"\n{reproducer.remark}" if reproducer.remark else "",
         imports="\n".join(f"import {module}" for module in modules),
         target=target,
-        allowed=[_allowed(exhibit, name) for name in exhibit.expected],
+        allowed=[_allowed(reproducer, name) for name in reproducer.expected],
         differs=DIFFERS,
     )
 
 
-def _allowed(exhibit: Exhibit, name: str) -> float:
+def _allowed(reproducer: Reproducer, name: str) -> float:
     """One absolute tolerance, which passes rounding and still catches the fault in a column of small values."""
-    expected = exhibit.expected[name]
+    expected = reproducer.expected[name]
     if expected.dtype.kind != "f":
         return 0
-    allowed = exhibit.threshold * float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-    if name in exhibit.actual:
-        seen = compare(name, expected, exhibit.actual[name], Tolerance(exhibit.threshold).inside()).max_abs
+    allowed = reproducer.threshold * float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    if name in reproducer.actual:
+        seen = compare(name, expected, reproducer.actual[name], Tolerance(reproducer.threshold).inside()).max_abs
         allowed = min(allowed, seen / 2) if seen else allowed
     return float(f"{allowed:.2g}")
 
 
-def shows_fault(folder: Path, exhibit: Exhibit, worker: Worker) -> bool:
-    failure = exhibit.failure
-    hangs = failure is not None and failure.how is How.HUNG
+def shows_fault(folder: Path, reproducer: Reproducer, worker: Worker) -> bool:
+    failure = reproducer.failure
+    hangs = failure is not None and failure.how is FailureMode.HUNG
     code, said = worker.run_script(folder / SCRIPT, HANG_SECONDS if hangs else SCRIPT_SECONDS)
     if failure is None:
         return code == 1 and DIFFERS in said
     if hangs or code is None:
         return hangs and code is None
-    if failure.how is How.CRASHED:
+    if failure.how is FailureMode.CRASHED:
         return code not in (0, 1) or "died with" in said
     # The script must fail in the converter's words, and not for a reason of its own.
     words = set(re.findall(r"[a-z]{4,}", failure.words.lower()))

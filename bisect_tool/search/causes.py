@@ -10,13 +10,13 @@ from bisect_tool.compare.difference import differs
 from bisect_tool.compare.patterns import error_pattern
 from bisect_tool.graph.describe import attribute_text
 from bisect_tool.graph.protos import default_opset
+from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.halving import minimise
-from bisect_tool.search.lab import Lab, Probe
+from bisect_tool.search.prober import Probe, Prober
 from bisect_tool.search.result import Answer, Cause, Kind
 from bisect_tool.search.shrink import redeclared
-from bisect_tool.targets.contract import How, Switch
-from bisect_tool.targets.reference import ReferenceFailure
+from bisect_tool.targets.contract import FailureMode, Switch
 from bisect_tool.text import listed, printable, quoted
 
 MOST_ATTRIBUTE_PROBES = 8
@@ -28,17 +28,22 @@ PER_AXIS_DEFAULTS = {"strides": [1], "dilations": [1], "pads": [0, 0]}
 
 
 def find_causes(culprit: Culprit, baseline: Probe) -> None:
-    lab, probe = culprit.lab, culprit.probe
-    if lab.dynamic_shapes is not None and probe and len(probe.nodes) and _is_cured(culprit, _fixed_shapes(lab, probe)):
+    prober, probe = culprit.prober, culprit.probe
+    if (
+        prober.dynamic_shapes is not None
+        and probe
+        and len(probe.nodes)
+        and _is_cured(culprit, _fixed_shapes(prober, probe))
+    ):
         culprit.causes.append(Cause("shapes", "It only goes wrong with dynamic dims. With fixed shapes it is right."))
     if culprit.kind is Kind.DRIFT and not culprit.outer:
         _find_switch(culprit, baseline, baseline)  # Only the whole model can show that drift is gone.
     if probe is None or not culprit.nodes or culprit.kind in (Kind.TIE, Kind.DRIFT, Kind.NONDETERMINISTIC):
         return
-    if probe.failure and probe.failure.how is How.HUNG:
+    if probe.failure and probe.failure.how is FailureMode.HUNG:
         culprit.not_run("causes", "No attribute or setting was tried, since each try that hangs costs a whole timeout.")
         return
-    lab.journal.doing(f"Looking for what cures {named(culprit.nodes)}")
+    prober.journal.doing(f"Looking for what cures {named(culprit.nodes)}")
     if len(culprit.nodes) == 1 and culprit.kind is not Kind.PRECISION:
         _find_attributes(culprit, probe)
         _try_constant_settings(culprit, probe)
@@ -57,17 +62,17 @@ def _is_cured(culprit: Culprit, probe: Probe) -> bool:
     return probe.answer(culprit.threshold) is Answer.GOOD
 
 
-def _fixed_shapes(lab: Lab, probe: Probe) -> Probe:
-    return lab.vary(probe, redeclared(lab, probe.model, probe.feeds))
+def _fixed_shapes(prober: Prober, probe: Probe) -> Probe:
+    return prober.vary(probe, redeclared(prober, probe.model, probe.feeds))
 
 
 def _find_attributes(culprit: Culprit, probe: Probe) -> None:
-    lab = culprit.lab
-    if lab.dynamic_shapes is not None:
+    prober = culprit.prober
+    if prober.dynamic_shapes is not None:
         return  # A variant has fixed shapes, and those would be what cures it.
     for text, ignored, model in islice(_valid_variants(culprit, probe), MOST_ATTRIBUTE_PROBES):
-        variant = lab.vary(probe, model)
-        lab.journal.record("cause", f"{named(culprit.nodes)} {text[0]}", variant.answer(culprit.threshold))
+        variant = prober.vary(probe, model)
+        prober.journal.record("cause", f"{named(culprit.nodes)} {text[0]}", variant.answer(culprit.threshold))
         if _is_cured(culprit, variant):
             same = not probe.failure and not any(
                 differs(variant.expected[name], value, probe.tolerance) for name, value in probe.actual.items()
@@ -77,23 +82,23 @@ def _find_attributes(culprit: Culprit, probe: Probe) -> None:
 
 def _try_constant_settings(culprit: Culprit, probe: Probe) -> None:
     """Axes, pads and shapes are usually constants, and converters count on that."""
-    lab, [node] = culprit.lab, culprit.nodes
+    prober, [node] = culprit.prober, culprit.nodes
     later = [name for name in node.proto.input[1:] if name in probe.feeds and name != node.proto.input[0]]
     names = [name for name in later if probe.feeds[name].ndim <= 1 and probe.feeds[name].size <= MOST_SETTING_VALUES]
-    if not names or len(names) == len(probe.feeds) or lab.dynamic_shapes is not None:
+    if not names or len(names) == len(probe.feeds) or prober.dynamic_shapes is not None:
         return
     model = onnx.ModelProto()
     model.CopyFrom(probe.model)
     model.graph.initializer.extend(onnx.numpy_helper.from_array(probe.feeds[name], name) for name in set(names))
     feeds = {name: value for name, value in probe.feeds.items() if name not in names}
-    variant, shown = lab.vary(probe, redeclared(lab, model, feeds), feeds), listed(map(quoted, names))
-    lab.journal.record("cause", f"{named(culprit.nodes)} with {shown} constant", variant.answer(culprit.threshold))
+    variant, shown = prober.vary(probe, redeclared(prober, model, feeds), feeds), listed(map(quoted, names))
+    prober.journal.record("cause", f"{named(culprit.nodes)} with {shown} constant", variant.answer(culprit.threshold))
     if _is_cured(culprit, variant):
         culprit.causes.append(Cause("constant", f"It is right once {shown} is a constant."))
 
 
 def _try_7_bit_weights(culprit: Culprit, probe: Probe) -> None:
-    lab = culprit.lab
+    prober = culprit.prober
     multiplies = any(word in node.op_type for node in culprit.nodes for word in SUMS_OF_PRODUCTS)
     if probe.failure or not multiplies:
         return
@@ -105,8 +110,8 @@ def _try_7_bit_weights(culprit: Culprit, probe: Probe) -> None:
     for at in wide:
         tensor = model.graph.initializer[at]
         tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor) // 2, tensor.name))
-    variant = lab.vary(probe, model)
-    lab.journal.record("cause", f"{named(culprit.nodes)} with 7-bit weights", variant.answer(culprit.threshold))
+    variant = prober.vary(probe, model)
+    prober.journal.record("cause", f"{named(culprit.nodes)} with 7-bit weights", variant.answer(culprit.threshold))
     if _is_cured(culprit, variant):
         text = "The results agree once its int8 weights are halved, as when sums overflow on x86 without VNNI."
         culprit.causes.append(Cause("weights", text))
@@ -123,7 +128,7 @@ def _valid_variants(culprit: Culprit, probe: Probe) -> Iterator[tuple[tuple[str,
     verb = "fails" if probe.failure else "differs" if culprit.kind is Kind.REFERENCE else "is wrong"
     who = "The reference" if culprit.kind is Kind.REFERENCE else "The target"
     node = culprit.nodes[0].proto
-    if culprit.lab.graph.has_body(culprit.nodes[0]):
+    if culprit.prober.graph.has_body(culprit.nodes[0]):
         return
 
     def variant(edit: Callable[[onnx.NodeProto], None]) -> onnx.ModelProto | None:
@@ -131,7 +136,7 @@ def _valid_variants(culprit: Culprit, probe: Probe) -> Iterator[tuple[tuple[str,
         model.CopyFrom(probe.model)
         edit(next(each for each in model.graph.node if each.output == node.output))
         try:
-            return redeclared(culprit.lab, model, probe.feeds)
+            return redeclared(culprit.prober, model, probe.feeds)
         except ReferenceFailure:
             return None
 
@@ -163,24 +168,24 @@ def _defaults(node: onnx.NodeProto, opset: int) -> dict[str, onnx.AttributeProto
 
 
 def _find_switch(culprit: Culprit, probe: Probe, baseline: Probe) -> None:
-    lab = culprit.lab
+    prober = culprit.prober
 
     def cures(switch: Switch, values: list[str]) -> bool:
-        options = {**lab.target.options, switch.option: ",".join(values)}
-        return _is_cured(culprit, lab.vary(probe, options=options))
+        options = {**prober.target.options, switch.option: ",".join(values)}
+        return _is_cured(culprit, prober.vary(probe, options=options))
 
-    for switch in lab.target.switches:
-        if switch.option in lab.target.options:
+    for switch in prober.target.switches:
+        if switch.option in prober.target.options:
             continue
         if not cures(switch, list(switch.values)):
             tried = switch.values[0] if len(switch.values) == 1 else "(all)"
-            lab.journal.record("cause", f"with {switch.option}={tried}", Answer.BAD)
+            prober.journal.record("cause", f"with {switch.option}={tried}", Answer.BAD)
             continue
         fewest = minimise(switch.values, lambda values, switch=switch: cures(switch, values))  # type: ignore[misc]
         value = ",".join(fewest)
         option = f"{switch.option}={value}"
-        lab.journal.record("cause", f"with {option}", Answer.GOOD)
-        if culprit.kind is Kind.FUSION and _changes_nothing(lab, baseline, switch.option, value):
+        prober.journal.record("cause", f"with {option}", Answer.GOOD)
+        if culprit.kind is Kind.FUSION and _changes_nothing(prober, baseline, switch.option, value):
             culprit.unsettled(
                 "causes", f"--option {option} cures these nodes alone, and changes no output of the model."
             )
@@ -189,12 +194,12 @@ def _find_switch(culprit: Culprit, probe: Probe, baseline: Probe) -> None:
         return
 
 
-def _changes_nothing(lab: Lab, baseline: Probe, option: str, value: str) -> bool:
+def _changes_nothing(prober: Prober, baseline: Probe, option: str, value: str) -> bool:
     """Out of their context, nodes can be fused by another pass than the one that fuses them in the model."""
     if baseline.failure:
         return False
-    whole = lab.vary(baseline, options={**lab.target.options, option: value})
-    lab.journal.record("cause", f"the whole model with {option}={value}", whole.answer())
+    whole = prober.vary(baseline, options={**prober.target.options, option: value})
+    prober.journal.record("cause", f"the whole model with {option}={value}", whole.answer())
     return not whole.failure and all(
         np.array_equal(whole.actual[name], before, equal_nan=True) for name, before in baseline.wrong().items()
     )

@@ -7,38 +7,38 @@ from bisect_tool.compare.choices import STEPPING, choice_of
 from bisect_tool.compare.difference import differs, error_of
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import Tensors, cut
+from bisect_tool.reference.runtime import ReferenceFailure, layered, run_reference
+from bisect_tool.reference.witnesses import NoOpinion, third_opinion
 from bisect_tool.search.culprit import Culprit, named
-from bisect_tool.search.lab import Lab, Probe
+from bisect_tool.search.prober import Probe, Prober
 from bisect_tool.search.replay import chose_fairly
 from bisect_tool.search.result import Answer, Cause, Kind
 from bisect_tool.search.rounds import stepping_nodes
 from bisect_tool.search.shrink import shrunk
-from bisect_tool.targets.reference import ReferenceFailure, layered, run_reference
-from bisect_tool.targets.third_opinion import NoOpinion, third_opinion
 
 MOST_GROUP_NODES = 48
 MOST_REPEATS = 4
 
 
-def classify(lab: Lab, probe: Probe, threshold: float) -> Culprit:
+def classify(prober: Prober, probe: Probe, threshold: float) -> Culprit:
     """`probe` is a group that is wrong on right inputs, and from which no node can be dropped.
 
     A culprit of kind `tie` or `drift` means that the group is innocent, and only shows the target's noise.
     """
-    faint = threshold if probe.error <= lab.tolerance.relative else None
+    faint = threshold if probe.error <= prober.tolerance.relative else None
     differences = probe.differences(faint)
-    culprit = Culprit(Kind.OPERATOR, lab, probe.nodes, probe, faint, differences=differences, seen=probe.actual)
+    culprit = Culprit(Kind.OPERATOR, prober, probe.nodes, probe, faint, differences=differences, seen=probe.actual)
     worst = max(differences, key=lambda difference: difference.error)
     culprit.supported("alone", f"Converted alone and given the reference's inputs, it is still wrong: {worst}.")
-    if _only_chose_otherwise(lab, probe):
+    if _only_chose_otherwise(prober, probe):
         culprit.kind = Kind.TIE
     elif len(probe.nodes) > 1:
         _take_apart(culprit, threshold)
     return culprit
 
 
-def _only_chose_otherwise(lab: Lab, probe: Probe) -> bool:
-    steps = {choice_of(node): node for node in stepping_nodes(lab, probe.nodes)}
+def _only_chose_otherwise(prober: Prober, probe: Probe) -> bool:
+    steps = {choice_of(node): node for node in stepping_nodes(prober, probe.nodes)}
     wrong = probe.wrong()
     exact = len(probe.nodes) == 1
     moved = [name for name in wrong if name in steps]
@@ -49,13 +49,15 @@ def _only_chose_otherwise(lab: Lab, probe: Probe) -> bool:
     return (
         excused.issuperset(wrong)
         and bool(moved)
-        and all(chose_fairly(lab, steps[name], lab.values, lab.values[name], wrong[name], exact) for name in moved)
+        and all(
+            chose_fairly(prober, steps[name], prober.values, prober.values[name], wrong[name], exact) for name in moved
+        )
     )
 
 
 def _take_apart(culprit: Culprit, threshold: float) -> None:
     """Convert the nodes one by one, each fed by the one before. What is right so and wrong together is a fusion."""
-    lab, group = culprit.lab, culprit.probe
+    prober, group = culprit.prober, culprit.probe
     assert group
     if len(group.nodes) > MOST_GROUP_NODES:
         culprit.kind = Kind.DRIFT
@@ -63,22 +65,22 @@ def _take_apart(culprit: Culprit, threshold: float) -> None:
     passed_on: dict[str, np.ndarray] = {}
     untestable = []
     for node in group.nodes:
-        lab.journal.doing(f"Converting {named([node])} alone")
-        single = _alone_on(lab, group, node, passed_on)
-        lab.journal.record(
+        prober.journal.doing(f"Converting {named([node])} alone")
+        single = _alone_on(prober, group, node, passed_on)
+        prober.journal.record(
             "reduce", f"{named([node])} alone", single.answer(threshold) if single else Answer.UNTESTABLE
         )
         if single is None or single.failure:
             untestable.append(node)
-            passed_on |= dict(lab.reference.rerun([node], passed_on, tolerant=True))
+            passed_on |= dict(prober.reference.rerun([node], passed_on, tolerant=True))
         else:
             passed_on |= single.actual
-    ends = layered(passed_on, lab.values)
-    if max(error_of(lab.values[name], ends[name], group.tolerance) for name in group.wrong(threshold)) > threshold:
+    ends = layered(passed_on, prober.values)
+    if max(error_of(prober.values[name], ends[name], group.tolerance) for name in group.wrong(threshold)) > threshold:
         culprit.kind = Kind.DRIFT
         return
     if len(untestable) == 1:
-        answer = _before_a_negation(lab, untestable[0], threshold)
+        answer = _before_a_negation(prober, untestable[0], threshold)
         if answer is Answer.BAD:
             culprit.nodes, culprit.experiments = (untestable[0],), []
             culprit.supported("together", f"Given the reference's inputs, {named(group.nodes)} are still wrong.")
@@ -95,9 +97,9 @@ def _take_apart(culprit: Culprit, threshold: float) -> None:
     culprit.not_run("apart", f"{named(untestable)} cannot be converted alone, so the reference stood in.")
 
 
-def _before_a_negation(lab: Lab, node: Node, threshold: float) -> Answer:
+def _before_a_negation(prober: Prober, node: Node, threshold: float) -> Answer:
     """A converter that drops a node leaves nothing to run when that node is alone. Any neighbour shows the drop."""
-    alone = lab.alone([node])
+    alone = prober.alone([node])
     if not alone.expected or any(value.dtype.kind not in "fi" for value in alone.expected.values()):
         return Answer.UNTESTABLE
     model = onnx.ModelProto()
@@ -107,37 +109,39 @@ def _before_a_negation(lab: Lab, node: Node, threshold: float) -> Answer:
         model.graph.node.append(onnx.helper.make_node("Neg", [output.name], [negated], negated))
         output.name = negated
     try:
-        answer = lab.vary(alone, model).answer(threshold)
+        answer = prober.vary(alone, model).answer(threshold)
     except ReferenceFailure:
         return Answer.UNTESTABLE
-    lab.journal.record("reduce", f"{named([node])} with only a Neg after it", answer)
+    prober.journal.record("reduce", f"{named([node])} with only a Neg after it", answer)
     return answer
 
 
-def _alone_on(lab: Lab, group: Probe, node: Node, passed_on: Tensors) -> Probe | None:
-    outputs = [name for name in lab.graph.used_outputs(node) if name in lab.values]
-    inputs = {name: passed_on[name].astype(lab.values[name].dtype) for name in node.reads if name in passed_on}
-    part = cut(lab.graph, [node], outputs, layered(inputs, lab.values), lab.dynamic_shapes)
+def _alone_on(prober: Prober, group: Probe, node: Node, passed_on: Tensors) -> Probe | None:
+    outputs = [name for name in prober.graph.used_outputs(node) if name in prober.values]
+    inputs = {name: passed_on[name].astype(prober.values[name].dtype) for name in node.reads if name in passed_on}
+    part = cut(prober.graph, [node], outputs, layered(inputs, prober.values), prober.dynamic_shapes)
     try:
-        return lab.vary(group, part.model, part.feeds)
+        return prober.vary(group, part.model, part.feeds)
     except ReferenceFailure:
         return None
 
 
 def is_rounding_noise(culprit: Culprit) -> bool:
     """Rounding errors change wholly when the inputs move in their last bits. A wrong formula's error stays."""
-    lab, probe = culprit.lab, culprit.probe
+    prober, probe = culprit.prober, culprit.probe
     assert probe
     names = list(probe.wrong(culprit.threshold))
     try:
-        nudged = lab.vary(probe, feeds=_nudged(probe.feeds, 2 * lab.rounding))
+        nudged = prober.vary(probe, feeds=_nudged(probe.feeds, 2 * prober.rounding))
     except ReferenceFailure:
         return False
     if nudged.failure or any(nudged.actual[name].shape != probe.expected[name].shape for name in names):
         return False
     first, second = (np.nan_to_num(_errors(names, each.expected, each.actual)) for each in (probe, nudged))
     noise = bool(np.linalg.norm(first - second) > 0.5 * np.linalg.norm(first))
-    lab.journal.record("reduce", f"{named(probe.nodes)} on nudged inputs: the error {'changes' if noise else 'stays'}")
+    prober.journal.record(
+        "reduce", f"{named(probe.nodes)} on nudged inputs: the error {'changes' if noise else 'stays'}"
+    )
     if not noise:
         culprit.supported("nudge", "With the inputs nudged in their last bits the error stays, so it is not rounding.")
     return noise
@@ -145,10 +149,10 @@ def is_rounding_noise(culprit: Culprit) -> bool:
 
 def refine(culprit: Culprit) -> None:
     """Shrink a wrong group's tensors, and see whether a more exact kind than `operator` or `fusion` fits."""
-    lab = culprit.lab
+    prober = culprit.prober
     assert culprit.probe
-    lab.journal.doing(f"Checking {named(culprit.nodes)} further")
-    probe = culprit.probe = shrunk(lab, culprit.probe, lambda each: each.answer(culprit.threshold))
+    prober.journal.doing(f"Checking {named(culprit.nodes)} further")
+    probe = culprit.probe = shrunk(prober, culprit.probe, lambda each: each.answer(culprit.threshold))
     if _is_unsteady(culprit, probe) or _is_narrow_type(culprit, probe) or _is_ill_conditioned(culprit, probe):
         return
     if culprit.kind is Kind.OPERATOR:
@@ -158,7 +162,7 @@ def refine(culprit: Culprit) -> None:
 def _is_unsteady(culprit: Culprit, probe: Probe) -> bool:
     # A node that is wrong only now and then can be right each time that it is tried alone, and so pass for a fusion.
     counts = range(1, MOST_REPEATS + 1) if culprit.kind is Kind.FUSION else [2]
-    repeats = [again for count in counts if not (again := culprit.lab.vary(probe, warmups=count)).failure]
+    repeats = [again for count in counts if not (again := culprit.prober.vary(probe, warmups=count)).failure]
     if not any(
         differs(probe.actual[name], again.actual[name], probe.tolerance) for again in repeats for name in again.actual
     ):
@@ -174,17 +178,17 @@ def _is_unsteady(culprit: Culprit, probe: Probe) -> bool:
 
 
 def _is_narrow_type(culprit: Culprit, probe: Probe) -> bool:
-    lab, wrong = culprit.lab, probe.wrong(culprit.threshold)
-    if lab.target.precision != "fp32":
-        answer = lab.vary(probe, precision="fp32").answer(culprit.threshold)
-        lab.journal.record("reduce", f"{named(culprit.nodes)} alone in fp32", answer)
+    prober, wrong = culprit.prober, probe.wrong(culprit.threshold)
+    if prober.target.precision != "fp32":
+        answer = prober.vary(probe, precision="fp32").answer(culprit.threshold)
+        prober.journal.record("reduce", f"{named(culprit.nodes)} alone in fp32", answer)
         if answer is Answer.GOOD:
             culprit.kind = Kind.PRECISION
             culprit.supported("fp32", "Converted in fp32, it is right.")
             return True
         if answer is Answer.BAD:
             culprit.supported("fp32", "It is wrong in fp32 too.")
-        elif lab.target.precision == "fp16" and all(_overflows(probe, name, culprit.threshold) for name in wrong):
+        elif prober.target.precision == "fp16" and all(_overflows(probe, name, culprit.threshold) for name in wrong):
             culprit.kind = Kind.PRECISION  # A target with no fp32 to compare with.
             culprit.supported("fp32", "It is wrong only where the right value is too large for float16.")
     expected = probe.expected
@@ -210,7 +214,7 @@ def _is_ill_conditioned(culprit: Culprit, probe: Probe) -> bool:
     if any(map(_jumps, probe.nodes)):
         return False
     try:
-        moved = run_reference(probe.model, _nudged(probe.feeds, 4e-7), culprit.lab.graph.data_folder)
+        moved = run_reference(probe.model, _nudged(probe.feeds, 4e-7), culprit.prober.graph.data_folder)
     except ReferenceFailure:
         return False
     if any(side[name].shape != probe.expected[name].shape for side in (moved, probe.actual) for name in names):
@@ -224,7 +228,7 @@ def _is_ill_conditioned(culprit: Culprit, probe: Probe) -> bool:
 
 
 def _ask_third_opinion(culprit: Culprit, probe: Probe) -> None:
-    if culprit.lab.graph.has_body(culprit.nodes[0]):
+    if culprit.prober.graph.has_body(culprit.nodes[0]):
         return
     try:
         opinion = third_opinion(probe.model, probe.feeds)

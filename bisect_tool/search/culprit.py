@@ -8,7 +8,7 @@ from bisect_tool.compare.difference import Difference
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.patterns import Site
 from bisect_tool.graph.slicing import Tensors
-from bisect_tool.search.lab import Lab, Probe
+from bisect_tool.search.prober import Probe, Prober
 from bisect_tool.search.result import Cause, Contributor, Experiment, Kind, Support, Tie
 from bisect_tool.text import counted, listed, printable, quoted
 
@@ -16,7 +16,7 @@ from bisect_tool.text import counted, listed, printable, quoted
 @dataclass(eq=False)
 class Culprit:
     kind: Kind
-    lab: Lab
+    prober: Prober
     nodes: tuple[Node, ...]
     probe: Probe | None = None
     """The smallest model that shows the fault."""
@@ -45,7 +45,7 @@ class Culprit:
 
     @property
     def is_random(self) -> bool:
-        return self.kind is Kind.NONDETERMINISTIC and any(map(self.lab.graph.is_random, self.nodes))
+        return self.kind is Kind.NONDETERMINISTIC and any(map(self.prober.graph.is_random, self.nodes))
 
     @property
     def position(self) -> tuple[int, ...]:

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from bisect_tool.graph.bodies import in_both_branches
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import cut
+from bisect_tool.reference.runtime import ReferenceFailure
+from bisect_tool.search.body_runs import bodies_of
 from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.failures import fails_like
 from bisect_tool.search.halving import minimise
-from bisect_tool.search.inside import bodies_of
-from bisect_tool.search.lab import Lab
+from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import Answer, Kind
 from bisect_tool.search.rounds import Round
-from bisect_tool.targets.reference import ReferenceFailure
 from bisect_tool.text import counted
 
 MOST_TRIMS = 24
@@ -23,20 +23,20 @@ Search = Callable[[Round], tuple[list[Culprit], list[Culprit]]]
 
 def descend(outer: Culprit, search: Search) -> tuple[list[Culprit], list[Culprit]]:
     """The causes and harmless faults inside the culprit's body, or else the culprit itself."""
-    lab, probe = outer.lab, outer.probe
-    if probe is None or len(outer.nodes) != 1 or not lab.graph.has_body(node := outer.nodes[0]) or outer.is_random:
+    prober, probe = outer.prober, outer.probe
+    if probe is None or len(outer.nodes) != 1 or not prober.graph.has_body(node := outer.nodes[0]) or outer.is_random:
         return [outer], []
-    tolerance = lab.tolerance.inside().at(outer.threshold or lab.tolerance.relative)
-    first: Lab | None = None
+    tolerance = prober.tolerance.inside().at(outer.threshold or prober.tolerance.relative)
+    first: Prober | None = None
     tried = 0
     try:
-        for where, graph, feeds in bodies_of(lab, node, untaken=probe.failure is not None):
-            lab.journal.doing(f"Converting {where} alone")
-            inner = lab.around(graph, feeds, tolerance)
+        for where, graph, feeds in bodies_of(prober, node, untaken=probe.failure is not None):
+            prober.journal.doing(f"Converting {where} alone")
+            inner = prober.around(graph, feeds, tolerance)
             body = inner.probe(graph.operators, graph.frontier(graph.operators))
             first = first or inner
             answer = fails_like(graph, probe.failure, strictly=False)(body) if probe.failure else body.answer()
-            lab.journal.record("inside", f"{named([node])}: {where} alone", answer)
+            prober.journal.record("inside", f"{named([node])}: {where} alone", answer)
             if answer is Answer.BAD:
                 return _search_body(outer, Round(inner, frozenset(graph.operators), body), where, search)
             if answer is Answer.UNTESTABLE:
@@ -72,20 +72,20 @@ def _search_body(outer: Culprit, body: Round, where: str, search: Search) -> tup
     return causes, harmless
 
 
-def _trim_branches(outer: Culprit, branch: Lab) -> None:
+def _trim_branches(outer: Culprit, branch: Prober) -> None:
     """The If itself is at fault. For a small reproducer, see how little of a branch it takes to show that."""
-    lab, probe, graph = outer.lab, outer.probe, branch.graph
+    prober, probe, graph = outer.prober, outer.probe, branch.graph
     assert probe
 
     def shows_it(nodes: list[Node]) -> bool:
         outputs = [name for name in graph.sinks(nodes) if name in branch.values]
         part = in_both_branches(cut(graph, nodes, outputs, branch.values))
         try:
-            trimmed = lab.vary(probe, part.model, part.feeds)
+            trimmed = prober.vary(probe, part.model, part.feeds)
         except ReferenceFailure:
             return False
-        answer = fails_like(lab.graph, probe.failure)(trimmed) if probe.failure else trimmed.answer(outer.threshold)
-        lab.journal.record("reduce", f"an If around {named(nodes)}", answer)
+        answer = fails_like(prober.graph, probe.failure)(trimmed) if probe.failure else trimmed.answer(outer.threshold)
+        prober.journal.record("reduce", f"an If around {named(nodes)}", answer)
         outer.probe = trimmed if answer is Answer.BAD else outer.probe
         return answer is Answer.BAD
 

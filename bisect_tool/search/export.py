@@ -12,9 +12,9 @@ from bisect_tool.compare.tolerance import DEFAULT_TOLERANCE, Tolerance
 from bisect_tool.errors import SetupError
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
+from bisect_tool.reference.runtime import run_reference
 from bisect_tool.search.journal import Journal
 from bisect_tool.search.result import Answer, Experiment, Finding, Kind, Result, Support, Verdict
-from bisect_tool.targets.reference import run_reference
 
 TOLERANCE = Tolerance(DEFAULT_TOLERANCE["fp32"])
 

@@ -14,13 +14,13 @@ from bisect_tool.graph.patterns import Site, repeats_of
 from bisect_tool.graph.protos import declare, default_opset
 from bisect_tool.search.classify import classify, refine
 from bisect_tool.search.culprit import Culprit, named
-from bisect_tool.search.lab import Lab, Probe
+from bisect_tool.search.prober import Probe, Prober
 from bisect_tool.search.reduce import Judge, reduce
 from bisect_tool.search.result import Answer, Kind
 from bisect_tool.search.rounds import Round
 from bisect_tool.search.shrink import shrunk
 from bisect_tool.search.topology import Topology
-from bisect_tool.targets.contract import Failure, How
+from bisect_tool.targets.contract import Failure, FailureMode
 from bisect_tool.text import counted, printable
 
 MOST_HINTS = 3
@@ -37,9 +37,13 @@ def fails_like(graph: Graph, symptom: Failure, strictly: bool = True) -> Judge:
         if failure is None:
             return Answer.GOOD
         # Corrupt memory kills a process whenever it happens to be used.
-        if failure.how is not symptom.how or (failure.stage != symptom.stage and failure.how is not How.CRASHED):
+        if failure.how is not symptom.how or (
+            failure.stage != symptom.stage and failure.how is not FailureMode.CRASHED
+        ):
             return Answer.UNTESTABLE
-        same_words = failure.how is not How.REFUSED or not strictly or _vocabulary(graph, failure.words) <= known
+        same_words = (
+            failure.how is not FailureMode.REFUSED or not strictly or _vocabulary(graph, failure.words) <= known
+        )
         return Answer.BAD if same_words else Answer.UNTESTABLE
 
     return judge
@@ -59,32 +63,32 @@ class FailureSearch:
     suspects: Callable[[], list[Node]] = list
 
     def find(self) -> Culprit:
-        lab, symptom = self.round.lab, self.round.baseline.failure
+        prober, symptom = self.round.prober, self.round.baseline.failure
         assert symptom
-        lab.hurried = symptom.how is How.HUNG
-        judge = fails_like(lab.graph, symptom)
+        prober.hurried = symptom.how is FailureMode.HUNG
+        judge = fails_like(prober.graph, symptom)
         probe = self._from_words(symptom, judge) if self.hints else None
         probe = probe or self._from_topology(judge)
-        if symptom.how is How.REFUSED and (probe is None or len(probe.nodes) > LARGE_GROUP):
-            judge = fails_like(lab.graph, symptom, strictly=False)
+        if symptom.how is FailureMode.REFUSED and (probe is None or len(probe.nodes) > LARGE_GROUP):
+            judge = fails_like(prober.graph, symptom, strictly=False)
             probe = self._from_topology(judge) or probe
-        lab.hurried = False
-        if probe and symptom.how is How.HUNG:
-            probe = lab.vary(probe)  # With the full time, in case it was merely slow.
+        prober.hurried = False
+        if probe and symptom.how is FailureMode.HUNG:
+            probe = prober.vary(probe)  # With the full time, in case it was merely slow.
         if probe is None or judge(probe) is not Answer.BAD:
-            culprit = Culprit(Kind.UNEXPLAINED, lab, tuple(self.suspects()))
+            culprit = Culprit(Kind.UNEXPLAINED, prober, tuple(self.suspects()))
             culprit.unsettled("bisect", "The failure first shows at these nodes, but no part of the model fails alone.")
             return culprit
         return self._wrong_shape_in(probe) or self._culprit(probe, judge)
 
     def _from_words(self, symptom: Failure, judge: Judge) -> Probe | None:
         """Converters often name the node or its operator, and then one small conversion settles it."""
-        lab = self.round.lab
+        prober = self.round.prober
         said = set(re.findall(r"[a-z][a-z0-9]*", symptom.words.lower()))
-        nodes = [node for node in sorted(self.round.active) if not lab.graph.is_static(node)]
+        nodes = [node for node in sorted(self.round.active) if not prober.graph.is_static(node)]
         by_name = [node for node in nodes if len(node.label) > 3 and node.label in symptom.words]
         for node in (by_name or [node for node in nodes if node.op_type.lower() in said])[:MOST_HINTS]:
-            if probe := reduce(lab, [node], [node], judge, (), 0):
+            if probe := reduce(prober, [node], [node], judge, (), 0):
                 return probe
         return None
 
@@ -95,19 +99,19 @@ class FailureSearch:
         scope = set(boundary.probe.nodes)
         # A failure can need an inner tensor to be an output, as it was in the part that failed.
         for watch in ((), boundary.probe.expected):
-            if probe := reduce(self.round.lab, boundary.suspects, scope, judge, watch, len(scope)):
+            if probe := reduce(self.round.prober, boundary.suspects, scope, judge, watch, len(scope)):
                 return probe
         return None
 
     def _wrong_shape_in(self, group: Probe) -> Culprit | None:
         """A node or a fusion that gives the wrong shape makes an innocent node fail further on."""
-        lab, before = self.round.lab, group.nodes[:-1][:LARGE_GROUP]
+        prober, before = self.round.prober, group.nodes[:-1][:LARGE_GROUP]
         parts = [*([node] for node in before), *(before[:count] for count in range(2, len(before) + 1))]
-        part = next((each for each in parts if _misshapen(lab.alone(each)) is Answer.BAD), None)
+        part = next((each for each in parts if _misshapen(prober.alone(each)) is Answer.BAD), None)
         if part is None:
             return None
-        probe = reduce(lab, part, part, _misshapen, (), 0)
-        culprit = classify(lab, probe, lab.tolerance.relative) if probe else None
+        probe = reduce(prober, part, part, _misshapen, (), 0)
+        culprit = classify(prober, probe, prober.tolerance.relative) if probe else None
         if culprit is None or culprit.kind in (Kind.TIE, Kind.DRIFT):
             return None
         culprit.supported("together", f"Together with the nodes after it, {named(group.nodes)}, {group.failure}.")
@@ -115,12 +119,12 @@ class FailureSearch:
         return culprit
 
     def _culprit(self, probe: Probe, judge: Judge) -> Culprit:
-        lab, failure = self.round.lab, probe.failure
+        prober, failure = self.round.prober, probe.failure
         assert failure
-        kind = Kind.UNSUPPORTED if failure.how is How.REFUSED else Kind.CRASH
-        culprit = Culprit(kind, lab, probe.nodes, probe)
+        kind = Kind.UNSUPPORTED if failure.how is FailureMode.REFUSED else Kind.CRASH
+        culprit = Culprit(kind, prober, probe.nodes, probe)
         culprit.supported("alone", f"Converted alone, it fails as the whole model does: {failure}.")
-        if failure.how is How.CRASHED and (broken := self._only_broken_node(probe)):
+        if failure.how is FailureMode.CRASHED and (broken := self._only_broken_node(probe)):
             culprit.nodes, culprit.experiments = broken.nodes, []
             culprit.supported(
                 "together", f"With {named(probe.nodes)} around it, {failure}. The others are right alone."
@@ -129,16 +133,16 @@ class FailureSearch:
             return culprit
         if len(probe.nodes) > 1:
             culprit.supported("apart", "With any one of these nodes left out, it no longer fails that way.")
-        if failure.how is not How.HUNG:
+        if failure.how is not FailureMode.HUNG:
             culprit.repeats = self._repeats(probe, judge)
-            culprit.probe = shrunk(lab, probe, judge)
+            culprit.probe = shrunk(prober, probe, judge)
         return culprit
 
     def _only_broken_node(self, group: Probe) -> Probe | None:
         """A node that goes out of bounds may need neighbours to crash. Alone it then fails in some other way."""
-        lab = self.round.lab
-        singles = [lab.alone([node]) for node in group.nodes] if 1 < len(group.nodes) <= LARGE_GROUP else []
-        broken = [each for each in singles if each.answer(lab.gross) is not Answer.GOOD]
+        prober = self.round.prober
+        singles = [prober.alone([node]) for node in group.nodes] if 1 < len(group.nodes) <= LARGE_GROUP else []
+        broken = [each for each in singles if each.answer(prober.gross) is not Answer.GOOD]
         if len(broken) != 1:
             return None
         failure = broken[0].failure
@@ -146,16 +150,16 @@ class FailureSearch:
 
     def _repeats(self, probe: Probe, judge: Judge) -> list[Site]:
         """Sites with the same attributes, types and shapes share one probe."""
-        lab = self.round.lab
-        answers = {_form(lab, probe.nodes): Answer.BAD}
-        candidates = repeats_of(lab.graph, probe.nodes, self.round.active)
+        prober = self.round.prober
+        answers = {_form(prober, probe.nodes): Answer.BAD}
+        candidates = repeats_of(prober.graph, probe.nodes, self.round.active)
         for site in candidates:
-            if _form(lab, site) not in answers and len(answers) <= MOST_SITE_PROBES:
-                lab.journal.doing(f"Trying the same pattern at {named(site)}")
-                answers[_form(lab, site)] = judge(lab.alone(site))
-        sites = [site for site in candidates if answers.get(_form(lab, site)) is Answer.BAD]
+            if _form(prober, site) not in answers and len(answers) <= MOST_SITE_PROBES:
+                prober.journal.doing(f"Trying the same pattern at {named(site)}")
+                answers[_form(prober, site)] = judge(prober.alone(site))
+        sites = [site for site in candidates if answers.get(_form(prober, site)) is Answer.BAD]
         if candidates:
-            lab.journal.record("prove", f"{len(sites):,} of {counted(len(candidates), 'similar site')} fail too")
+            prober.journal.record("prove", f"{len(sites):,} of {counted(len(candidates), 'similar site')} fail too")
         return sites
 
 
@@ -166,35 +170,35 @@ def _misshapen(probe: Probe) -> Answer:
     return Answer.BAD if wrong else Answer.GOOD
 
 
-def _form(lab: Lab, site: Site) -> str:
+def _form(prober: Prober, site: Site) -> str:
     def tensor(name: str) -> object:
-        if name not in lab.values:
-            return list(lab.graph.initializers[name].dims) if name in lab.graph.initializers else None
-        return lab.values[name].shape, lab.values[name].dtype.name, name in lab.graph.static
+        if name not in prober.values:
+            return list(prober.graph.initializers[name].dims) if name in prober.graph.initializers else None
+        return prober.values[name].shape, prober.values[name].dtype.name, name in prober.graph.static
 
     return repr(
         [
-            (node.label if lab.graph.has_body(node) else attributes_of(node.proto), [*map(tensor, node.reads)])
+            (node.label if prober.graph.has_body(node) else attributes_of(node.proto), [*map(tensor, node.reads)])
             for node in site
         ]
     )
 
 
-def _refuses_without_inputs(lab: Lab, relu: Probe) -> Culprit | None:
+def _refuses_without_inputs(prober: Prober, relu: Probe) -> Culprit | None:
     model = onnx.ModelProto()
     model.CopyFrom(relu.model)
     del model.graph.input[:]
     model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in relu.feeds.items())
-    if (constant := lab.vary(relu, model, {})).failure is None:
+    if (constant := prober.vary(relu, model, {})).failure is None:
         return None
-    culprit = Culprit(Kind.UNSUPPORTED, lab, (), constant, proved=True)
+    culprit = Culprit(Kind.UNSUPPORTED, prober, (), constant, proved=True)
     culprit.supported("trivial", "One Relu runs on an input, and fails on a constant.")
     return culprit
 
 
-def refuses_everything(lab: Lab, baseline: Probe) -> Culprit | None:
+def refuses_everything(prober: Prober, baseline: Probe) -> Culprit | None:
     """Before blaming a node, see that the target can run anything at all. Raises if it cannot."""
-    source = lab.graph.model
+    source = prober.graph.model
 
     def trivial(ir_version: int, opset: int, **settings: object) -> Probe:
         value = np.array([[-1, 2, -3, 4]], np.float32)
@@ -203,27 +207,27 @@ def refuses_everything(lab: Lab, baseline: Probe) -> Culprit | None:
         model = onnx.helper.make_model(
             graph, ir_version=ir_version, opset_imports=[onnx.helper.make_opsetid("", opset)]
         )
-        return lab.vary(baseline, model, {node.input[0]: value}, **settings)
+        return prober.vary(baseline, model, {node.input[0]: value}, **settings)
 
-    lab.journal.doing("Checking that the target can run anything")
+    prober.journal.doing("Checking that the target can run anything")
     opset = max(default_opset(source), 7)
     same = trivial(source.ir_version, opset)
     if same.failure is None:
-        return None if baseline.feeds else _refuses_without_inputs(lab, same)
+        return None if baseline.feeds else _refuses_without_inputs(prober, same)
     said = printable(" ".join(same.failure.words.splitlines()), 400)
     if trivial(7, 13).failure is None:
-        culprit = Culprit(Kind.UNSUPPORTED, lab, (), same, proved=True)
+        culprit = Culprit(Kind.UNSUPPORTED, prober, (), same, proved=True)
         culprit.supported(
             "trivial", f"One Relu fails at IR version {source.ir_version} and opset {opset}, and runs at 7 and 13."
         )
         return culprit
-    if lab.target.options and trivial(7, 13, options={}).failure is None:
+    if prober.target.options and trivial(7, 13, options={}).failure is None:
         raise UsageError(
             f"The target fails on any model with these --option values: {said}\n"
             "`bisect-model targets` lists its options."
         )
-    if lab.target.precision != "fp32" and trivial(7, 13, precision="fp32").failure is None:
-        raise SetupError(f"The target cannot run any {lab.target.precision} model on this machine: {said}")
+    if prober.target.precision != "fp32" and trivial(7, 13, precision="fp32").failure is None:
+        raise SetupError(f"The target cannot run any {prober.target.precision} model on this machine: {said}")
     raise SetupError(
         f"The target fails even on a model of one Relu, so its set-up or --probe-timeout is at fault: {said}"
     )

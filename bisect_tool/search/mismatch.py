@@ -9,8 +9,8 @@ from bisect_tool.graph.model import Node
 from bisect_tool.search.classify import MOST_REPEATS, classify, is_rounding_noise, refine
 from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.drift import NEIGHBOURHOOD, small_errors
-from bisect_tool.search.lab import Probe
-from bisect_tool.search.prove import prove
+from bisect_tool.search.prober import Probe
+from bisect_tool.search.proof import prove
 from bisect_tool.search.reduce import reduce
 from bisect_tool.search.replay import Replay, chose_fairly
 from bisect_tool.search.result import Answer, Kind
@@ -60,15 +60,15 @@ class MismatchSearch:
         return self._unexplained()
 
     def _from_replay(self, replay: Replay) -> Culprit | None:
-        lab = replay.lab
-        wrong = replay.above(lab.gross)
+        prober = replay.prober
+        wrong = replay.above(prober.gross)
         largest = max(replay.own, key=replay.own.__getitem__, default=None)
-        lab.journal.record(
+        prober.journal.record(
             "replay",
             f"{counted(len(wrong), 'tensor')} plainly wrong on the target's own inputs"
-            + (f"; the largest own error is at {named([lab.graph.producer[largest]])}" if largest and wrong else ""),
+            + (f"; the largest own error is at {named([prober.graph.producer[largest]])}" if largest and wrong else ""),
         )
-        self.suspects = lambda: [lab.graph.producer[name] for name in wrong]
+        self.suspects = lambda: [prober.graph.producer[name] for name in wrong]
         for position, tensor in enumerate(wrong):
             if len(self._refuted) >= MOST_FALSE_SUSPECTS:
                 break
@@ -88,23 +88,23 @@ class MismatchSearch:
         return tie or other
 
     def _confirm(self, replay: Replay, tensor: str) -> Culprit | None:
-        lab = replay.lab
+        prober = replay.prober
         suspects = replay.behind(tensor)
         if any(not set(suspects).isdisjoint(each.nodes) for each in self.harmless):
             return None
-        threshold = _threshold(lab.tolerance.relative, replay.own[tensor])
+        threshold = _threshold(prober.tolerance.relative, replay.own[tensor])
         scope = {node for node in self.round.active if not suspects[-1] < node}
 
         def within(most: int) -> Probe | None:
-            return reduce(lab, suspects, scope, lambda each: each.answer(threshold), [tensor], most)
+            return reduce(prober, suspects, scope, lambda each: each.answer(threshold), [tensor], most)
 
         many_harmless = len(self.harmless) >= MOST_HARMLESS_PROBES
         probe = None if many_harmless else within(0)
         if probe is None:
-            if not reaches_outputs(lab, *replay.errors_of([tensor])):
+            if not reaches_outputs(prober, *replay.errors_of([tensor])):
                 return None
             probe = within(NEIGHBOURHOOD)
-        culprit = classify(lab, probe, threshold) if probe else None
+        culprit = classify(prober, probe, threshold) if probe else None
         if culprit is None or culprit.kind in (Kind.TIE, Kind.DRIFT):
             self._refuted.append(tensor)
             return None
@@ -115,12 +115,12 @@ class MismatchSearch:
 
     def _note_harmless(self, replay: Replay, tensors: list[str], cause: Culprit) -> None:
         """A culprit that explains everything leaves the other wrong nodes with nothing to answer for."""
-        lab = replay.lab
+        prober = replay.prober
         others = [name for name in tensors if set(replay.behind(name)).isdisjoint(cause.all_nodes)]
         for tensor in others[: MOST_HARMLESS_PROBES if cause.proved else 0]:
-            probe = lab.alone(replay.behind(tensor))
-            if len(probe.nodes) == 1 and probe.wrong(lab.gross) and not reaches_outputs(lab, probe.wrong()):
-                self._proved(classify(lab, probe, lab.tolerance.relative), replay)
+            probe = prober.alone(replay.behind(tensor))
+            if len(probe.nodes) == 1 and probe.wrong(prober.gross) and not reaches_outputs(prober, probe.wrong()):
+                self._proved(classify(prober, probe, prober.tolerance.relative), replay)
 
     def _proved(self, culprit: Culprit, replay: Replay | None) -> Culprit | None:
         if prove(self.round, culprit, replay):
@@ -128,7 +128,9 @@ class MismatchSearch:
             return culprit
         assert culprit.probe
         # What cancels to nearly zero is all noise, and not worth a note.
-        if any(differs(culprit.probe.expected[n], v, culprit.lab.tolerance) for n, v in culprit.probe.wrong().items()):
+        if any(
+            differs(culprit.probe.expected[n], v, culprit.prober.tolerance) for n, v in culprit.probe.wrong().items()
+        ):
             self.harmless.append(culprit)
         return None
 
@@ -142,16 +144,18 @@ class MismatchSearch:
 
     def _from_topology(self) -> Culprit | None:
         """Look for a plain error first, so that noise near the tolerance cannot lead the search astray."""
-        lab = self.round.lab
+        prober = self.round.prober
         topology = Topology(self.round)
         self.suspects = lambda: topology.suspects
-        plain = _threshold(lab.tolerance.relative, self.round.baseline.error)
+        plain = _threshold(prober.tolerance.relative, self.round.baseline.error)
         known = len(self.harmless)
-        for threshold in dict.fromkeys([plain, lab.tolerance.relative, min(lab.tolerance.relative, 5 * lab.rounding)]):
+        for threshold in dict.fromkeys(
+            [plain, prober.tolerance.relative, min(prober.tolerance.relative, 5 * prober.rounding)]
+        ):
 
             def judge(probe: Probe, threshold: float = threshold) -> Answer:
                 answer = probe.answer(threshold)
-                healed = answer is Answer.BAD and not reaches_outputs(lab, probe.wrong(threshold))
+                healed = answer is Answer.BAD and not reaches_outputs(prober, probe.wrong(threshold))
                 return Answer.GOOD if healed else answer
 
             boundary = topology.bisect(judge)
@@ -168,7 +172,7 @@ class MismatchSearch:
         return None
 
     def _at(self, boundary: Boundary, threshold: float) -> Culprit | None:
-        lab, part = self.round.lab, boundary.probe
+        prober, part = self.round.prober, boundary.probe
         wrong = part.wrong(threshold)
         steps = [node for node in boundary.suspects if node in self.round.steps]
         if steps and (tie := self._tie_among(steps, part)):
@@ -176,8 +180,8 @@ class MismatchSearch:
         threshold = _threshold(threshold, part.error)
 
         def within(most: int) -> Probe | None:
-            watch = [name for name in wrong if lab.graph.producer.get(name) in boundary.suspects]
-            return reduce(lab, boundary.suspects, set(part.nodes), lambda each: each.answer(threshold), watch, most)
+            watch = [name for name in wrong if prober.graph.producer.get(name) in boundary.suspects]
+            return reduce(prober, boundary.suspects, set(part.nodes), lambda each: each.answer(threshold), watch, most)
 
         probe = within(NEIGHBOURHOOD)
         # A tie can stay harmless until a node far behind it, and the noise that it needs is that of the whole model.
@@ -187,39 +191,43 @@ class MismatchSearch:
             probe = within(len(part.nodes))
         if probe is None:
             return None
-        culprit = classify(lab, probe, threshold)
+        culprit = classify(prober, probe, threshold)
         if culprit.kind is Kind.TIE:
             return self._tie_among([node for node in self.round.steps if node in probe.nodes], probe)
         if culprit.kind is Kind.DRIFT:
             return None
-        faint = probe.error < lab.gross and not lab.graph.has_body(culprit.nodes[0])
-        if faint and (probe.error <= lab.rounding or is_rounding_noise(culprit)):
+        faint = probe.error < prober.gross and not prober.graph.has_body(culprit.nodes[0])
+        if faint and (probe.error <= prober.rounding or is_rounding_noise(culprit)):
             return None
         return self._proved(culprit, None)
 
     def _tie_among(self, steps: list[Node], part: Probe) -> Culprit | None:
         if tie := self._from_taps():
             return tie
-        lab, wrong = self.round.lab, part.wrong()
+        prober, wrong = self.round.prober, part.wrong()
         for node in steps:
             choice = choice_of(node)
-            if choice in wrong and chose_fairly(lab, node, lab.values, lab.values[choice], wrong[choice], exact=False):
+            if choice in wrong and chose_fairly(
+                prober, node, prober.values, prober.values[choice], wrong[choice], exact=False
+            ):
                 culprit = tie_at(self.round, node, part.actual, exact=False)
                 return culprit if culprit.kind is Kind.TIE else self._proved(culprit, None)
         return None
 
     def _only_inherits(self, boundary: Boundary, threshold: float) -> bool:
         """Whether the suspects merely magnify a small error that they are given."""
-        lab, part = self.round.lab, boundary.probe
+        prober, part = self.round.prober, boundary.probe
         inputs = [
-            name for node in boundary.suspects for name in node.reads if lab.graph.producer.get(name) in part.nodes
+            name for node in boundary.suspects for name in node.reads if prober.graph.producer.get(name) in part.nodes
         ]
-        tapped = lab.watch(part, [name for name in inputs if name in lab.values and name not in lab.graph.static])
+        tapped = prober.watch(
+            part, [name for name in inputs if name in prober.values and name not in prober.graph.static]
+        )
         limit = part.tolerance.at(threshold)
         wrong = [name for name in part.wrong(threshold) if name in tapped.values]
-        if not wrong or not any(differs(lab.values[name], tapped.values[name], limit) for name in wrong):
+        if not wrong or not any(differs(prober.values[name], tapped.values[name], limit) for name in wrong):
             return False
-        replayed = dict(lab.reference.rerun(boundary.suspects, tapped.values, tolerant=True))
+        replayed = dict(prober.reference.rerun(boundary.suspects, tapped.values, tolerant=True))
         return all(name in replayed and not differs(replayed[name], tapped.values[name], limit) for name in wrong)
 
     def _is_as_wrong(self, survey: Survey) -> bool:
@@ -232,9 +240,9 @@ class MismatchSearch:
         return after > before / 4
 
     def _unexplained(self) -> Culprit:
-        lab, baseline = self.round.lab, self.round.baseline
-        culprit = Culprit(Kind.UNEXPLAINED, lab, tuple(self.suspects()))
-        repeats = (lab.vary(baseline, warmups=count) for count in range(1, MOST_REPEATS + 1))
+        prober, baseline = self.round.prober, self.round.baseline
+        culprit = Culprit(Kind.UNEXPLAINED, prober, tuple(self.suspects()))
+        repeats = (prober.vary(baseline, warmups=count) for count in range(1, MOST_REPEATS + 1))
         if any(not again.failure and not self.round.reproduces(again.actual) for again in repeats):
             culprit.kind = Kind.NONDETERMINISTIC
             culprit.supported("repeat", "Run again on the same inputs, the same converted model gave other outputs.")

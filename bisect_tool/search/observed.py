@@ -11,8 +11,8 @@ from bisect_tool.compare.difference import compare, differs, distance
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.images import Preprocessing, channel_axis
 from bisect_tool.search.culprit import Culprit
-from bisect_tool.search.lab import Lab, Probe
-from bisect_tool.search.prove import MOST_OF_IT
+from bisect_tool.search.prober import Probe, Prober
+from bisect_tool.search.proof import MOST_OF_IT
 from bisect_tool.search.result import Answer, Cause, Kind
 from bisect_tool.text import counted, quoted
 
@@ -34,28 +34,30 @@ class Observed:
     """The right one, if the input was an image. Otherwise it is guessed from the input's range."""
 
 
-def check_application(lab: Lab, baseline: Probe, observed: Observed) -> Culprit | None:
+def check_application(prober: Prober, baseline: Probe, observed: Observed) -> Culprit | None:
     """None if the application gets from the converted model what we get."""
     seen = observed.outputs
-    other = [name for name, value in seen.items() if differs(baseline.actual[name], value, lab.tolerance)]
-    selects = any(node.op_type in STEPPING for node in lab.graph.nodes)
-    if all(selects and only_reordered(baseline.actual[name], seen[name], lab.tolerance) for name in other):
-        lab.journal.record("observed", "the application's outputs are the converted model's", Answer.GOOD)
-        lab.journal.note(
+    other = [name for name, value in seen.items() if differs(baseline.actual[name], value, prober.tolerance)]
+    selects = any(node.op_type in STEPPING for node in prober.graph.nodes)
+    if all(selects and only_reordered(baseline.actual[name], seen[name], prober.tolerance) for name in other):
+        prober.journal.record("observed", "the application's outputs are the converted model's", Answer.GOOD)
+        prober.journal.note(
             f"Your application's outputs are the converted model's{', in another order' if other else ''}."
         )
         return None
-    differences = tuple(compare(name, baseline.actual[name], value, lab.tolerance) for name, value in seen.items())
-    culprit = Culprit(Kind.APPLICATION, lab, (), differences=differences)
+    differences = tuple(compare(name, baseline.actual[name], value, prober.tolerance) for name, value in seen.items())
+    culprit = Culprit(Kind.APPLICATION, prober, (), differences=differences)
     culprit.supported("observed", f"Its outputs are not what the converted model gives here: {differences[0]}.")
-    gaps, whole = _try_mistakes(lab, baseline, observed), distance(seen, seen, baseline.actual, lab.tolerance)
+    gaps, whole = _try_mistakes(prober, baseline, observed), distance(seen, seen, baseline.actual, prober.tolerance)
     least = min(gaps.values(), default=whole)
     explained = max(1 - least / whole, 0)
-    lab.journal.record("observed", f"the best of {counted(len(gaps), 'mistake')} explains {explained:.0%}", Answer.BAD)
+    prober.journal.record(
+        "observed", f"the best of {counted(len(gaps), 'mistake')} explains {explained:.0%}", Answer.BAD
+    )
     if explained < MOST_OF_IT:
         culprit.unsettled("mistakes", f"None of {len(gaps)} usual mistakes in preparing an image gives those outputs.")
         return culprit
-    near = [mistakes for mistakes, gap in gaps.items() if gap <= AS_GOOD * least + lab.tolerance.relative / 10]
+    near = [mistakes for mistakes, gap in gaps.items() if gap <= AS_GOOD * least + prober.tolerance.relative / 10]
     best, *rivals = [mistakes for mistakes in near if len(mistakes) == min(map(len, near))]
     culprit.causes, culprit.proved = [Cause("mistake", text) for text in best], not rivals
     culprit.supported("mistakes", f"Fed in that way, the converted model makes up {explained:.0%} of the difference.")
@@ -64,18 +66,18 @@ def check_application(lab: Lab, baseline: Probe, observed: Observed) -> Culprit 
     return culprit
 
 
-def _try_mistakes(lab: Lab, baseline: Probe, observed: Observed) -> dict[tuple[str, ...], float]:
+def _try_mistakes(prober: Prober, baseline: Probe, observed: Observed) -> dict[tuple[str, ...], float]:
     gaps, seen = {}, observed.outputs
     several = sum(channel_axis(value.shape) is not None for value in baseline.feeds.values()) > 1
     for name, value in baseline.feeds.items():
         variants = _mistaken(value, observed.preprocessing)
         while batch := dict(pair for _, pair in zip(range(BATCH), variants, strict=False)):
-            lab.journal.doing("Trying the usual mistakes in preparing an image")
-            outcomes = lab.run_many(baseline, [{**baseline.feeds, name: each} for each in batch.values()])
+            prober.journal.doing("Trying the usual mistakes in preparing an image")
+            outcomes = prober.run_many(baseline, [{**baseline.feeds, name: each} for each in batch.values()])
             for mistakes, outcome in zip(batch, outcomes, strict=True):
                 if not outcome.failure:
                     said = tuple(f"{text[:-1]}, in {quoted(name)}." if several else text for text in mistakes)
-                    gaps[said] = distance(seen, seen, outcome.values, lab.tolerance)
+                    gaps[said] = distance(seen, seen, outcome.values, prober.tolerance)
     return gaps
 
 

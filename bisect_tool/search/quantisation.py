@@ -10,14 +10,14 @@ import numpy as np
 from bisect_tool.compare.difference import distance
 from bisect_tool.compare.metrics import METRICS
 from bisect_tool.graph.model import Node
+from bisect_tool.reference.runtime import layered
 from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.halving import minimise
-from bisect_tool.search.lab import Probe
-from bisect_tool.search.prove import MOST_OF_IT, Shares
+from bisect_tool.search.prober import Probe
+from bisect_tool.search.proof import MOST_OF_IT, Shares
 from bisect_tool.search.replay import Replay
 from bisect_tool.search.result import Answer, Kind, NodeNoise, Quantisation
 from bisect_tool.targets.contract import Outcome
-from bisect_tool.targets.reference import layered
 from bisect_tool.text import counted
 
 LEVELS = 256
@@ -30,7 +30,7 @@ Trial = Callable[[list[Node]], Probe]
 
 def holds_8_bit_values(replay: Replay) -> bool:
     """Whether most of the first large tensors have no more values than a byte can tell apart."""
-    values = replay.lab.values
+    values = replay.prober.values
     varied = (name for name in replay.own if np.unique(values[name].ravel()[:20_000]).size > LEVELS)
     coarse = [np.unique(replay.seen[name].ravel()[:20_000]).size <= LEVELS for name in islice(varied, 9)]
     return 2 * sum(coarse) > len(coarse)
@@ -39,15 +39,15 @@ def holds_8_bit_values(replay: Replay) -> bool:
 def weigh_quantisation(
     replay: Replay, agrees: Callable[[Probe], bool], keeps_float: bool
 ) -> tuple[Quantisation, Culprit]:
-    lab, baseline = replay.lab, replay.round.baseline
+    prober, baseline = replay.prober, replay.round.baseline
     shares = Shares(replay)
     noisy = replay.above(1e-5)
     effects = dict(islice(_by_effect(replay, shares, noisy), MOST_RANKED))
     ranked = sorted(effects, key=effects.__getitem__, reverse=True)
     nodes = tuple(_noise_of(replay, name, effects[name]) for name in ranked)
-    lab.journal.record("replay", f"the own errors of {counted(len(noisy), 'tensor')} weighed by their effect")
+    prober.journal.record("replay", f"the own errors of {counted(len(noisy), 'tensor')} weighed by their effect")
     leaders = tuple(dict.fromkeys(_main_node(replay, name) for name in ranked))
-    culprit = Culprit(Kind.DRIFT, lab, leaders[:NODES_NAMED])
+    culprit = Culprit(Kind.DRIFT, prober, leaders[:NODES_NAMED])
     if agrees(baseline):
         return Quantisation(nodes), culprit
     explained = max(shares.of(noisy)[0], 0)
@@ -88,7 +88,7 @@ def _by_effect(replay: Replay, shares: Shares, tensors: list[str]) -> Iterator[t
         if end - start == 1:
             yield tensors[start], -effect
             continue
-        replay.lab.journal.doing(f"Weighing the own errors of {end - start:,} tensors")
+        replay.prober.journal.doing(f"Weighing the own errors of {end - start:,} tensors")
         middle = (start + end) // 2
         for low, high in ((start, middle), (middle, end)):
             heapq.heappush(stretches, (-shares.of(tensors[low:high])[1], low, high))
@@ -96,19 +96,19 @@ def _by_effect(replay: Replay, shares: Shares, tensors: list[str]) -> Iterator[t
 
 def _main_node(replay: Replay, tensor: str) -> Node:
     """Of nodes that were fused, the one with the weights."""
-    nodes, graph = replay.behind(tensor), replay.lab.graph
+    nodes, graph = replay.behind(tensor), replay.prober.graph
     return next((node for node in nodes if not graph.static.isdisjoint(node.reads)), nodes[-1])
 
 
 def _noise_of(replay: Replay, tensor: str, effect: float) -> NodeNoise:
-    lab, seen, group = replay.lab, replay.seen[tensor], replay.behind(tensor)
-    due = dict(lab.reference.rerun(group, replay.seen, tolerant=True))[tensor]
+    prober, seen, group = replay.prober, replay.seen[tensor], replay.behind(tensor)
+    due = dict(prober.reference.rerun(group, replay.seen, tolerant=True))[tensor]
     low, high = float(seen.min(initial=np.inf)), float(seen.max(initial=-np.inf))
     steps = np.diff(np.unique(seen.astype(np.float64)))
     slack = max(float(steps.min()) if steps.size else 0.0, (high - low) / LEVELS)
     clipped = float(((due < low - slack) | (due > high + slack)).mean()) if steps.size else 0.0
     sqnr = METRICS["sqnr"].measure
-    own, total = (round(sqnr(each, seen), 1) for each in (due, lab.values[tensor]))
+    own, total = (round(sqnr(each, seen), 1) for each in (due, prober.values[tensor]))
     operators = (
         "+".join(node.op_type for node in group) if len(group) <= MOST_SPELT_OUT else counted(len(group), "node")
     )
@@ -119,24 +119,24 @@ def _fewest_in_float(
     replay: Replay, ranked: list[str], trial: Trial, agrees: Callable[[Probe], bool], with_readers: bool
 ) -> tuple[list[Node], Probe]:
     """The fewest that restore the outputs. Failing that, the fewest that do nearly all the good that can be done."""
-    lab, baseline = replay.lab, replay.round.baseline
+    prober, baseline = replay.prober, replay.round.baseline
     tried: dict[frozenset[Node], Probe] = {}
 
     def attempt(nodes: list[Node]) -> Probe:
         if frozenset(nodes) not in tried:
-            lab.journal.doing(f"Keeping {named(nodes)} in float")
+            prober.journal.doing(f"Keeping {named(nodes)} in float")
             probe = tried[frozenset(nodes)] = trial(nodes)
             answer = Answer.UNTESTABLE if probe.failure else Answer.GOOD if agrees(probe) else Answer.BAD
-            lab.journal.record("reduce", f"{named(nodes)} in float: error {probe.error:.2g}", answer)
+            prober.journal.record("reduce", f"{named(nodes)} in float: error {probe.error:.2g}", answer)
         return tried[frozenset(nodes)]
 
     def gap(probe: Probe) -> float:
-        return np.inf if probe.failure else distance(probe.expected, probe.expected, probe.actual, lab.tolerance)
+        return np.inf if probe.failure else distance(probe.expected, probe.expected, probe.actual, prober.tolerance)
 
     groups = []
     for count in (size for size in (1, 2, 4, 8, 16) if size < 2 * len(ranked)):
         # A tensor stays rounded for as long as one of its readers is quantised.
-        readers = [node for name in ranked[:count] for node in lab.graph.consumers.get(name, ()) if with_readers]
+        readers = [node for name in ranked[:count] for node in prober.graph.consumers.get(name, ()) if with_readers]
         groups.append(list(dict.fromkeys([*(n for name in ranked[:count] for n in replay.behind(name)), *readers])))
         if agrees(attempt(groups[-1])):
             kept = minimise(groups[-1], lambda nodes: agrees(attempt(nodes)), MOST_TRIALS)
@@ -150,8 +150,8 @@ def _fewest_in_float(
 
 
 def _requantised(replay: Replay) -> Trial:
-    lab, baseline = replay.lab, replay.round.baseline
-    return lambda nodes: lab.vary(baseline, keep_float=sorted(node.writes[0] for node in nodes))
+    prober, baseline = replay.prober, replay.round.baseline
+    return lambda nodes: prober.vary(baseline, keep_float=sorted(node.writes[0] for node in nodes))
 
 
 def _predicted(replay: Replay, noisy: list[str]) -> Trial:
@@ -161,7 +161,7 @@ def _predicted(replay: Replay, noisy: list[str]) -> Trial:
     def trial(nodes: list[Node]) -> Probe:
         in_float = set(nodes)
         rest = [name for name, group in groups.items() if not in_float.issuperset(group)]
-        values = replay.round.hybrid(*replay.errors_of(rest)) or replay.round.baseline.actual
+        values = replay.round.substituted(*replay.errors_of(rest)) or replay.round.baseline.actual
         return replace(replay.round.baseline, outcome=Outcome(layered(values)))
 
     return trial

@@ -6,21 +6,21 @@ from collections.abc import Callable, Collection, Sequence
 from bisect_tool.graph.model import Graph, Node
 from bisect_tool.search.culprit import named
 from bisect_tool.search.halving import minimise
-from bisect_tool.search.lab import Lab, Probe
+from bisect_tool.search.prober import Probe, Prober
 from bisect_tool.search.result import Answer
 
 Judge = Callable[[Probe], Answer]
 
 
 def grow(
-    lab: Lab, suspects: Sequence[Node], scope: Collection[Node], judge: Judge, watch: Collection[str], most: int
+    prober: Prober, suspects: Sequence[Node], scope: Collection[Node], judge: Judge, watch: Collection[str], most: int
 ) -> tuple[list[Node], Probe] | None:
     """The suspects and as few of their neighbours as show the fault, by doubling. Nearest first."""
-    nearest = _by_distance(lab.graph, suspects, scope, most)
+    nearest = _by_distance(prober.graph, suspects, scope, most)
     size = len(suspects)
     while True:
-        group = _with_quantised_weights(lab.graph, nearest[:size], scope)
-        probe = _try(lab, group, judge, watch)
+        group = _with_quantised_weights(prober.graph, nearest[:size], scope)
+        probe = _try(prober, group, judge, watch)
         if judge(probe) is Answer.BAD:
             return group, probe
         if size >= len(nearest):
@@ -29,17 +29,17 @@ def grow(
 
 
 def reduce(
-    lab: Lab, suspects: Sequence[Node], scope: Collection[Node], judge: Judge, watch: Collection[str], most: int
+    prober: Prober, suspects: Sequence[Node], scope: Collection[Node], judge: Judge, watch: Collection[str], most: int
 ) -> Probe | None:
     """None if no group of up to `most` nodes around the suspects shows the fault."""
-    grown = grow(lab, suspects, scope, judge, watch, most)
+    grown = grow(prober, suspects, scope, judge, watch, most)
     if grown is None:
         return None
     nodes, smallest = grown
 
     def still_bad(group: list[Node]) -> bool:
         nonlocal smallest
-        probe = _try(lab, _with_quantised_weights(lab.graph, group, scope), judge, watch)
+        probe = _try(prober, _with_quantised_weights(prober.graph, group, scope), judge, watch)
         smallest = probe if judge(probe) is Answer.BAD else smallest
         return smallest is probe
 
@@ -57,11 +57,11 @@ def _with_quantised_weights(graph: Graph, nodes: list[Node], scope: Collection[N
     return list(group)
 
 
-def _try(lab: Lab, nodes: Sequence[Node], judge: Judge, watch: Collection[str]) -> Probe:
-    lab.journal.doing(f"Reducing: {named(nodes)} alone")
+def _try(prober: Prober, nodes: Sequence[Node], judge: Judge, watch: Collection[str]) -> Probe:
+    prober.journal.doing(f"Reducing: {named(nodes)} alone")
     watched = [name for node in sorted(nodes) for name in node.writes if name in watch]
-    probe = lab.probe(nodes, [*lab.graph.sinks(nodes), *watched])
-    lab.journal.record("reduce", f"{named(nodes)} alone", judge(probe))
+    probe = prober.probe(nodes, [*prober.graph.sinks(nodes), *watched])
+    prober.journal.record("reduce", f"{named(nodes)} alone", judge(probe))
     return probe
 
 

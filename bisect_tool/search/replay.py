@@ -9,30 +9,30 @@ from bisect_tool.compare.choices import choice_of, is_fair
 from bisect_tool.compare.difference import error_of
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import Tensors
-from bisect_tool.search.lab import Lab
+from bisect_tool.graph.tensors import LazyTensors, TensorStore
+from bisect_tool.reference.runtime import layered
+from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import NodeError
 from bisect_tool.search.rounds import Round
 from bisect_tool.search.survey import Survey, inner_survey
-from bisect_tool.targets.reference import layered
-from bisect_tool.targets.tensors import Picked, TensorStore
 
 
 class Replay:
     def __init__(self, round_: Round, survey: Survey) -> None:
-        self.round, self.survey, self.lab = round_, survey, round_.lab
+        self.round, self.survey, self.prober = round_, survey, round_.prober
         self.seen = survey.values
         self.own: dict[str, float] = {}
         """Each kept tensor's own error, in running order. A fair choice between near equals is no error."""
         self.fair_steps: list[Node] = []
         """The steps that chose fairly, and otherwise than the reference."""
         self._all_fair_steps: list[Node] = []
-        lab = self.lab
-        lab.journal.doing("Replaying each node on the target's own inputs")
+        prober = self.prober
+        prober.journal.doing("Replaying each node on the target's own inputs")
         around_steps = {name for node in round_.steps for name in (*node.reads, choice_of(node))}
-        replayed = TensorStore(lab.reference.scratch, lab.reference.memory // 8)
-        inside = lab.tolerance.inside()
-        for name, value in lab.reference.rerun(round_.active, self.seen, tolerant=True):
-            lab.journal.check_clock()
+        replayed = TensorStore(prober.reference.scratch, prober.reference.memory // 8)
+        inside = prober.tolerance.inside()
+        for name, value in prober.reference.rerun(round_.active, self.seen, tolerant=True):
+            prober.journal.check_clock()
             if name in self.seen:
                 self.own[name] = error_of(value, self.seen[name], inside)
             if name in around_steps:
@@ -41,21 +41,21 @@ class Replay:
             self._judge_step(node, replayed)
 
     def _judge_step(self, node: Node, replayed: Tensors) -> None:
-        lab, choice = self.lab, choice_of(node)
+        prober, choice = self.prober, choice_of(node)
         if choice not in self.own:
             return
-        inputs = layered(self.seen, replayed, lab.values)
-        if not chose_fairly(lab, node, inputs, replayed[choice], self.seen[choice], self.knows_inputs_of(node)):
+        inputs = layered(self.seen, replayed, prober.values)
+        if not chose_fairly(prober, node, inputs, replayed[choice], self.seen[choice], self.knows_inputs_of(node)):
             return
         for name in node.writes if node.attribute("sorted") == 0 else [choice]:
             if name in self.own:
                 self.own[name] = 0.0
         self._all_fair_steps.append(node)
-        if not np.array_equal(self.seen[choice], lab.values[choice]):
+        if not np.array_equal(self.seen[choice], prober.values[choice]):
             self.fair_steps.append(node)
 
     def knows_inputs_of(self, node: Node) -> bool:
-        graph = self.lab.graph
+        graph = self.prober.graph
         computed = (name for name in node.reads if graph.producer.get(name) in self.round.active)
         return all(name in self.seen or name in graph.static for name in computed)
 
@@ -64,7 +64,7 @@ class Replay:
 
     def behind(self, tensor: str) -> list[Node]:
         """The nodes that share this tensor's own error: its producer, and those whose outputs the target lost."""
-        graph = self.lab.graph
+        graph = self.prober.graph
         group = {graph.producer[tensor]}
         pending = list(group)
         while pending:
@@ -81,7 +81,7 @@ class Replay:
 
         An offset carries the node's own error alone. A whole value carries what it inherited too.
         """
-        reference = self.lab.reference
+        reference = self.prober.reference
         wanted = set(tensors)
         nodes = {node for name in tensors for node in self.behind(name)}
         offsets = TensorStore(reference.scratch, reference.memory // 8)
@@ -91,20 +91,20 @@ class Replay:
                     offset = np.asarray(self.seen[name] - value, value.dtype)
                 if np.isfinite(offset).all():
                     offsets[name] = offset
-        return Picked({name: self.seen for name in tensors if name not in offsets}), offsets
+        return LazyTensors({name: self.seen for name in tensors if name not in offsets}), offsets
 
     @cached_property
     def held_steps(self) -> list[Node]:
         """A later step can undo a tie, as a second TopK sorts again, so it is held too even if it chose as usual."""
         moved = [choice_of(node) for node in self.fair_steps]
-        involved = {*self.fair_steps, *self.lab.graph.downstream(moved, self.round.active)}
+        involved = {*self.fair_steps, *self.prober.graph.downstream(moved, self.round.active)}
         return [node for node in self._all_fair_steps if node in involved]
 
     @cached_property
     def choices(self) -> Tensors:
         """The target's fair choices, to hold the reference to."""
         outputs = (node.writes if node.attribute("sorted") == 0 else [choice_of(node)] for node in self.held_steps)
-        return Picked({name: self.seen for names in outputs for name in names if name in self.seen})
+        return LazyTensors({name: self.seen for names in outputs for name in names if name in self.seen})
 
     @cached_property
     def step_inputs(self) -> list[str]:
@@ -114,20 +114,20 @@ class Replay:
     def without(self, tensors: Iterable[str]) -> "Replay":
         """As if the target had lost these tensors."""
         dropped = set(tensors) - set(self.round.outputs)
-        kept = Picked({name: source for name, source in self.seen.sources.items() if name not in dropped})
+        kept = LazyTensors({name: source for name, source in self.seen.sources.items() if name not in dropped})
         return Replay(self.round, Survey(kept, self.survey.how, self.survey.faithful)) if dropped else self
 
     @cached_property
     def total(self) -> dict[str, float]:
-        inside = self.lab.tolerance.inside()
-        return {name: error_of(self.lab.values[name], self.seen[name], inside) for name in self.own}
+        inside = self.prober.tolerance.inside()
+        return {name: error_of(self.prober.values[name], self.seen[name], inside) for name in self.own}
 
     def table(self) -> tuple[NodeError, ...]:
         def worst(errors: dict[str, float], node: Node) -> float | None:
             known = [errors[name] for name in node.writes if name in errors]
             return float(f"{max(known):.3g}") if known else None
 
-        operators = self.lab.graph.operators
+        operators = self.prober.graph.operators
         return tuple(NodeError(n.label, n.op_type, worst(self.own, n), worst(self.total, n)) for n in operators)
 
 
@@ -137,23 +137,23 @@ def trusted_replay(round_: Round) -> Replay | None:
     A tensor that is kept in another layout, or after a fused step, makes the next one look wrong too. It is left out.
     """
     survey = inner_survey(round_, enough=0)
-    if survey is None or not (survey.faithful or round_.lab.target.precision == "int8"):
+    if survey is None or not (survey.faithful or round_.prober.target.precision == "int8"):
         return None
     replay = Replay(round_, survey)
-    wrong = set(replay.above(round_.lab.gross))
+    wrong = set(replay.above(round_.prober.gross))
     return replay.without(wrong.intersection(read for name in wrong for n in replay.behind(name) for read in n.reads))
 
 
-def chose_fairly(lab: Lab, node: Node, values: Tensors, due: np.ndarray, chosen: np.ndarray, exact: bool) -> bool:
+def chose_fairly(prober: Prober, node: Node, values: Tensors, due: np.ndarray, chosen: np.ndarray, exact: bool) -> bool:
     """`values` has the node's inputs: the target's own if `exact`, else ones within the tolerance of those."""
-    inputs = lab.reference.inputs_of(node, values)
+    inputs = prober.reference.inputs_of(node, values)
     scores = inputs[1] if node.op_type == "NonMaxSuppression" else inputs[0]
     largest = float(np.abs(scores[np.isfinite(scores)].astype(np.float64)).max(initial=0))
-    slack = 0.0 if exact or scores.dtype.kind != "f" else lab.tolerance.relative * largest
+    slack = 0.0 if exact or scores.dtype.kind != "f" else prober.tolerance.relative * largest
 
     def choose(first: np.ndarray) -> np.ndarray:
         given = {name: values[name] for name in node.reads if name in values} | {node.proto.input[0]: np.asarray(first)}
-        return dict(lab.reference.rerun([node], given, tolerant=True)).get(choice_of(node), due)
+        return dict(prober.reference.rerun([node], given, tolerant=True)).get(choice_of(node), due)
 
     with np.errstate(invalid="ignore"):
         return is_fair(node, inputs, due, chosen, slack, choose)

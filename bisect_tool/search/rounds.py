@@ -11,21 +11,21 @@ from bisect_tool.compare.choices import choice_of, is_stepping
 from bisect_tool.compare.difference import differs, error_of
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import Tensors
-from bisect_tool.search.lab import Lab, Probe
-from bisect_tool.targets.reference import NOTHING, ReferenceFailure, layered
-from bisect_tool.targets.tensors import Picked
+from bisect_tool.graph.tensors import LazyTensors
+from bisect_tool.reference.runtime import NOTHING, ReferenceFailure, layered
+from bisect_tool.search.prober import Probe, Prober
 
 
 @dataclass(frozen=True, eq=False)
 class Round:
-    lab: Lab
+    prober: Prober
     active: frozenset[Node]
     baseline: Probe
 
     def without(self, nodes: Iterable[Node]) -> "Round":
         active = self.active.difference(nodes)
-        self.lab.journal.doing("Converting the model with the finding cut out")
-        return Round(self.lab, active, self.lab.probe(active, self.lab.graph.frontier(active)))
+        self.prober.journal.doing("Converting the model with the finding cut out")
+        return Round(self.prober, active, self.prober.probe(active, self.prober.graph.frontier(active)))
 
     @property
     def outputs(self) -> list[str]:
@@ -35,65 +35,69 @@ class Round:
     def is_clean(self) -> bool:
         if not self.baseline.expected:
             return True
-        return not self.baseline.failure and not reaches_outputs(self.lab, self.baseline.wrong())
+        return not self.baseline.failure and not reaches_outputs(self.prober, self.baseline.wrong())
 
     @cached_property
     def steps(self) -> list[Node]:
-        return stepping_nodes(self.lab, self.active)
+        return stepping_nodes(self.prober, self.active)
 
-    def hybrid(self, replace: Tensors, offsets: Tensors = NOTHING, also: Iterable[str] = ()) -> Tensors | None:
-        return hybrid(self.lab, self.active, [*self.outputs, *also], replace, offsets)
+    def substituted(self, replace: Tensors, offsets: Tensors = NOTHING, also: Iterable[str] = ()) -> Tensors | None:
+        return substituted(self.prober, self.active, [*self.outputs, *also], replace, offsets)
 
     def reproduces(self, values: Tensors) -> bool:
         """Whether these are the outputs that the target gave."""
-        actual, limit = self.baseline.actual, self.lab.tolerance
+        actual, limit = self.baseline.actual, self.prober.tolerance
         return all(name in values and not differs(actual[name], values[name], limit) for name in actual)
 
 
-def stepping_nodes(lab: Lab, nodes: Iterable[Node]) -> list[Node]:
-    values = lab.values
+def stepping_nodes(prober: Prober, nodes: Iterable[Node]) -> list[Node]:
+    values = prober.values
     return [
         node
         for node in sorted(nodes)
         if node.reads
-        and not lab.graph.is_static(node)
+        and not prober.graph.is_static(node)
         and (first := next((name for name in node.reads if name in values), None))
         and is_stepping(node, values[first])
         and choice_of(node) in values
     ]
 
 
-def hybrid(
-    lab: Lab, within: Collection[Node], wanted: Iterable[str], replace: Tensors, offsets: Tensors = NOTHING
+def substituted(
+    prober: Prober, within: Collection[Node], wanted: Iterable[str], replace: Tensors, offsets: Tensors = NOTHING
 ) -> Tensors | None:
     """The reference's `wanted` tensors with some of the target's behaviour put in. None if that breaks it."""
-    lab.journal.check_clock()
-    graph, wanted = lab.graph, set(wanted)
-    changed = [name for name in replace if replace[name] is not lab.values[name]]
+    prober.journal.check_clock()
+    graph, wanted = prober.graph, set(wanted)
+    changed = [name for name in replace if replace[name] is not prober.values[name]]
     nodes = {*graph.downstream([*changed, *offsets], within), *(graph.producer[name] for name in offsets)}
     try:
-        computed = {name: value for name, value in lab.reference.rerun(nodes, replace, offsets) if name in wanted}
+        computed = {name: value for name, value in prober.reference.rerun(nodes, replace, offsets) if name in wanted}
     except ReferenceFailure:
         return None
-    return layered(replace, computed, lab.values)
+    return layered(replace, computed, prober.values)
 
 
-def reaches_outputs(lab: Lab, wrong: Tensors, offsets: Tensors = NOTHING) -> bool:
+def reaches_outputs(prober: Prober, wrong: Tensors, offsets: Tensors = NOTHING) -> bool:
     """Whether these values, put into the reference, change the model's outputs."""
     if not wrong and not offsets:
         return False
-    expected = lab.reference.outputs
-    if any(name in expected and differs(expected[name], wrong[name], lab.tolerance) for name in wrong):
+    expected = prober.reference.outputs
+    if any(name in expected and differs(expected[name], wrong[name], prober.tolerance) for name in wrong):
         return True
-    inside = lab.tolerance.inside()
-    faint = not offsets and all(error_of(lab.values[name], wrong[name], inside) < lab.gross for name in wrong)
+    inside = prober.tolerance.inside()
+    faint = not offsets and all(error_of(prober.values[name], wrong[name], inside) < prober.gross for name in wrong)
     # Any noise can flip a tie further on, and that would not make the noise a fault.
-    held = [choice_of(node) for node in stepping_nodes(lab, lab.graph.operators)] if faint else []
-    values = hybrid(
-        lab, set(lab.graph.operators), expected, layered(wrong, Picked(dict.fromkeys(held, lab.values))), offsets
+    held = [choice_of(node) for node in stepping_nodes(prober, prober.graph.operators)] if faint else []
+    values = substituted(
+        prober,
+        set(prober.graph.operators),
+        expected,
+        layered(wrong, LazyTensors(dict.fromkeys(held, prober.values))),
+        offsets,
     )
-    return values is None or changes_outputs(lab, values)
+    return values is None or changes_outputs(prober, values)
 
 
-def changes_outputs(lab: Lab, values: Tensors) -> bool:
-    return any(differs(value, values[name], lab.tolerance) for name, value in lab.reference.outputs.items())
+def changes_outputs(prober: Prober, values: Tensors) -> bool:
+    return any(differs(value, values[name], prober.tolerance) for name, value in prober.reference.outputs.items())

@@ -7,36 +7,36 @@ import onnx
 
 from bisect_tool.graph.protos import declare, declare_rank
 from bisect_tool.graph.slicing import DATA_DEPENDENT_OPS, Tensors
-from bisect_tool.search.lab import Lab, Probe
+from bisect_tool.reference.runtime import ReferenceFailure, run_reference
+from bisect_tool.search.prober import Probe, Prober
 from bisect_tool.search.reduce import Judge
 from bisect_tool.search.result import Answer
-from bisect_tool.targets.reference import ReferenceFailure, run_reference
 
 SMALL_ENOUGH = 4096
 SIDE = 8
 MOST_TRIES = 2
 
 
-def shrunk(lab: Lab, probe: Probe, judge: Judge) -> Probe:
-    if _size(probe.feeds) <= SMALL_ENOUGH or lab.dynamic_shapes is not None:
+def shrunk(prober: Prober, probe: Probe, judge: Judge) -> Probe:
+    if _size(probe.feeds) <= SMALL_ENOUGH or prober.dynamic_shapes is not None:
         return probe
     tried: list[int] = []
     for feeds in _crops(probe.feeds):
         if _size(feeds) * 2 > _size(probe.feeds) or _size(feeds) in tried or len(tried) == MOST_TRIES:
             continue
         try:
-            model = redeclared(lab, probe.model, feeds)
+            model = redeclared(prober, probe.model, feeds)
         except ReferenceFailure:
             continue
         tried.append(_size(feeds))
-        smaller = lab.vary(probe, model, feeds)
-        lab.journal.record("reduce", f"the same on {_size(feeds):,} input values", judge(smaller))
+        smaller = prober.vary(probe, model, feeds)
+        prober.journal.record("reduce", f"the same on {_size(feeds):,} input values", judge(smaller))
         if judge(smaller) is Answer.BAD:
             return smaller
     return probe
 
 
-def redeclared(lab: Lab, source: onnx.ModelProto, feeds: Tensors) -> onnx.ModelProto:
+def redeclared(prober: Prober, source: onnx.ModelProto, feeds: Tensors) -> onnx.ModelProto:
     """A copy that declares these feeds' shapes, and the outputs' that follow. Raises if the reference refuses."""
     model = onnx.ModelProto()
     model.CopyFrom(source)
@@ -45,7 +45,7 @@ def redeclared(lab: Lab, source: onnx.ModelProto, feeds: Tensors) -> onnx.ModelP
     graph.input.extend(declare(name, value) for name, value in feeds.items())
     for output in graph.output:
         output.ClearField("type")
-    outputs = run_reference(model, feeds, lab.graph.data_folder)
+    outputs = run_reference(model, feeds, prober.graph.data_folder)
     fixed = not any(node.op_type in DATA_DEPENDENT_OPS for node in graph.node)
     del graph.output[:]
     graph.output.extend((declare if fixed else declare_rank)(name, value) for name, value in outputs.items())

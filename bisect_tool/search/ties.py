@@ -6,31 +6,31 @@ from bisect_tool.compare.choices import Effect, choice_of, contested, only_reord
 from bisect_tool.compare.difference import compare, error_of
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import Tensors
+from bisect_tool.graph.tensors import LazyTensors
+from bisect_tool.reference.runtime import layered
 from bisect_tool.search.classify import classify
 from bisect_tool.search.culprit import Culprit, named
-from bisect_tool.search.lab import Probe
-from bisect_tool.search.prove import explains
+from bisect_tool.search.prober import Probe
+from bisect_tool.search.proof import explains
 from bisect_tool.search.replay import Replay
 from bisect_tool.search.result import Answer, Kind, Tie
 from bisect_tool.search.rounds import Round, changes_outputs, reaches_outputs
-from bisect_tool.targets.reference import layered
-from bisect_tool.targets.tensors import Picked
 
 MOST_STEPS_TRIED = 8
 
 
 def tie_in(replay: Replay) -> Culprit | None:
     """The first fair choice that changes the outputs, unless its scores were already far off."""
-    lab, round_ = replay.lab, replay.round
+    prober, round_ = replay.prober, replay.round
     for node in replay.fair_steps[:MOST_STEPS_TRIED]:
         seen = [name for name in node.reads if name in replay.seen]
-        if any(error_of(lab.values[name], replay.seen[name], lab.tolerance) > lab.gross for name in seen):
+        if any(error_of(prober.values[name], replay.seen[name], prober.tolerance) > prober.gross for name in seen):
             return None
-        choice = Picked({name: replay.choices for name in node.writes if name in replay.choices})
-        later = Picked({choice_of(each): lab.values for each in replay.held_steps if each > node})
-        if (later and changes_outputs(lab, round_.hybrid(layered(choice, later)) or lab.values)) or reaches_outputs(
-            lab, choice
-        ):
+        choice = LazyTensors({name: replay.choices for name in node.writes if name in replay.choices})
+        later = LazyTensors({choice_of(each): prober.values for each in replay.held_steps if each > node})
+        if (
+            later and changes_outputs(prober, round_.substituted(layered(choice, later)) or prober.values)
+        ) or reaches_outputs(prober, choice):
             break
     else:
         return None
@@ -42,31 +42,36 @@ def tie_in(replay: Replay) -> Culprit | None:
         if culprit.proved:
             culprit.supported("substitute", "With the target's choice put into the reference, its outputs come back.")
         outcome = "brings back the baseline" if culprit.proved else "explains only a part"
-        lab.journal.record("prove", f"the target's choice at {named([node])} {outcome}")
+        prober.journal.record("prove", f"the target's choice at {named([node])} {outcome}")
     return culprit
 
 
 def tie_at(round_: Round, node: Node, seen: Tensors, exact: bool, shown_by: Probe | None = None) -> Culprit:
     """Describe a choice already judged fair. `exact` says that `seen` has the target's own inputs to the node."""
-    lab, choice = round_.lab, choice_of(node)
-    alone = lab.probe([node], [*lab.graph.used_outputs(node), choice])
-    lab.journal.record("reduce", f"{named([node])} alone", alone.answer())
-    if alone.answer() is Answer.BAD and (real := classify(lab, alone, lab.tolerance.relative)).kind is not Kind.TIE:
+    prober, choice = round_.prober, choice_of(node)
+    alone = prober.probe([node], [*prober.graph.used_outputs(node), choice])
+    prober.journal.record("reduce", f"{named([node])} alone", alone.answer())
+    if (
+        alone.answer() is Answer.BAD
+        and (real := classify(prober, alone, prober.tolerance.relative)).kind is not Kind.TIE
+    ):
         return real
 
-    inputs = lab.reference.inputs_of(node, lab.values)
-    its_inputs = lab.reference.inputs_of(node, layered(seen, lab.values)) if exact else None
-    found = contested(node, inputs, its_inputs, lab.values[choice], seen[choice])
+    inputs = prober.reference.inputs_of(node, prober.values)
+    its_inputs = prober.reference.inputs_of(node, layered(seen, prober.values)) if exact else None
+    found = contested(node, inputs, its_inputs, prober.values[choice], seen[choice])
     baseline = round_.baseline
     reordered = found.effect is Effect.ORDER and all(
-        only_reordered(baseline.expected[name], baseline.actual[name], lab.tolerance) for name in baseline.errors
+        only_reordered(baseline.expected[name], baseline.actual[name], prober.tolerance) for name in baseline.errors
     )
     noise = None if its_inputs is None else _noise(inputs, its_inputs)
-    culprit = Culprit(Kind.TIE, lab, (node,), alone if alone.answer() is Answer.BAD else shown_by, effect=found.effect)
+    culprit = Culprit(
+        Kind.TIE, prober, (node,), alone if alone.answer() is Answer.BAD else shown_by, effect=found.effect
+    )
     culprit.tie = Tie(found.moved, found.choices, found.gap, noise, reordered, found.contests)
-    culprit.seen = Picked({name: seen for name in (*node.reads, *node.writes) if name in seen})
+    culprit.seen = LazyTensors({name: seen for name in (*node.reads, *node.writes) if name in seen})
     outputs = (name for name in node.writes if name in seen)
-    culprit.differences = tuple(compare(name, lab.values[name], seen[name], lab.tolerance) for name in outputs)
+    culprit.differences = tuple(compare(name, prober.values[name], seen[name], prober.tolerance) for name in outputs)
     if exact:
         culprit.supported("replay", "On the target's own inputs, its choice is a right one.")
     else:
@@ -85,16 +90,16 @@ def tie_at(round_: Round, node: Node, seen: Tensors, exact: bool, shown_by: Prob
 
 def _later_ties(replay: Replay, first: Node) -> list[Node]:
     """The other steps that are ties in their own right, and do not just follow from the earlier choices."""
-    lab, choices = replay.lab, replay.choices
+    prober, choices = replay.prober, replay.choices
     if len(replay.fair_steps) == 1:
         return []
-    nodes = lab.graph.downstream(choices, replay.round.active)
-    due = {name: value for name, value in lab.reference.rerun(nodes, choices, tolerant=True) if name in choices}
+    nodes = prober.graph.downstream(choices, replay.round.active)
+    due = {name: value for name, value in prober.reference.rerun(nodes, choices, tolerant=True) if name in choices}
     return [
         node
         for node in replay.fair_steps
         if node > first
-        and not np.array_equal(due.get(choice_of(node), lab.values[choice_of(node)]), choices[choice_of(node)])
+        and not np.array_equal(due.get(choice_of(node), prober.values[choice_of(node)]), choices[choice_of(node)])
     ]
 
 

@@ -6,7 +6,7 @@ from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import inferred_shapes
 from bisect_tool.search.culprit import named
 from bisect_tool.search.halving import first_bad
-from bisect_tool.search.lab import Probe
+from bisect_tool.search.prober import Probe
 from bisect_tool.search.reduce import Judge
 from bisect_tool.search.result import Answer
 from bisect_tool.search.rounds import Round
@@ -24,7 +24,7 @@ class Boundary:
 class Topology:
     def __init__(self, round_: Round) -> None:
         self._round = round_
-        graph = round_.lab.graph
+        graph = round_.prober.graph
         outputs = set(graph.outputs)
         # A converter folds weights and shapes away, so a cut through those would test what the model never does.
         self._folded = {node for node in round_.active if graph.is_static(node) and outputs.isdisjoint(node.writes)}
@@ -34,7 +34,7 @@ class Topology:
         """What is still in question, for a search that is stopped."""
 
     def bisect(self, judge: Judge) -> Boundary:
-        journal, order = self._round.lab.journal, self._order
+        journal, order = self._round.prober.journal, self._order
         self._check_shapes(judge)
         shortest, probes = self._round.baseline, 0
 
@@ -57,19 +57,19 @@ class Topology:
         return Boundary(self.suspects, shortest, probes)
 
     def _first(self, count: int) -> Probe:
-        lab = self._round.lab
-        nodes = lab.graph.upstream(self._order[:count], self._folded)
-        return lab.probe(nodes, lab.graph.frontier(nodes) or lab.graph.sinks(nodes))
+        prober = self._round.prober
+        nodes = prober.graph.upstream(self._order[:count], self._folded)
+        return prober.probe(nodes, prober.graph.frontier(nodes) or prober.graph.sinks(nodes))
 
     def _check_shapes(self, judge: Judge) -> None:
         """Slices have fixed shapes, which converts more easily, unless the fault needs the dynamic ones."""
-        lab = self._round.lab
-        if self._checked_shapes or self._round.baseline.model is not lab.graph.model:
+        prober = self._round.prober
+        if self._checked_shapes or self._round.baseline.model is not prober.graph.model:
             return
         self._checked_shapes = True
-        if lab.graph.has_dynamic_inputs:
-            lab.journal.doing("Converting the model with its shapes fixed")
-            answer = judge(lab.probe(self._round.active, self._round.outputs))
-            lab.journal.record("bisect", "the whole model with its dynamic dims fixed", answer)
+        if prober.graph.has_dynamic_inputs:
+            prober.journal.doing("Converting the model with its shapes fixed")
+            answer = judge(prober.probe(self._round.active, self._round.outputs))
+            prober.journal.record("bisect", "the whole model with its dynamic dims fixed", answer)
             if answer is not Answer.BAD:
-                lab.dynamic_shapes = inferred_shapes(lab.graph)
+                prober.dynamic_shapes = inferred_shapes(prober.graph)

@@ -6,7 +6,7 @@ from bisect_tool.compare.choices import Effect
 from bisect_tool.graph.describe import attributes_of
 from bisect_tool.graph.model import Node
 from bisect_tool.search.culprit import Culprit, named
-from bisect_tool.search.lab import Lab
+from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import Finding, Kind, Operator
 from bisect_tool.text import counted, listed, printable, quoted, shape_text
 
@@ -28,7 +28,7 @@ def finding_of(culprit: Culprit, harmless: bool = False) -> Finding:
         sites=tuple(tuple(node.label for node in site) for site in sites),
         effect=culprit.effect,
         proved=all(each.proved for each in chain),
-        operators=tuple(operator_of(culprit.lab, node) for node in culprit.nodes[:MOST_OPERATORS]),
+        operators=tuple(operator_of(culprit.prober, node) for node in culprit.nodes[:MOST_OPERATORS]),
         differences=culprit.differences,
         experiments=tuple(dict.fromkeys([*culprit.experiments, *outer_proofs])),
         causes=tuple(culprit.causes),
@@ -40,12 +40,16 @@ def finding_of(culprit: Culprit, harmless: bool = False) -> Finding:
     )
 
 
-def operator_of(lab: Lab, node: Node) -> Operator:
+def operator_of(prober: Prober, node: Node) -> Operator:
     def described(name: str) -> str:
-        constant = "const " if name in lab.graph.static else ""
-        if weight := lab.graph.initializers.get(name):
+        constant = "const " if name in prober.graph.static else ""
+        if weight := prober.graph.initializers.get(name):
             return f"const {onnx.helper.tensor_dtype_to_np_dtype(weight.data_type)}{shape_text(weight.dims)}"
-        return f"{constant}{lab.values[name].dtype}{shape_text(lab.values[name].shape)}" if name in lab.values else "?"
+        return (
+            f"{constant}{prober.values[name].dtype}{shape_text(prober.values[name].shape)}"
+            if name in prober.values
+            else "?"
+        )
 
     inputs = tuple(described(name) if name else "none" for name in node.proto.input)
     return Operator(node.label, node.op_type, attributes_of(node.proto), inputs, tuple(map(described, node.writes)))
@@ -64,7 +68,7 @@ def _summary(culprit: Culprit) -> str:
         how = "prepares its input wrongly" if culprit.causes else "gets other outputs than the converted model gives"
         return f"Your application {how}."
     if not culprit.nodes:
-        if culprit.kind is Kind.UNSUPPORTED and not culprit.lab.graph.inputs:
+        if culprit.kind is Kind.UNSUPPORTED and not culprit.prober.graph.inputs:
             return "The target refuses even one Relu in a model like this, which has no inputs."
         if culprit.kind is Kind.UNSUPPORTED:
             return "The target refuses any model of this opset and IR version."
@@ -87,7 +91,7 @@ def _summary(culprit: Culprit) -> str:
             change = "the same ones, in another order" if culprit.effect is Effect.ORDER else "differently"
             text = f"{subject} meets equal or nearly equal values, and chooses {change}."
         case Kind.PRECISION:
-            precision = culprit.lab.target.precision
+            precision = culprit.prober.target.precision
             where = "the number type that the target uses" if precision == "fp32" else precision
             text = f"{subject} {'need' if several else 'needs'} more range or digits than {where} has."
         case Kind.DRIFT if not culprit.contributors:
@@ -164,7 +168,7 @@ def _advice(culprit: Culprit) -> tuple[str, ...]:
         case Kind.TIE:
             return ("Check with a real input whether such close values occur, and whether their choice matters.",)
         case Kind.DRIFT:
-            wider = [] if culprit.lab.target.precision == "fp32" else ["Keep the largest contributors in float32."]
+            wider = [] if culprit.prober.target.precision == "fp32" else ["Keep the largest contributors in float32."]
             return (*cures, *wider, "Judge it by accuracy on real data. If that holds, raise --tolerance.")
         case Kind.PRECISION:
             return (*cures, "Keep these nodes in a wider type, or rescale their inputs to fit.")
@@ -174,7 +178,7 @@ def _advice(culprit: Culprit) -> tuple[str, ...]:
             return ("Export in evaluation mode, or make the random numbers an input of the model.",)
         case Kind.UNEXPLAINED:
             return ("Try a real input, or the other --strategy. report.json lists every probe that was made.",)
-        case Kind.UNSUPPORTED if not (culprit.nodes or culprit.lab.graph.inputs):
+        case Kind.UNSUPPORTED if not (culprit.nodes or culprit.prober.graph.inputs):
             return ("Give the model an input, or store its outputs instead.",)
         case Kind.UNSUPPORTED if not culprit.nodes:
             return ("Export the model with a lower opset, or use a newer release of the target.",)

@@ -12,7 +12,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from bisect_tool.errors import UsageError
-from bisect_tool.evaluate.parcel import Parcel
+from bisect_tool.executors.file_set import FileSet
 from bisect_tool.report.files import write_reports
 from bisect_tool.runs.folder import read_run
 from bisect_tool.suite.result import Entry
@@ -38,7 +38,7 @@ class Ledger:
         with self._file.open("r+b") as file:
             file.truncate(len(whole))
 
-    def add(self, entry: Entry, run: Parcel | None, model: Path | None) -> Entry:
+    def add(self, entry: Entry, run: FileSet | None, model: Path | None) -> Entry:
         """`run` was made elsewhere, on a copy of `model`, or else on a model that it brings along."""
         place = Path("runs", _file_name(entry.target), _file_name(entry.case))
         folder = self.folder / place

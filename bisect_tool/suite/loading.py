@@ -16,9 +16,9 @@ from bisect_tool.inputs.generate import generate_inputs
 from bisect_tool.inputs.images import Preprocessing
 from bisect_tool.inputs.samples import read_samples
 from bisect_tool.inputs.specs import InputSpec, input_specs
+from bisect_tool.reference.runtime import ELEMENTS
 from bisect_tool.suite.cases import MODEL_SUFFIX
 from bisect_tool.suite.result import Skip
-from bisect_tool.targets.reference import ELEMENTS
 from bisect_tool.text import counted, quoted
 
 COMPARABLE = frozenset(onnx.TensorProto.DataType.Value(each.upper()) for each in ELEMENTS.split())

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from bisect_tool.evaluate.executor import Executor
-from bisect_tool.evaluate.parcel import Parcel, model_files
 from bisect_tool.evaluate.setting import Setting
+from bisect_tool.executors.file_set import FileSet, model_files
+from bisect_tool.executors.local import Executor
 from bisect_tool.graph.files import file_hash
 from bisect_tool.suite.cases import Case
 from bisect_tool.suite.ledger import Ledger
@@ -52,10 +52,10 @@ def run_suite(
         yield ledger.add(entry, run, models.get(entry.case))
 
 
-def _files_of(case: Case) -> Parcel:
+def _files_of(case: Case) -> FileSet:
     if not case.is_model:
         from bisect_tool.suite.mluops import data_files
 
-        return Parcel.of(case.file.parent, [case.file, *data_files(case.file)])
+        return FileSet.of(case.file.parent, [case.file, *data_files(case.file)])
     inputs = (file for each in case.inputs for file in (sorted(each.glob("*.pb")) if each.is_dir() else [each]))
-    return Parcel.of(case.file.parent, [*model_files(case.file), *inputs])
+    return FileSet.of(case.file.parent, [*model_files(case.file), *inputs])

@@ -13,22 +13,22 @@ from bisect_tool.api.run import Run
 from bisect_tool.compare.difference import differs
 from bisect_tool.compare.metrics import METRICS, Criterion
 from bisect_tool.errors import BisectError, UsageError
-from bisect_tool.evaluate.parcel import Parcel
 from bisect_tool.evaluate.setting import Setting
-from bisect_tool.evaluate.stations import station
+from bisect_tool.executors.file_set import FileSet
+from bisect_tool.executors.workers import cached_worker
 from bisect_tool.graph.slicing import Tensors
+from bisect_tool.graph.tensors import default_memory
+from bisect_tool.reference.runtime import Reference, ReferenceFailure
 from bisect_tool.runs.folder import LOG
 from bisect_tool.search.journal import Journal
-from bisect_tool.search.lab import Lab
+from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import Finding, Kind, Result, Verdict
 from bisect_tool.suite.ledger import MODEL
 from bisect_tool.suite.loading import Example, Loaded, load_case
 from bisect_tool.suite.result import Blame, Entry, Skip, Status
-from bisect_tool.targets.contract import How, Job, Outcome, spec_of
+from bisect_tool.targets.contract import FailureMode, Job, Outcome, spec_of
 from bisect_tool.targets.converter import Converter
 from bisect_tool.targets.launch import Launch
-from bisect_tool.targets.reference import Reference, ReferenceFailure
-from bisect_tool.targets.tensors import default_memory
 from bisect_tool.text import printable, quoted
 
 
@@ -36,17 +36,17 @@ from bisect_tool.text import printable, quoted
 class Task:
     entry: Entry
     """To be filled in."""
-    files: Parcel
+    files: FileSet
     """The case's own file comes first."""
     inputs: tuple[str, ...]
     timeout: float | None
 
 
-def try_case(setting: Setting, task: Task) -> tuple[Entry, Parcel | None]:
+def try_case(setting: Setting, task: Task) -> tuple[Entry, FileSet | None]:
     """The entry, and the run folder of a failure. Raises only if no case could run on this target."""
     target = task.entry.target
     with (
-        station(setting.session, target, partial(setting.launched, target)) as launched,
+        cached_worker(setting.session, target, partial(setting.launched, target)) as launched,
         tempfile.TemporaryDirectory(dir=launched.scratch) as scratch,
     ):
         converter = launched.converter(setting.options, setting.precision, cache=False)
@@ -57,7 +57,7 @@ def try_case(setting: Setting, task: Task) -> tuple[Entry, Parcel | None]:
             raise
         except Exception as error:
             entry = _undecided(task.entry, f"bisect-model has a bug: {printable(repr(error), 300)}")
-        run = Parcel.of(out, filter(Path.is_file, out.rglob("*"))).packed() if out.exists() else None
+        run = FileSet.of(out, filter(Path.is_file, out.rglob("*"))).packed() if out.exists() else None
     return replace(entry, seconds=round(time.monotonic() - began, 2)), run
 
 
@@ -107,8 +107,8 @@ class Trial:
             if any(map(graph.is_random, graph.nodes)):
                 return replace(entry, status=Status.SKIPPED, remark="Its stored outputs come from random numbers.")
             expected, remark = stored, remark or "Judged by the stored outputs, from which the reference differs."
-        lab = Lab(reference, self.converter, self.setting.limit, Journal())
-        outcome = lab.run(Job(graph.model, example.feeds, [spec_of(*each) for each in expected.items()]))
+        prober = Prober(reference, self.converter, self.setting.limit, Journal())
+        outcome = prober.run(Job(graph.model, example.feeds, [spec_of(*each) for each in expected.items()]))
         faults = [] if outcome.failure else list(self._faults(case, expected, outcome.values))
         if not (outcome.failure or faults):
             return replace(entry, status=Status.MATCH, remark=remark)
@@ -173,6 +173,6 @@ def _blame(finding: Finding) -> Blame:
 def _unbisected(entry: Entry, outcome: Outcome, faults: list[tuple[str, Criterion | None]]) -> Entry:
     if (failure := outcome.failure) is None:
         return replace(entry, status=Status.DIVERGES, findings=(Blame(Kind.UNEXPLAINED, (), faults[0][0]),))
-    kind = Kind.UNSUPPORTED if failure.how is How.REFUSED else Kind.CRASH
+    kind = Kind.UNSUPPORTED if failure.how is FailureMode.REFUSED else Kind.CRASH
     summary = f"{str(failure).capitalize()}: {printable(' '.join(failure.words.split()), 300)}"
     return replace(entry, status=Status.FAILS, findings=(Blame(kind, (), summary),))

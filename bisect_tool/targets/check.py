@@ -10,7 +10,7 @@ from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.targets import environments
 from bisect_tool.targets.backends.base import Backend
 from bisect_tool.targets.conformance import Check, trials
-from bisect_tool.targets.device import Device
+from bisect_tool.targets.devices.device import Device
 from bisect_tool.targets.launch import Launch, launch
 from bisect_tool.targets.registry import BACKENDS, TargetChoice
 from bisect_tool.text import quoted

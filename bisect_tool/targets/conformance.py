@@ -10,10 +10,10 @@ import onnx.parser
 from bisect_tool.compare.difference import differs, error_of
 from bisect_tool.compare.tolerance import DEFAULT_TOLERANCE, Tolerance
 from bisect_tool.graph.slicing import Tensors
-from bisect_tool.targets.contract import How, Job, Outcome, spec_of
+from bisect_tool.graph.tensors import TemporaryFolder
+from bisect_tool.reference.runtime import run_reference
+from bisect_tool.targets.contract import FailureMode, Job, Outcome, spec_of
 from bisect_tool.targets.converter import Converter
-from bisect_tool.targets.reference import run_reference
-from bisect_tool.targets.tensors import TemporaryFolder
 from bisect_tool.text import shape_text
 
 SECONDS = 120
@@ -125,7 +125,7 @@ def _refuses(converter: Converter) -> str | None:
     failure = converter.run(replace(_job(PLAIN)[0], model=_model(UNKNOWN))).failure
     if failure is None:
         return "It gave an answer, so it did not run the model that it was given."
-    return "It hangs, so each refusal will cost a whole --probe-timeout." if failure.how is How.HUNG else None
+    return "It hangs, so each refusal will cost a whole --probe-timeout." if failure.how is FailureMode.HUNG else None
 
 
 def _reads_inner(converter: Converter) -> str | None:

@@ -12,7 +12,7 @@ import onnx
 
 from bisect_tool.targets.backends.base import Switch, TensorSpec
 
-__all__ = ["Failure", "How", "Job", "Latency", "Outcome", "Switch", "Target", "TensorSpec", "spec_of"]
+__all__ = ["Failure", "FailureMode", "Job", "Latency", "Outcome", "Switch", "Target", "TensorSpec", "spec_of"]
 
 LEAST_TIMEOUT = 60
 
@@ -38,7 +38,7 @@ class Job:
     """In int8, the outputs of the nodes to leave in float, in place of the user's choice."""
 
 
-class How(StrEnum):
+class FailureMode(StrEnum):
     REFUSED = "refused"
     CRASHED = "crashed"
     HUNG = "hung"
@@ -46,14 +46,14 @@ class How(StrEnum):
 
 @dataclass(frozen=True)
 class Failure:
-    how: How
+    how: FailureMode
     stage: str
     """`convert` or `run`."""
     words: str
 
     def __str__(self) -> str:
         who = "the converter" if self.stage == "convert" else "the runtime"
-        return f"{who} {({How.REFUSED: 'refuses it', How.CRASHED: 'crashes', How.HUNG: 'hangs'})[self.how]}"
+        return f"{who} { {'refused': 'refuses it', 'crashed': 'crashes', 'hung': 'hangs'}[self.how] }"
 
 
 @dataclass(frozen=True)

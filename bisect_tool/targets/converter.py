@@ -11,16 +11,16 @@ from pathlib import Path
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.files import external_files, file_hash, save_model
 from bisect_tool.graph.slicing import Tensors
-from bisect_tool.targets import words
+from bisect_tool.graph.tensors import RESULTS, FileTensors, TemporaryFolder, save_tensors
 from bisect_tool.targets.backends.base import MODEL_FILE, Backend, Int8
 from bisect_tool.targets.cache import ProbeCache
-from bisect_tool.targets.calibration import Calibration, NotQuantised
-from bisect_tool.targets.contract import Failure, How, Job, Latency, Outcome
+from bisect_tool.targets.contract import Failure, FailureMode, Job, Latency, Outcome
 from bisect_tool.targets.keys import hash_of, identity_of
 from bisect_tool.targets.packages import reported_packages
-from bisect_tool.targets.process import OUTSIDE_DEATHS, Json, Worker
-from bisect_tool.targets.tensors import RESULTS, FileTensors, TemporaryFolder, save_tensors
+from bisect_tool.targets.quantise.calibration import Calibration, QuantiserRefusal
 from bisect_tool.targets.twin import twin_job
+from bisect_tool.targets.worker import log_excerpt
+from bisect_tool.targets.worker.process import OUTSIDE_DEATHS, Json, Worker
 from bisect_tool.text import printable
 
 KEPT_ARTIFACTS = 3
@@ -64,15 +64,15 @@ class Converter:
         return version if self.backend.package and name.startswith(self.backend.package) else "unknown"
 
     def prepared(self, job: Job) -> Job:
-        """The job as the converter gets it. Raises `NotQuantised`."""
+        """The job as the converter gets it. Raises `QuantiserRefusal`."""
         precision = job.precision or self.precision
         if precision == "fp16" and self.backend.simulates_fp16:
-            from bisect_tool.targets.float16 import rounded
+            from bisect_tool.targets.quantise.float16 import rounded
 
             return replace(job, model=rounded(job.model))
         if precision == "int8" and self.backend.int8 is Int8.QDQ and not job.converted:
-            from bisect_tool.targets.overflow import needs_7_bit_weights
-            from bisect_tool.targets.quantise import quantised
+            from bisect_tool.targets.quantise.overflow import needs_7_bit_weights
+            from bisect_tool.targets.quantise.qdq import quantised
 
             if any(node.op_type == "QuantizeLinear" for node in job.model.graph.node):
                 raise UsageError(
@@ -96,11 +96,11 @@ class Converter:
     def run(self, job: Job) -> Outcome:
         if self.precision == "fp16" and job.precision not in (None, *self.backend.precisions):
             # It would run in fp16 all the same, and pass for an experiment.
-            return Outcome(failure=Failure(How.REFUSED, "convert", f"It cannot compute in {job.precision}."))
+            return Outcome(failure=Failure(FailureMode.REFUSED, "convert", f"It cannot compute in {job.precision}."))
         try:
             job = self.prepared(job)
-        except NotQuantised as refusal:
-            return Outcome(failure=Failure(How.REFUSED, "convert", str(refusal)), conversions=1)
+        except QuantiserRefusal as refusal:
+            return Outcome(failure=Failure(FailureMode.REFUSED, "convert", str(refusal)), conversions=1)
         outcome = self._run_prepared(job)
         checks, self._conversions_of_checks = self._conversions_of_checks, 0
         return replace(outcome, conversions=outcome.conversions + checks)
@@ -142,7 +142,7 @@ class Converter:
     def _uncached(self, job: Job, samples: Sequence[Tensors], results: TemporaryFolder, **more: object) -> Json:
         try:
             job = self.prepared(job)
-        except NotQuantised as refusal:
+        except QuantiserRefusal as refusal:
             return {"stage": "convert", "words": str(refusal), "conversions": 1}
         request, key = self._request(job)
         return self._execute(job, samples, {**request, **more}, key, results.path)
@@ -245,20 +245,20 @@ class Converter:
             answer = self.worker.ask(request, timeout)
             log.seek(start)
             chatter = log.read(CHATTER_BYTES).decode(errors="replace")
-        chatter = words.from_programs(chatter) if self.backend.recipe else chatter
+        chatter = log_excerpt.from_programs(chatter) if self.backend.recipe else chatter
         if "unfit" in answer:
-            raise SetupError(printable(" ".join(words.quote(answer["unfit"], chatter).splitlines()), 800))
+            raise SetupError(printable(" ".join(log_excerpt.quote(answer["unfit"], chatter).splitlines()), 800))
         if "hung" in answer:
             ending = f"There was no answer in {timeout:.0f} s."
         elif "died" in answer:
-            ending = words.death(answer["died"])
+            ending = log_excerpt.death(answer["died"])
         elif "refused" in answer:
             ending = answer["refused"]
         else:
             return answer
         if os.strerror(errno.ENOSPC) in ending + chatter or shutil.disk_usage(log.name).free < LOW_DISK_BYTES:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))  # No fault of the model's.
-        said = words.quote(ending, chatter).replace(request["folder"] + os.sep, "")
+        said = log_excerpt.quote(ending, chatter).replace(request["folder"] + os.sep, "")
         return {**answer, "stage": request["stage"], "words": said.replace(str(self.worker.scratch), ".")}
 
 
@@ -269,7 +269,7 @@ def _ran_out(said: str) -> bool:
 def _outcome(answer: Json, results: TemporaryFolder, sample: int = 0, cached: bool = False) -> Outcome:
     notes, conversions = tuple(dict.fromkeys(answer.get("notes", ()))), answer["conversions"]
     if "words" in answer:
-        how = How.HUNG if "hung" in answer else How.CRASHED if "died" in answer else How.REFUSED
+        how = FailureMode.HUNG if "hung" in answer else FailureMode.CRASHED if "died" in answer else FailureMode.REFUSED
         return Outcome({}, Failure(how, answer["stage"], answer["words"]), {}, notes, conversions, cached)
     readings = answer["places"][sample]
     first, second = (

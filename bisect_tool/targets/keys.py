@@ -7,7 +7,7 @@ import platform
 
 import numpy as np
 
-from bisect_tool.targets.process import WORKER
+from bisect_tool.targets.worker.process import BACKENDS_FOLDER, WORKER
 
 TUNING_VARIABLES = ("DNNL_", "MNN_", "NCNN_", "OMP_", "ONEDNN_", "ONNX2TF_", "ORT_", "OV_", "TF_", "XNN")
 
@@ -26,7 +26,7 @@ def hash_of(*parts: object) -> str:
 
 def identity_of(*environment: object) -> str:
     """All that counts beside the job: the target's `environment`, our own code in it, and the machine."""
-    sources = [WORKER, *sorted((WORKER.parent / "backends").glob("*.py"))]
+    sources = [WORKER, *sorted(BACKENDS_FOLDER.glob("*.py"))]
     machine = (platform.node(), platform.machine(), os.cpu_count(), _cpu_features())
     tuning = sorted(item for item in os.environ.items() if item[0].startswith(TUNING_VARIABLES))
     return hash_of(*environment, machine, tuning, *(source.read_bytes() for source in sources))

@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING
 
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.targets import environments
-from bisect_tool.targets.address import Address, parse_address
 from bisect_tool.targets.backends.base import Int8, Unfit
 from bisect_tool.targets.cache import ProbeCache
+from bisect_tool.targets.devices.address import Address, parse_address
 from bisect_tool.targets.folders import scratch_folder
-from bisect_tool.targets.process import LOG, Worker, WorkerProcess
 from bisect_tool.targets.registry import TargetChoice, parse_target
+from bisect_tool.targets.worker.process import LOG, Worker, WorkerProcess
 from bisect_tool.text import quoted
 
 if TYPE_CHECKING:
     from bisect_tool.graph.slicing import Tensors
-    from bisect_tool.targets.calibration import Calibration
     from bisect_tool.targets.converter import Converter
-    from bisect_tool.targets.device import Device
+    from bisect_tool.targets.devices.device import Device
+    from bisect_tool.targets.quantise.calibration import Calibration
 
 
 class Launch:
@@ -52,7 +52,7 @@ class Launch:
         """Connects on first use."""
         if not self.address:
             return None
-        from bisect_tool.targets.device import Device
+        from bisect_tool.targets.devices.device import Device
 
         device = Device(self.address, self.scratch / LOG)
         self._cleanup.callback(device.close)
@@ -94,7 +94,7 @@ class Launch:
         self, samples: "Iterable[Tensors]", method: str | None = None, keep_float: Sequence[str] = ()
     ) -> "Calibration":
         """For int8. `keep_float` has the first outputs of the nodes to leave alone."""
-        from bisect_tool.targets.calibration import Calibration
+        from bisect_tool.targets.quantise.calibration import Calibration
 
         backend = self.choice.backend
         if backend.int8 is Int8.NONE:
@@ -126,7 +126,7 @@ class Launch:
                 raise SetupError(str(fault)) from None
             self._local = self._local or self._start(environments.install(self.choice, announce))
             return self._local
-        from bisect_tool.targets.remote import RemoteWorker
+        from bisect_tool.targets.devices.remote_worker import RemoteWorker
 
         if not self._all_there:
             self._local = self._local or self._start(environments.install(self.choice, announce))

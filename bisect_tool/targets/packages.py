@@ -1,7 +1,7 @@
 """The versions that a report names."""
 
 from bisect_tool.targets.backends.base import Backend
-from bisect_tool.targets.process import Json
+from bisect_tool.targets.worker.process import Json
 
 
 def reported_packages(backend: Backend, environment: Json) -> dict[str, str]:

@@ -8,10 +8,12 @@ import onnx
 
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
-from bisect_tool.targets.contract import Failure, How, Job, Outcome, Switch, Target
+from bisect_tool.targets.contract import Failure, FailureMode, Job, Outcome, Switch, Target
 from bisect_tool.targets.twin import twin_job
 
-CANNOT_BE_CUT = Outcome(failure=Failure(How.REFUSED, "slice", "A model that is already converted cannot be cut."))
+CANNOT_BE_CUT = Outcome(
+    failure=Failure(FailureMode.REFUSED, "slice", "A model that is already converted cannot be cut.")
+)
 
 
 class Sealed:

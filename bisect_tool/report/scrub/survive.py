@@ -17,6 +17,7 @@ from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.files import save_model
 from bisect_tool.graph.protos import all_nodes
 from bisect_tool.graph.slicing import Tensors
+from bisect_tool.reference.runtime import ReferenceFailure, run_reference
 from bisect_tool.report.scrub.constants import keepable
 from bisect_tool.report.scrub.rewrite import Scrubbed, scrubbed, side_by_side
 from bisect_tool.report.scrub.values import Style
@@ -24,7 +25,6 @@ from bisect_tool.runs.folder import place_in, tolerance_of
 from bisect_tool.runs.reopen import reproducer_of, target_of
 from bisect_tool.search.result import Finding, Kind, Result
 from bisect_tool.targets.contract import Job, Target, spec_of
-from bisect_tool.targets.reference import ReferenceFailure, run_reference
 from bisect_tool.text import quoted
 
 MODEL = "scrubbed.onnx"

@@ -13,23 +13,23 @@ from pathlib import Path
 from bisect_tool.errors import BisectError, SetupError
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import inferred_shapes
+from bisect_tool.graph.tensors import TemporaryFolder
 from bisect_tool.inputs.read import read_inputs
 from bisect_tool.inputs.specs import input_specs
 from bisect_tool.runs.drilldown.looks import Stage
 from bisect_tool.runs.drilldown.outline import Entry, Scope
 from bisect_tool.runs.folder import INPUTS, place_in
-from bisect_tool.runs.reopen import Case, lab_of, target_of
+from bisect_tool.runs.reopen import Case, prober_of, target_of
 from bisect_tool.runs.reproducer import write_reproducer
+from bisect_tool.search.body_runs import bodies_of
 from bisect_tool.search.classify import classify
-from bisect_tool.search.exhibits import Exhibit
-from bisect_tool.search.inside import bodies_of
 from bisect_tool.search.journal import Journal
-from bisect_tool.search.lab import Lab, Probe
+from bisect_tool.search.prober import Probe, Prober
+from bisect_tool.search.reproducers import Reproducer
 from bisect_tool.search.result import Answer, Kind, Result, Support
 from bisect_tool.targets import environments
 from bisect_tool.targets.converter import Converter
 from bisect_tool.targets.registry import parse_target
-from bisect_tool.targets.tensors import TemporaryFolder
 from bisect_tool.text import printable
 
 SAVED = "saved"
@@ -58,7 +58,7 @@ class Bench:
         self._cleanup = ExitStack()
         self._journal = Journal()
         self._converter: Converter | None = None
-        self._labs: dict[Scope, tuple[Lab, str]] = {}
+        self._probers: dict[Scope, tuple[Prober, str]] = {}
         self._stages: dict[Scope, Stage] = {}
 
     def report_to(self, on_status: Callable[[str], None]) -> None:
@@ -84,34 +84,36 @@ class Bench:
     def stage(self, scope: Scope, failing: list[Node]) -> Stage:
         """If the target cannot run the whole graph, the rest of it without the `failing` nodes."""
         if scope not in self._stages:
-            lab, where = self._lab(scope)
+            prober, where = self._prober(scope)
             self._journal.doing("Converting and running the model")
-            stage = Stage(lab, _whole(lab), where)
+            stage = Stage(prober, _whole(prober), where)
             if stage.baseline.failure and failing:
-                rest = stage.round.without(lab.graph.by_label[node.label] for node in failing)
-                stage = Stage(lab, rest.baseline, f"{where}, with the reference in place of the failing nodes")
+                rest = stage.round.without(prober.graph.by_label[node.label] for node in failing)
+                stage = Stage(prober, rest.baseline, f"{where}, with the reference in place of the failing nodes")
             self._stages[scope] = stage
         return self._stages[scope]
 
     def probe(self, entries: list[Entry]) -> Probed:
         """These nodes of one graph, converted by themselves and fed the reference's values."""
         assert entries[0].scope
-        lab = self._lab(entries[0].scope)[0]
+        prober = self._prober(entries[0].scope)[0]
         self._journal.doing("Converting it alone")
-        probe = lab.alone([lab.graph.by_label[entry.node.label] for entry in entries if entry.node])
+        probe = prober.alone([prober.graph.by_label[entry.node.label] for entry in entries if entry.node])
         if not probe.expected:
             raise SetupError("It has no output that can be compared.")
         wrong = len(entries) == 1 and probe.answer() is Answer.BAD
-        return Probed(probe, wrong and classify(lab, probe, lab.tolerance.relative).kind is Kind.TIE)
+        return Probed(probe, wrong and classify(prober, probe, prober.tolerance.relative).kind is Kind.TIE)
 
     def save(self, entries: list[Entry], title: str) -> Saved:
         probe, converter, scope = self.probe(entries).probe, self._started(), entries[0].scope
         assert scope
-        lab = self._lab(scope)[0]
+        prober = self._prober(scope)[0]
         self._journal.doing("Writing the reproducer and running it")
-        shown = (probe.feeds, probe.expected, probe.actual, probe.failure, lab.tolerance.relative)
+        shown = (probe.feeds, probe.expected, probe.actual, probe.failure, prober.tolerance.relative)
         draft = TemporaryFolder(converter.worker.scratch)  # So that quitting leaves no half-written folder.
-        checked = write_reproducer(draft.path / "draft", Exhibit(probe.model, lab.graph.data_folder, *shown), converter)
+        checked = write_reproducer(
+            draft.path / "draft", Reproducer(probe.model, prober.graph.data_folder, *shown), converter
+        )
         self._journal.check_clock()
         folder = self._free_folder(title)
         shutil.copytree(draft.path / "draft", folder, dirs_exist_ok=True)
@@ -146,24 +148,24 @@ class Bench:
             self._converter = self._cleanup.enter_context(target_of(self._result, python=self._python))
         return self._converter
 
-    def _lab(self, scope: Scope) -> tuple[Lab, str]:
-        if scope not in self._labs:
-            self._labs[scope] = self._body_lab(scope, scope.holder) if scope.holder else self._root_lab(scope)
-        return self._labs[scope]
+    def _prober(self, scope: Scope) -> tuple[Prober, str]:
+        if scope not in self._probers:
+            self._probers[scope] = self._body_prober(scope, scope.holder) if scope.holder else self._root_prober(scope)
+        return self._probers[scope]
 
-    def _root_lab(self, scope: Scope) -> tuple[Lab, str]:
+    def _root_prober(self, scope: Scope) -> tuple[Prober, str]:
         feeds = read_inputs(place_in(self._result, _inputs_of(scope)), input_specs(scope.graph))
-        lab = lab_of(self._result, Case(scope.graph, feeds), self._started(), self._journal)
+        prober = prober_of(self._result, Case(scope.graph, feeds), self._started(), self._journal)
         if any(cause.kind == "shapes" for finding in self._result.findings for cause in finding.causes):
-            lab.dynamic_shapes = inferred_shapes(scope.graph)
+            prober.dynamic_shapes = inferred_shapes(scope.graph)
         self._journal.doing("Running every node in the reference")
-        lab.values  # noqa: B018  # Computed here, so that the status says so.
-        return lab, "in the reproducer" if scope.reproducer else "in the whole model"
+        prober.values  # noqa: B018  # Computed here, so that the status says so.
+        return prober, "in the reproducer" if scope.reproducer else "in the whole model"
 
-    def _body_lab(self, scope: Scope, holder: Entry) -> tuple[Lab, str]:
+    def _body_prober(self, scope: Scope, holder: Entry) -> tuple[Prober, str]:
         """A loop's first wrong iteration, or else its first."""
         assert holder.scope and holder.node
-        outer = self._lab(holder.scope)[0]
+        outer = self._prober(holder.scope)[0]
         first = None
         try:
             runs = bodies_of(outer, outer.graph.by_label[holder.node.label], untaken=True)
@@ -171,11 +173,11 @@ class Bench:
                 if holder.op_type == "If" and not text.endswith(scope.name):
                     continue
                 self._journal.doing(f"Converting {text} alone")
-                lab = outer.around(graph, feeds, outer.tolerance.inside())
-                lab.values  # noqa: B018  # Before it is shared with a thread that only reads.
+                prober = outer.around(graph, feeds, outer.tolerance.inside())
+                prober.values  # noqa: B018  # Before it is shared with a thread that only reads.
                 untaken = ", which these inputs do not take" if holder.op_type == "If" and number else ""
-                found = lab, f"in {text.replace('its ', 'the ')} alone{untaken}"
-                if holder.op_type == "If" or _whole(lab).answer() is not Answer.GOOD:
+                found = prober, f"in {text.replace('its ', 'the ')} alone{untaken}"
+                if holder.op_type == "If" or _whole(prober).answer() is not Answer.GOOD:
                     return found
                 first = first or found
         except KeyError:
@@ -200,6 +202,6 @@ def _inputs_of(scope: Scope) -> str:
     return f"{scope.reproducer.reproducer}/{INPUTS}" if scope.reproducer else INPUTS
 
 
-def _whole(lab: Lab) -> Probe:
-    graph = lab.graph
-    return lab.baseline() if lab.untouched else lab.probe(graph.operators, graph.frontier(graph.operators))
+def _whole(prober: Prober) -> Probe:
+    graph = prober.graph
+    return prober.baseline() if prober.untouched else prober.probe(graph.operators, graph.frontier(graph.operators))

@@ -103,10 +103,13 @@ def _outputs(session: Session, entry: Entry, blame: Blame | None) -> Iterator[Te
         source = f"measured {look.stage.where}"
         if version := session.bench.other_version:
             source += f", with version {version} and not the run's"
-        lab = look.stage.lab
+        prober = look.stage.prober
         for name in look.outputs_of(entry):
             if name not in settled:
-                pair, is_output = Pair(lab.values[name], look.values[name]), lab.untouched and name in lab.graph.outputs
+                pair, is_output = (
+                    Pair(prober.values[name], look.values[name]),
+                    prober.untouched and name in prober.graph.outputs,
+                )
                 yield replace(_facts(session, name, "output", source, pair, is_output), disturbed=not look.faithful)
 
 
@@ -175,7 +178,7 @@ def _sized(session: Session, entry: Entry, ports: tuple[Port, ...]) -> tuple[Por
     look = session.look_for(entry)
     if not look or (entry.holder and entry.holder.op_type not in ("If", "Loop", "Scan")):
         return ports
-    values = look.stage.lab.values
+    values = look.stage.prober.values
     return tuple(
         replace(port, type=f"{values[port.tensor].dtype}{shape_text(values[port.tensor].shape)}")
         if port.tensor in values

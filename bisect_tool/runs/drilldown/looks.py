@@ -9,27 +9,27 @@ import numpy as np
 from bisect_tool.errors import SetupError
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import Tensors
+from bisect_tool.graph.tensors import LazyTensors
 from bisect_tool.runs.drilldown.outline import Entry
-from bisect_tool.search.lab import Lab, Probe
+from bisect_tool.search.prober import Probe, Prober
 from bisect_tool.search.replay import Replay
 from bisect_tool.search.result import NodeError
 from bisect_tool.search.rounds import Round
 from bisect_tool.search.survey import FUSED_ACTIVATIONS, Survey, full_surveys
-from bisect_tool.targets.tensors import Picked
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
     """A graph as the target was given it."""
 
-    lab: Lab
+    prober: Prober
     baseline: Probe
     where: str
     """As in `in the whole model`."""
 
     @property
     def round(self) -> Round:
-        return Round(self.lab, frozenset(self.baseline.nodes), self.baseline)
+        return Round(self.prober, frozenset(self.baseline.nodes), self.baseline)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Look:
 
     def outputs_of(self, entry: Entry) -> list[str]:
         """Those that the target gave. In a function they have other names than in the model's file."""
-        node = self.stage.lab.graph.by_label.get(entry.node.label) if entry.node else None
+        node = self.stage.prober.graph.by_label.get(entry.node.label) if entry.node else None
         return [name for name in node.writes if name in self.values] if node else []
 
 
@@ -52,7 +52,7 @@ def look_at_all(stage: Stage, fused: Collection[Node]) -> Look:
 
     def surveys() -> Iterator[Survey]:
         if fused:
-            yield from full_surveys(Round(stage.lab, round_.active.difference(fused), stage.baseline))
+            yield from full_surveys(Round(stage.prober, round_.active.difference(fused), stage.baseline))
         yield from full_surveys(round_)
 
     best = None
@@ -70,7 +70,7 @@ def _without_misread(replay: Replay) -> Replay:
 
     Then the node and its reader both look wrong, and the reader is right again once that value is left out.
     """
-    graph, seen, limit = replay.lab.graph, replay.seen, replay.lab.tolerance.relative
+    graph, seen, limit = replay.prober.graph, replay.seen, replay.prober.tolerance.relative
     wrong = set(replay.above(limit))
 
     def betrayers(name: str) -> set[str]:
@@ -89,18 +89,18 @@ def _without_misread(replay: Replay) -> Replay:
 
 def look_at_one(stage: Stage, node: Node) -> Look:
     """Only this node's tensors, which disturbs the target far less than all of them."""
-    round_, lab = _runnable(stage), stage.lab
-    graph = lab.graph
+    round_, prober = _runnable(stage), stage.prober
+    graph = prober.graph
     if node not in round_.active:
         raise SetupError("The target fails on this node, so it has no values.")
-    outputs = [name for name in graph.used_outputs(node) if name in lab.values]
+    outputs = [name for name in graph.used_outputs(node) if name in prober.values]
     activations = [n for n in graph.consumers_of(node) if n.op_type in FUSED_ACTIVATIONS and n in round_.active]
     after = [name for each in activations for name in each.writes]
     inputs = [name for name in node.reads if graph.producer.get(name) in round_.active and name not in graph.static]
     best = None
     for tensors in [[*inputs, *outputs], outputs] if inputs else [outputs]:
-        lab.journal.doing("Converting the model with this node's tensors as further outputs")
-        outcome = lab.watch(stage.baseline, [name for name in (*tensors, *after) if name in lab.values])
+        prober.journal.doing("Converting the model with this node's tensors as further outputs")
+        outcome = prober.watch(stage.baseline, [name for name in (*tensors, *after) if name in prober.values])
         if not outcome.failure and any(name in outcome.values for name in outputs):
             found = Survey(_certain(outcome.values, outcome.alternatives), "", round_.reproduces(outcome.values))
             best = found if best is None or found.faithful else best
@@ -108,16 +108,16 @@ def look_at_one(stage: Stage, node: Node) -> Look:
                 break
     if best is None:
         raise SetupError("The target cannot give this node's output.")
-    replay = _without_misread(Replay(Round(lab, frozenset([node, *activations]), stage.baseline), best))
+    replay = _without_misread(Replay(Round(prober, frozenset([node, *activations]), stage.baseline), best))
     rows = [row for row in replay.table() if row.node == node.label]
     knows_inputs = all(name in best.values for name in inputs)
     errors = {row.node: NodeError(row.node, row.op_type, row.own if knows_inputs else None, row.total) for row in rows}
     return Look(stage, replay.seen, errors, best.faithful)
 
 
-def _certain(values: Tensors, alternatives: Tensors) -> Picked:
+def _certain(values: Tensors, alternatives: Tensors) -> LazyTensors:
     """A tensor whose layout the target does not tell could look grossly wrong while it is right."""
-    return Picked({name: values for name in values if name not in alternatives})
+    return LazyTensors({name: values for name in values if name not in alternatives})
 
 
 def _runnable(stage: Stage) -> Round:

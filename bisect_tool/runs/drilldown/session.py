@@ -72,7 +72,7 @@ class Session:
             stage = self.bench.stage(scope, [node for node, each in scope.entries.items() if self._fails(each)])
             if scope not in self.looks and scope not in self.setbacks:
                 inner = [n for n, b in blamed if b.finding.kind is Kind.FUSION and scope.entries[n].label != b.site[-1]]
-                self._add(scope, look_at_all(stage, [stage.lab.graph.by_label[node.label] for node in inner]))
+                self._add(scope, look_at_all(stage, [stage.prober.graph.by_label[node.label] for node in inner]))
         except (SetupError, UsageError) as error:
             self.setbacks[scope] = str(error)
             if not closely or isinstance(error, UsageError):
@@ -80,7 +80,7 @@ class Session:
             stage = self.bench.stage(scope, [])
         look = self.look_for(entry)
         if closely and entry not in self.looks and not (look and look.faithful and look.outputs_of(entry)):
-            self._add(entry, look_at_one(stage, stage.lab.graph.by_label[entry.node.label]))
+            self._add(entry, look_at_one(stage, stage.prober.graph.by_label[entry.node.label]))
         if (look := self.look_for(entry)) is None:
             raise SetupError(self.setbacks[scope])
         return look

@@ -1,0 +1,1 @@
+"""What the target is compared with: onnxruntime unoptimised, other witnesses, and torch."""

@@ -1,0 +1,237 @@
+"""The reference: onnxruntime on the CPU, with graph optimisation off."""
+
+import os
+from collections import ChainMap, Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import cast
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from bisect_tool.errors import SetupError
+from bisect_tool.graph.model import Graph, Node
+from bisect_tool.graph.protos import declare, declare_rank
+from bisect_tool.graph.slicing import Tensors, assemble, boundary_of, with_needed_producers
+from bisect_tool.graph.tensors import TensorStore
+from bisect_tool.text import printable
+
+ELEMENTS = "bool double float float16 int8 int16 int32 int64 uint8 uint16 uint32 uint64"
+READABLE = frozenset(f"tensor({element})" for element in ELEMENTS.split())
+MOST_WINDOW_NODES = 128
+MOST_WINDOW_BYTES = 32 * 2**20  # Small windows reuse warm memory, which is quicker than asking for more.
+REFERENCE = f"onnxruntime {onnxruntime.__version__}"
+OWN = "::own"
+NOTHING: Tensors = {}
+
+
+class ReferenceFailure(SetupError):
+    """The reference cannot run this model, or cannot run it on these values."""
+
+
+def run_reference(model: onnx.ModelProto, feeds: Tensors, data_folder: Path | None = None) -> dict[str, np.ndarray]:
+    """The outputs that numpy can hold."""
+    tiny = sum(value.nbytes for value in feeds.values()) < 2**14 and len(model.graph.initializer) < 2
+    return load_reference(model, data_folder, threads=int(tiny))(feeds)  # Threads would take longer to start.
+
+
+def load_reference(
+    model: onnx.ModelProto, data_folder: Path | None = None, threads: int = 0
+) -> Callable[[Tensors], dict[str, np.ndarray]]:
+    """`run_reference`, for many inputs."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if data_folder:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(data_folder))
+    with _as_failure():
+        session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=False
+        )
+        names = list(dict.fromkeys(output.name for output in session.get_outputs() if output.type in READABLE))
+
+    def run(feeds: Tensors) -> dict[str, np.ndarray]:
+        with _as_failure():
+            values = session.run(names, dict(feeds)) if names else []
+        return {name: np.asarray(value) for name, value in zip(names, values, strict=True) if value is not None}
+
+    return run
+
+
+@contextmanager
+def _as_failure() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Its errors share no base class.
+        said = printable(" ".join(str(error).split()), 600)
+        raise ReferenceFailure(f"The reference, {REFERENCE}, cannot run it: {said}") from None
+
+
+def layered(*layers: Tensors) -> Tensors:
+    """Each tensor from the first layer that has it."""
+    return _Layers(*cast(Sequence[dict], layers))
+
+
+class _Layers(ChainMap):
+    def __getitem__(self, name: str) -> np.ndarray:
+        for layer in self.maps:
+            if name in layer:
+                return layer[name]
+        raise KeyError(name)
+
+
+class Reference:
+    def __init__(self, graph: Graph, feeds: Tensors, scratch: Path, memory: int) -> None:
+        self.graph, self.feeds, self.scratch, self.memory = graph, feeds, scratch, memory
+        self._outputs: Tensors | None = None
+        self._values: Tensors | None = None
+        self._window_bytes = min(memory // 8, MOST_WINDOW_BYTES)
+        self._store = TensorStore(scratch, memory // 2)
+        for name, value in feeds.items():
+            self._store[name] = value
+        self._done, self._stride = 0, 2
+
+    @property
+    def outputs(self) -> Tensors:
+        """From the untouched model, which is all that a model that matches needs."""
+        if self._outputs is None:
+            self._outputs = run_reference(self.graph.model, self.feeds, self.graph.data_folder)
+        return self._outputs
+
+    @property
+    def values(self) -> Tensors:
+        """Every tensor that numpy can hold, but for the weights."""
+        if self._values is None:
+            self.work_ahead(until=lambda: False)
+        assert self._values is not None
+        return self._values
+
+    def work_ahead(self, until: Callable[[], bool]) -> None:
+        """Compute `outputs`, then as much of `values` as there is time for."""
+        outputs = self.outputs
+        while self._values is None and not until():
+            nodes = self.graph.nodes[self._done : self._done + self._stride]
+            computed = self._run_window(nodes, self._store)
+            for name, value in computed.items():
+                self._store[name] = value
+            self._done += len(nodes)
+            # Sizes are not known yet, so each window's length follows from the one before.
+            fitting = len(nodes) * self._window_bytes // (sum(value.nbytes for value in computed.values()) + 1)
+            self._stride = max(1, min(fitting, 2 * len(nodes), MOST_WINDOW_NODES))
+            if self._done == len(self.graph.nodes):
+                self._values = layered(self._store, outputs)
+                # Random operators have drawn anew, and all values must come from one draw.
+                self._outputs = {name: self._values[name] for name in outputs}
+
+    def inputs_of(self, node: Node, values: Tensors) -> list[np.ndarray]:
+        """The node's inputs in order, weights included."""
+        return [values[name] if name in values else self._weight(name) for name in node.proto.input if name]
+
+    def _weight(self, name: str) -> np.ndarray:
+        return onnx.numpy_helper.to_array(self.graph.initializers[name], str(self.graph.data_folder or ""))
+
+    def rerun(
+        self, nodes: Collection[Node], replace: Tensors = NOTHING, offsets: Tensors = NOTHING, tolerant: bool = False
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """Run `nodes` again, and yield what each computes.
+
+        Its readers get a tensor from `replace` in place of what was computed, and with `offsets` added to it.
+        Anything else that `nodes` do not make has its usual value. A `tolerant` run skips nodes that fail.
+        """
+        nodes = [node for node in sorted(nodes) if not self.graph.is_random(node)]
+        readers = Counter(name for node in nodes for name in node.reads)
+        live = TensorStore(self.scratch, self.memory // 4)
+        known = layered(replace, live, self.values)
+        for window in self._windows(nodes):
+            computed = self._run_window(window, known, replace, offsets, tolerant)
+            yield from computed.items()
+            for node in window:
+                # What numpy cannot hold is made again from its inputs, which must therefore stay.
+                readers.subtract(node.reads if all(name in self.values for name in node.writes) else ())
+            for name, value in computed.items():
+                if readers[name] and name not in replace:
+                    live[name] = value
+            for name in {name for node in window for name in node.reads if not readers[name]}:
+                live.discard(name)
+
+    def _windows(self, nodes: Sequence[Node]) -> Iterator[list[Node]]:
+        window: list[Node] = []
+        room = self._window_bytes
+        for node in nodes:
+            window.append(node)
+            room -= sum(self.values[name].nbytes for name in node.writes if name in self.values)
+            if room <= 0 or len(window) >= MOST_WINDOW_NODES:
+                yield window
+                window, room = [], self._window_bytes
+        if window:
+            yield window
+
+    def _run_window(
+        self,
+        nodes: Sequence[Node],
+        known: Tensors,
+        replace: Tensors = NOTHING,
+        offsets: Tensors = NOTHING,
+        tolerant: bool = False,
+    ) -> dict[str, np.ndarray]:
+        if not nodes:
+            return {}
+        model, feeds = self._window_model(nodes, known, replace, offsets)
+        try:
+            computed = self._run_loosely(model, feeds)
+        except ReferenceFailure:
+            if not tolerant:
+                raise
+            if len(nodes) == 1:
+                return {}
+            middle = len(nodes) // 2
+            first = self._run_window(nodes[:middle], known, replace, offsets, tolerant)
+            return first | self._run_window(nodes[middle:], layered(replace, first, known), replace, offsets, tolerant)
+        names = (name for node in nodes for name in node.writes)
+        return {name: computed[key] for name in names if (key := name + OWN if name in replace else name) in computed}
+
+    def _run_loosely(self, model: onnx.ModelProto, feeds: Tensors) -> dict[str, np.ndarray]:
+        """Without shapes, a wrong shape inference cannot get in the way. Some operators do need them, though."""
+        try:
+            return run_reference(model, feeds, self.graph.data_folder)
+        except ReferenceFailure:
+            del model.graph.input[:]
+            model.graph.input.extend(declare(name, value) for name, value in feeds.items())
+            return run_reference(model, feeds, self.graph.data_folder)
+
+    def _window_model(
+        self, nodes: Sequence[Node], known: Tensors, replace: Tensors, offsets: Mapping[str, np.ndarray]
+    ) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
+        kept = with_needed_producers(self.graph, nodes, known)
+        boundary = boundary_of(kept)
+        model = assemble(self.graph, [node.proto for node in kept], boundary)
+        feeds = {name: known[name] for name in boundary if name not in self.graph.weights}
+        read = {name for node in kept for name in node.reads}
+        for proto in list(model.graph.node):
+            for position, name in enumerate(proto.output):
+                if name in replace or name in offsets:
+                    proto.output[position] = name + OWN
+                if name in replace and name in read:
+                    feeds[name] = replace[name]
+                elif name in offsets and name not in replace:
+                    feeds[f"{name}::offset"] = offsets[name]
+                    model.graph.node.append(onnx.helper.make_node("Add", [name + OWN, f"{name}::offset"], [name]))
+        if self._values is not None:  # A target may have given another type.
+            usual = self._values
+            feeds = {name: _like(value, usual[name]) if name in replace else value for name, value in feeds.items()}
+        model.graph.input.extend(declare_rank(name, value) for name, value in feeds.items())
+        for name in (name for node in nodes for name in node.writes):
+            model.graph.output.add(name=name + OWN if name in replace else name)
+        return model, feeds
+
+
+def _like(value: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return value.astype(usual.dtype, copy=False)

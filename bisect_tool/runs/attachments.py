@@ -1,0 +1,55 @@
+"""What a run keeps beside its reports: the inputs, the tensors that differ, reproducers and the log."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from bisect_tool.runs.error_folder import Dump, write_error_folder
+from bisect_tool.runs.folder import LOG
+from bisect_tool.runs.reproducer import write_reproducer
+from bisect_tool.search.diagnosis import Diagnosis
+from bisect_tool.search.reproducers import reproducer_for
+from bisect_tool.search.result import Finding
+from bisect_tool.targets.converter import Converter
+
+MOST_LOG_BYTES = 2**20
+
+
+def save_tensors(folder: Path, diagnosis: Diagnosis) -> None:
+    write_error_folder(folder, _dumps(diagnosis))
+
+
+def _dumps(diagnosis: Diagnosis) -> Iterator[Dump]:
+    if (baseline := diagnosis.baseline) is None:
+        return
+    outputs = baseline.wrong()
+    for name, value in outputs.items():
+        yield Dump(name, "output", baseline.expected[name], value)
+    for culprit in diagnosis.culprits:
+        for name, value in culprit.seen.items():
+            if name not in outputs or culprit.outer:
+                yield Dump(name, "culprit", culprit.prober.values[name], value)
+
+
+def with_reproducer(folder: Path, number: int, finding: Finding, diagnosis: Diagnosis) -> Finding:
+    """`number` counts the findings from 1."""
+    journal, culprit = diagnosis.prober.journal, diagnosis.culprits[number - 1]
+    baseline, converter = diagnosis.baseline_of(culprit), culprit.prober.target
+    if baseline is None or not isinstance(converter, Converter):
+        return finding
+    journal.doing(f"Writing reproducer {number} and running it")
+    reproducer = reproducer_for(culprit, baseline)
+    if reproducer is None:
+        return finding
+    place = f"reproducers/{number}"
+    checked = write_reproducer(folder / place, reproducer, converter)
+    journal.count(1, len(reproducer.model.graph.node))
+    return replace(finding, reproducer=place, experiments=(*finding.experiments, checked))
+
+
+def save_log(folder: Path, log: Path, extra: str = "") -> None:
+    """Its start has the baseline, and its end the reproducers."""
+    text = log.read_bytes() if log.exists() else b""
+    if len(text) > MOST_LOG_BYTES:
+        text = text[: MOST_LOG_BYTES // 2] + b"\n[...]\n" + text[-MOST_LOG_BYTES // 2 :]
+    (folder / LOG).write_bytes(text + extra.encode(errors="replace"))

@@ -1,0 +1,223 @@
+"""A graph, its reference values and a target: everything that an experiment needs."""
+
+import threading
+import time
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import onnx
+
+from bisect_tool.compare.difference import Difference, compare, error_of, exceeds
+from bisect_tool.compare.tolerance import ROUNDING, Tolerance
+from bisect_tool.errors import SetupError
+from bisect_tool.graph.model import Graph, Node
+from bisect_tool.graph.protos import Shape
+from bisect_tool.graph.slicing import Tensors, cut, expose
+from bisect_tool.graph.tensors import LazyTensors
+from bisect_tool.reference.runtime import Reference, run_reference
+from bisect_tool.search.journal import Journal
+from bisect_tool.search.result import Answer
+from bisect_tool.targets.contract import (
+    LEAST_TIMEOUT,
+    Failure,
+    FailureMode,
+    Job,
+    Outcome,
+    Target,
+    allowance_for,
+    spec_of,
+)
+from bisect_tool.text import listed, quoted
+
+GROSS = 10  # Times the tolerance. No runtime's rounding gets this far in one node.
+HURRIED_SECONDS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """A model that the target was given, what should have come out, and what did."""
+
+    nodes: tuple[Node, ...]
+    model: onnx.ModelProto
+    feeds: Tensors
+    expected: Tensors
+    outcome: Outcome
+    tolerance: Tolerance
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.outcome.failure
+
+    @property
+    def actual(self) -> Tensors:
+        return self.outcome.values
+
+    @cached_property
+    def errors(self) -> dict[str, float]:
+        present = (name for name in self.expected if name in self.actual)
+        return {name: error_of(self.expected[name], self.actual[name], self.tolerance) for name in present}
+
+    @property
+    def error(self) -> float:
+        return max(self.errors.values(), default=0.0)
+
+    def wrong(self, threshold: float | None = None) -> Tensors:
+        """The target's outputs that are further off than `threshold`, by default the tolerance."""
+        limit = self.tolerance if threshold is None else self.tolerance.at(threshold)
+        names = [
+            name
+            for name, error in self.errors.items()
+            if error and exceeds(error, self.expected[name], self.actual[name], limit)
+        ]
+        return LazyTensors(dict.fromkeys(names, self.actual))
+
+    def answer(self, threshold: float | None = None) -> Answer:
+        if self.failure or not self.errors:
+            return Answer.UNTESTABLE
+        return Answer.BAD if self.wrong(threshold) else Answer.GOOD
+
+    def differences(self, threshold: float | None = None) -> tuple[Difference, ...]:
+        limit = self.tolerance if threshold is None else self.tolerance.at(threshold)
+        return tuple(compare(name, self.expected[name], self.actual[name], limit) for name in self.errors)
+
+
+@dataclass(eq=False)
+class Prober:
+    reference: Reference
+    target: Target
+    tolerance: Tolerance
+    journal: Journal = field(default_factory=Journal)
+    probe_timeout: float | None = None
+    untouched: bool = True
+    """Whether the graph is a model as the user has it, and not a body that we opened."""
+    dynamic_shapes: Mapping[str, Shape] | None = None
+    """Set once a fault is shown to need dynamic dims. Otherwise slices have fixed ones."""
+    hurried: bool = False
+    """While hunting a hang, every bad probe costs a whole timeout, so that follows what good probes take."""
+    _slowest: float = 0.0
+    _probes: dict[Any, Probe] = field(default_factory=dict)
+
+    @property
+    def graph(self) -> Graph:
+        return self.reference.graph
+
+    @property
+    def values(self) -> Tensors:
+        return self.reference.values
+
+    @property
+    def gross(self) -> float:
+        return min(self.tolerance.relative * GROSS, max(self.tolerance.relative, 0.5))
+
+    @property
+    def rounding(self) -> float:
+        return ROUNDING[self.target.precision]
+
+    def around(self, graph: Graph, feeds: Tensors, tolerance: Tolerance) -> "Prober":
+        reference = Reference(graph, feeds, self.reference.scratch, self.reference.memory // 2)
+        return Prober(reference, self.target, tolerance, self.journal, self.probe_timeout, False, hurried=self.hurried)
+
+    def baseline(self) -> Probe:
+        """The user's model as it is. The reference works while the target does."""
+        graph, feeds = self.graph, self.reference.feeds
+        finished = threading.Event()
+        with ThreadPoolExecutor(1) as pool:
+            outputs = pool.submit(lambda: self.reference.outputs)
+            pool.submit(self.reference.work_ahead, finished.is_set)  # If it fails, it does so again when needed.
+            try:
+                self.target.convert_ahead(self._bounded(Job(graph.model, feeds, ())))
+                expected = outputs.result()
+                if unreadable := listed(quoted(name) for name in graph.outputs if name not in expected):
+                    raise SetupError(f"Only tensors of numbers can be compared, and {unreadable} is none.")
+                outcome = self.run(self._job(graph.model, feeds, expected))
+            finally:
+                finished.set()
+        return Probe(graph.operators, graph.model, feeds, self.reference.outputs, outcome, self.tolerance)
+
+    def probe(self, nodes: Collection[Node], outputs: Sequence[str]) -> Probe:
+        """`nodes` alone, on the reference's values."""
+        outputs = [name for name in dict.fromkeys(outputs) if name in self.values]
+        key = (frozenset(nodes), frozenset(outputs), self.dynamic_shapes is None, self.hurried)
+        if key not in self._probes:
+            if len(self._probes) > 64:  # Each holds a model and its outputs.
+                del self._probes[next(iter(self._probes))]
+            for large in [each for each in self._probes if len(each[0]) > 64][:-2]:
+                del self._probes[large]
+            part = cut(self.graph, nodes, outputs, self.values, self.dynamic_shapes)
+            self._probes[key] = self._probe(
+                nodes, part.model, part.feeds, LazyTensors(dict.fromkeys(outputs, self.values))
+            )
+        return self._probes[key]
+
+    def alone(self, nodes: Collection[Node]) -> Probe:
+        return self.probe(nodes, self.graph.sinks(nodes))
+
+    def watch(self, probe: Probe, tensors: Sequence[str]) -> Outcome:
+        """Convert the probe's model again, with `tensors` as further outputs."""
+        extra = [name for name in tensors if name not in probe.expected]
+        if probe.model is self.graph.model:
+            model = expose(self.graph, extra, self.values)
+        else:
+            model = cut(self.graph, probe.nodes, [*probe.expected, *extra], self.values, self.dynamic_shapes).model
+        specs = [spec_of(name, self.values[name], name not in probe.expected) for name in (*probe.expected, *extra)]
+        return self.run(Job(model, probe.feeds, specs))
+
+    def look_inside(self, probe: Probe, tensors: Sequence[str]) -> Outcome:
+        """Read `tensors` from the artifact that the probe made."""
+        inner = [spec_of(name, self.values[name], True) for name in tensors if name not in probe.expected]
+        return self.run(replace(self._job(probe.model, probe.feeds, probe.expected), inner=inner))
+
+    def vary(
+        self, probe: Probe, model: onnx.ModelProto | None = None, feeds: Tensors | None = None, **settings: Any
+    ) -> Probe:
+        """The probe with another model, other inputs or other `Job` settings. Raises if the reference refuses."""
+        changed = model is not None or feeds is not None
+        model, feeds = probe.model if model is None else model, probe.feeds if feeds is None else feeds
+        expected = run_reference(model, feeds, self.graph.data_folder) if changed else probe.expected
+        return replace(self._probe(probe.nodes, model, feeds, expected, **settings), tolerance=probe.tolerance)
+
+    def run(self, job: Job) -> Outcome:
+        self.journal.check_clock()
+        began = time.monotonic()
+        outcome = self.target.run(self._bounded(job))
+        self.journal.count(outcome.conversions, len(job.model.graph.node))
+        self.journal.cached_probes += outcome.cached
+        if outcome.failure and outcome.failure.how is FailureMode.HUNG:
+            self.journal.check_clock()  # The user's time ran out, which is no hang.
+        else:
+            self._slowest = max(self._slowest, time.monotonic() - began)
+        return outcome
+
+    def run_many(self, like: Probe, samples: Sequence[Tensors]) -> list[Outcome]:
+        """The probe's model on other inputs of the same shapes."""
+        self.journal.check_clock()
+        outcomes = self.target.run_many(self._bounded(self._job(like.model, like.feeds, like.expected)), samples)
+        self.journal.count(outcomes[0].conversions, len(like.model.graph.node))
+        self.journal.check_clock()
+        return outcomes
+
+    def _probe(
+        self, nodes: Collection[Node], model: onnx.ModelProto, feeds: Tensors, expected: Tensors, **settings: Any
+    ) -> Probe:
+        if expected:
+            outcome = self.run(replace(self._job(model, feeds, expected), **settings))
+        else:
+            outcome = Outcome(failure=Failure(FailureMode.REFUSED, "slice", "It has no output that can be read."))
+        return Probe(tuple(sorted(nodes)), model, feeds, expected, outcome, self.tolerance.inside())
+
+    @staticmethod
+    def _job(model: onnx.ModelProto, feeds: Tensors, expected: Tensors) -> Job:
+        return Job(model, feeds, [spec_of(name, value) for name, value in expected.items()])
+
+    def _bounded(self, job: Job) -> Job:
+        timeout = min(self._timeout(job), self.journal.seconds_left())
+        return replace(job, data_folder=self.graph.data_folder, timeout=timeout)
+
+    def _timeout(self, job: Job) -> float:
+        if self.probe_timeout is not None:
+            return self.probe_timeout
+        allowance = allowance_for(job.model)
+        return max(HURRIED_SECONDS, 10 * self._slowest, allowance / 4) if self.hurried else LEAST_TIMEOUT + allowance

@@ -1,0 +1,155 @@
+"""Whether a wrong group accounts for the outputs: put its behaviour into the reference, and look for the baseline."""
+
+from collections.abc import Collection
+
+from bisect_tool.compare.difference import distance, error_of
+from bisect_tool.graph.patterns import Site, repeats_of
+from bisect_tool.graph.slicing import Tensors
+from bisect_tool.graph.tensors import LazyTensors
+from bisect_tool.reference.runtime import NOTHING, layered
+from bisect_tool.search.culprit import Culprit, named
+from bisect_tool.search.replay import Replay
+from bisect_tool.search.result import Answer
+from bisect_tool.search.rounds import Round, changes_outputs, reaches_outputs, substituted
+from bisect_tool.text import counted
+
+MOST_OF_IT = 0.75
+MOST_SITES_CHECKED_SINGLY = 8
+
+
+def prove(round_: Round, culprit: Culprit, replay: Replay | None) -> bool:
+    """Set `culprit.proved` if a substitution can. False if the culprit's error reaches no output."""
+    prober = round_.prober
+    assert culprit.probe
+    prober.journal.doing(f"Putting the target's result for {named(culprit.nodes)} into the reference")
+    wrong = culprit.probe.wrong(culprit.threshold)
+    tail = set(prober.graph.downstream(replay.choices, round_.active) if replay else ())
+    around_ties = [*(name for node in tail for name in node.reads), *(replay.step_inputs if replay else ())]
+    alone = round_.substituted(wrong, also=around_ties)
+    first_round = len(round_.active) == len(prober.graph.operators)
+    matters = changes_outputs(prober, alone) if alone is not None and first_round else reaches_outputs(prober, wrong)
+    if not matters:
+        prober.journal.record("prove", f"the error of {named(culprit.nodes)} reaches no output")
+        culprit.supported("substitute", "With its wrong result put into the reference, the outputs do not change.")
+        return False
+    carriers = _find_repeats(round_, culprit, replay)
+    it = "its wrong result" if not culprit.repeats else f"the wrong results of all {len(culprit.repeats) + 1} sites"
+    if not culprit.repeats and alone is not None and round_.reproduces(alone):
+        culprit.proved = True
+    elif replay and tail and alone and not culprit.repeats and tail.isdisjoint(culprit.nodes):
+        # Only what follows the ties needs running again.
+        before = [n for n in (*around_ties, *round_.outputs) if n in alone and prober.graph.producer.get(n) not in tail]
+        held = layered(replay.choices, LazyTensors(dict.fromkeys(before, alone)))
+        culprit.proved = _is_baseline(replay, substituted(prober, tail, [*round_.outputs, *replay.step_inputs], held))
+        it += " and the target's choices at ties"
+    elif replay and (culprit.repeats or replay.fair_steps):
+        culprit.proved = explains(replay, *replay.errors_of(carriers)) if carriers else False
+        it += " and the target's choices at ties" if replay.fair_steps else ""
+    if culprit.proved:
+        culprit.supported("substitute", f"With {it} put into the reference, the target's outputs come back.")
+    else:
+        culprit.supported("substitute", "With its wrong result put into the reference, the outputs go wrong.")
+    outcome = "the baseline comes back" if culprit.proved else "the outputs go wrong, but not as in the baseline"
+    prober.journal.record("prove", f"{named(culprit.nodes)} substituted into the reference: {outcome}")
+    return True
+
+
+def explains(replay: Replay, replace: Tensors = NOTHING, offsets: Tensors = NOTHING) -> bool:
+    """Whether these errors, with the target's choices at ties, bring back the baseline."""
+    return _is_baseline(replay, replay.round.substituted(layered(replace, replay.choices), offsets, replay.step_inputs))
+
+
+def _is_baseline(replay: Replay, values: Tensors | None) -> bool:
+    prober = replay.prober
+    if values is None or not replay.round.reproduces(values):
+        return False
+    return all(
+        error_of(replay.seen[name], values[name], prober.tolerance) <= prober.gross for name in replay.step_inputs
+    )
+
+
+class Shares:
+    """How much of the difference some of the target's errors cause, where an exact match cannot be expected."""
+
+    def __init__(self, replay: Replay) -> None:
+        self._replay = replay
+        self._judged = list(dict.fromkeys([*replay.round.outputs, *replay.step_inputs]))
+        self._start = replay.round.substituted(replay.choices, also=self._judged) or replay.prober.values
+        self._whole = self._distance(self._start, replay.seen) or 1.0
+
+    def of(self, tensors: Collection[str]) -> tuple[float, float]:
+        """The share of the difference that these tensors' own errors explain, and the size of their effect."""
+        replay = self._replay
+        whole, offsets = replay.errors_of(tensors)
+        values = replay.round.substituted(layered(whole, replay.choices), offsets, self._judged)
+        if values is None:
+            return 0.0, 0.0
+        return 1 - self._distance(replay.seen, values) / self._whole, self._distance(self._start, values) / self._whole
+
+    def _distance(self, first: Tensors, second: Tensors) -> float:
+        return distance(self._judged, first, second, self._replay.prober.tolerance)
+
+
+def surveyed_repeats(replay: Replay, culprit: Culprit, threshold: float) -> tuple[list[Site], list[str]]:
+    """The other sites whose own error the survey shows, and the tensors that carry the error at all sites."""
+    prober = replay.prober
+    wrong = replay.above(threshold)
+    carriers: dict[object, list[str]] = {}
+    for name in wrong:
+        for node in replay.behind(name):
+            carriers.setdefault(node, []).append(name)
+    sites = [
+        site
+        for site in repeats_of(prober.graph, culprit.nodes, replay.round.active)
+        if any(node in carriers for node in site)
+    ]
+    return sites, _carried_by(carriers, [culprit.nodes, *sites])
+
+
+def _carried_by(carriers: dict[object, list[str]], sites: list[Site]) -> list[str]:
+    return list(dict.fromkeys(name for site in sites for node in site for name in carriers.get(node, ())))
+
+
+def _find_repeats(round_: Round, culprit: Culprit, replay: Replay | None) -> list[str]:
+    """Fill in the sites that are wrong too and matter. Returns the surveyed tensors that carry their errors."""
+    prober = round_.prober
+    threshold = culprit.threshold or prober.tolerance.relative
+    if replay:
+        candidates, carriers = surveyed_repeats(replay, culprit, threshold)
+    else:
+        candidates, carriers = repeats_of(prober.graph, culprit.nodes, round_.active), []
+    if candidates:
+        prober.journal.doing(f"Trying {counted(len(candidates), 'other site')} of the same pattern")
+        sinks = {site: prober.graph.sinks(site) for site in candidates}
+        wrong = _wrong_alone(round_, sinks, threshold)
+        sites = [site for site in candidates if any(name in wrong for name in sinks[site])]
+        if len(sites) <= MOST_SITES_CHECKED_SINGLY:
+            own = {site: LazyTensors({name: wrong for name in sinks[site] if name in wrong}) for site in sites}
+            sites = [site for site in sites if reaches_outputs(prober, own[site])]
+        prober.journal.record(
+            "prove",
+            f"{len(sites):,} of {counted(len(candidates), 'similar site')} are wrong too",
+            Answer.BAD if sites else Answer.GOOD,
+        )
+        culprit.repeats = sites
+    kept = set(culprit.all_nodes)
+    return [name for name in carriers if replay and not kept.isdisjoint(replay.behind(name))]
+
+
+def _wrong_alone(round_: Round, sinks: dict[Site, list[str]], threshold: float) -> Tensors:
+    """Convert many sites at once. Those that feed each other go into separate conversions."""
+    prober = round_.prober
+    batches: list[list[Site]] = []
+    taken: list[set[object]] = []
+    for site in sorted(sinks):
+        neighbours = {
+            each for node in site for each in (*prober.graph.producers_of(node), *prober.graph.consumers_of(node))
+        }
+        free = next((index for index, nodes in enumerate(taken) if nodes.isdisjoint(neighbours)), len(batches))
+        if free == len(batches):
+            batches.append([])
+            taken.append(set())
+        batches[free].append(site)
+        taken[free].update(site)
+    probes = (prober.alone([node for site in batch for node in site]) for batch in batches)
+    return layered(*(probe.wrong(threshold) for probe in probes))

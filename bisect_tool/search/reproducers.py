@@ -1,0 +1,86 @@
+"""For each finding, the smallest model that shows it, with what should and did come out."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from bisect_tool.compare.choices import choice_of
+from bisect_tool.graph.slicing import Tensors, cut
+from bisect_tool.reference.runtime import layered
+from bisect_tool.search.culprit import Culprit
+from bisect_tool.search.prober import Probe
+from bisect_tool.search.reduce import grow
+from bisect_tool.search.result import Answer, Kind
+from bisect_tool.targets.contract import Failure
+
+TIE_NEIGHBOURHOOD = 8
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    model: onnx.ModelProto
+    data_folder: Path | None
+    feeds: Tensors
+    expected: Tensors
+    actual: Tensors
+    failure: Failure | None
+    threshold: float
+    remark: str = ""
+
+
+def reproducer_for(culprit: Culprit, baseline: Probe) -> Reproducer | None:
+    prober = culprit.prober
+    probe = culprit.probe
+    if probe is None and culprit.kind is Kind.TIE:
+        probe = _tie_with_its_noise(culprit)
+        if probe is None and culprit.tie and culprit.tie.noise is not None:
+            return _tie_on_the_targets_scores(culprit)
+    if probe is None and culprit.kind in (Kind.DRIFT, Kind.TIE):
+        probe = _up_to(culprit)
+    if probe is None and culprit.kind in (Kind.DRIFT, Kind.TIE, Kind.UNEXPLAINED, Kind.NONDETERMINISTIC):
+        probe = baseline
+    if probe is None:
+        return None
+    threshold = culprit.threshold or prober.tolerance.relative
+    return Reproducer(
+        probe.model, prober.graph.data_folder, probe.feeds, probe.expected, probe.actual, probe.failure, threshold
+    )
+
+
+def _tie_with_its_noise(culprit: Culprit) -> Probe | None:
+    prober, choice = culprit.prober, choice_of(culprit.nodes[0])
+    scope = set(prober.graph.upstream(culprit.nodes, set(prober.graph.operators)))
+
+    def flips(probe: Probe) -> Answer:
+        return Answer.UNTESTABLE if probe.failure else Answer.BAD if choice in probe.wrong() else Answer.GOOD
+
+    nearest = sorted(scope)[-TIE_NEIGHBOURHOOD:]
+    grown = grow(prober, prober.graph.upstream(culprit.nodes, set(nearest)), scope, flips, [choice], 0)
+    return grown[1] if grown else None
+
+
+def _tie_on_the_targets_scores(culprit: Culprit) -> Reproducer:
+    """The noise builds up over the whole model. The node alone, on the scores that the target had, is far smaller."""
+    prober, [node] = culprit.prober, culprit.nodes
+    outputs = [name for name in node.writes if name in culprit.seen]
+    part = cut(prober.graph, [node], outputs, layered(culprit.seen, prober.values))
+    expected, actual = ({name: side[name] for name in outputs} for side in (prober.values, culprit.seen))
+    remark = (
+        "The inputs are those that the target computed in the whole model, and the expected outputs follow from "
+        "the reference's. The node itself is right: this shows how little noise changes its choice."
+    )
+    return Reproducer(
+        part.model, prober.graph.data_folder, part.feeds, expected, actual, None, prober.tolerance.relative, remark
+    )
+
+
+def _up_to(culprit: Culprit) -> Probe | None:
+    """The model as far as the first tensor that is off."""
+    prober = culprit.prober
+    tensors = [name for name in culprit.seen if name in prober.graph.producer]
+    if not tensors:
+        return None
+    nodes = prober.graph.upstream([prober.graph.producer[name] for name in tensors], set(prober.graph.operators))
+    probe = prober.probe(nodes, prober.graph.sinks(nodes))
+    return probe if probe.answer() is Answer.BAD else None

@@ -1,0 +1,1 @@
+"""Running a target on a phone or board, over adb or ssh."""

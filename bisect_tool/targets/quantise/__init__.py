@@ -1,0 +1,1 @@
+"""Models in narrower types: int8 through Q/DQ nodes, and simulated float16."""

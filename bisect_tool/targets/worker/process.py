@@ -1,0 +1,187 @@
+"""The worker as seen from outside: start it, ask it, and end it when it hangs."""
+
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, Protocol
+
+from bisect_tool.errors import SetupError
+from bisect_tool.text import printable
+
+Json = dict[str, Any]
+WORKER = Path(__file__).with_name("serve.py")
+BACKENDS_FOLDER = WORKER.parents[1] / "backends"
+LOG = "target.log"
+START_SECONDS = 300
+# Nobody's bug: the user or the system ended the process.
+OUTSIDE_DEATHS = {-signal.SIGTERM, -signal.SIGINT, -getattr(signal, "SIGKILL", 9)}
+QUIET = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "TQDM_DISABLE": "1",
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONIOENCODING": "utf-8",
+    "NO_COLOR": "1",
+}
+
+
+class Worker(Protocol):
+    python: Path
+    scratch: Path
+    log: Path
+
+    def environment(self) -> Json: ...
+
+    def wait_until_ready(self) -> None: ...
+
+    def ask(self, request: Json, timeout: float) -> Json: ...
+
+    def stop(self) -> None: ...
+
+    def run_script(self, script: Path, seconds: float) -> tuple[int | None, str]:
+        """A stand-alone script's exit code, or None if it hung, and what it printed."""
+
+
+class WorkerProcess:
+    """Started at once, so that its imports overlap with ours, and again whenever it has died."""
+
+    def __init__(self, python: Path, name: str, scratch: Path, source: str | None = None) -> None:
+        """`source` is the file of a target that is not built in."""
+        self.python, self.name, self.scratch, self._source = python, name, scratch, source
+        self.log = scratch / LOG
+        self._process: subprocess.Popen[str] | None = None
+        self._environment: Json | None = None
+        self._ready = self._killed_at_start = False
+        self._start()
+
+    def environment(self) -> Json:
+        """Its Python's version and its packages'. Known before the slow imports are done."""
+        while self._environment is None:
+            self._await_start()
+        return self._environment
+
+    def wait_until_ready(self) -> None:
+        if self._process is None or (self._ready and self._process.poll() is not None):
+            self.stop()
+            self._start()
+        while not self._ready:
+            self._await_start()
+
+    def ask(self, request: Json, timeout: float) -> Json:
+        """The worker's answer, or `died` with its exit code, or `hung`."""
+        self.wait_until_ready()
+        assert self._process and self._process.stdin
+        with suppress(OSError):  # Its death shows as the end of its answers.
+            self._process.stdin.write(json.dumps(request) + "\n")
+            self._process.stdin.flush()
+        answer = self._receive(timeout)
+        if self._process is None:
+            self._start()  # Now, so that it loads while we think, and is there to clean up if we are killed.
+        return answer
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process is None:
+            return
+        with suppress(OSError):
+            if os.name == "posix":
+                os.killpg(process.pid, signal.SIGKILL)  # Its children too.
+            process.kill()
+        process.wait()
+        with suppress(OSError):
+            assert process.stdin
+            process.stdin.close()
+
+    def run_script(self, script: Path, seconds: float) -> tuple[int | None, str]:
+        with subprocess.Popen(
+            [self.python, script.absolute()],
+            cwd=self.scratch,
+            env=self._variables(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,
+        ) as process:
+            try:
+                said = process.communicate(timeout=seconds)[0]
+            except subprocess.TimeoutExpired:
+                return None, ""
+            finally:
+                with suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
+        with self.log.open("a", encoding="utf-8") as log:
+            log.write(f"--- {script.name}\n{said}")
+        return process.returncode, said
+
+    def _variables(self) -> dict[str, str]:
+        """An environment's programs come first, as if it were activated. Ours would only hide the user's."""
+        first = [] if self.python == Path(sys.executable) else [str(self.python.parent)]
+        path = os.pathsep.join([*first, *map(os.path.abspath, os.get_exec_path())])
+        return {**os.environ, **QUIET, "TMPDIR": str(self.scratch), "PATH": path}
+
+    def _start(self) -> None:
+        self._answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._environment, self._ready = None, False
+        self.scratch.mkdir(exist_ok=True)
+        try:
+            with self.log.open("ab") as log:
+                self._process = subprocess.Popen(
+                    [self.python, WORKER, self._source or self.name, self.scratch],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    cwd=self.scratch,
+                    env=self._variables(),
+                    encoding="utf-8",
+                    errors="replace",
+                    start_new_session=True,  # Ctrl-C is ours to handle.
+                )
+        except OSError as error:
+            raise SetupError(f"The {self.name} worker cannot start with {self.python}: {error.strerror}.") from None
+        threading.Thread(target=_forward, args=(self._process.stdout, self._answers), daemon=True).start()
+
+    def _await_start(self) -> None:
+        """Take one of the two messages that a starting worker sends."""
+        message = self._receive(START_SECONDS)
+        if message.get("died") in OUTSIDE_DEATHS and not self._killed_at_start:
+            self._killed_at_start = True
+            self._start()
+            return
+        if message.keys() & {"broken", "died", "hung"}:
+            self.stop()
+            said = message.get("broken") or self.log.read_text(encoding="utf-8", errors="replace")[-400:].strip()
+            raise SetupError(
+                f"The {self.name} worker cannot start with {self.python}: {printable(said or 'it ended', 400)}\n"
+                f"For an environment of ours, run: bisect-model targets remove {self.name}. "
+                "For your own, install the target's packages there: `bisect-model targets` lists them."
+            )
+        self._ready = "ready" in message
+        self._environment = self._environment or message
+
+    def _receive(self, timeout: float) -> Json:
+        assert self._process
+        try:
+            line = self._answers.get(timeout=min(max(timeout, 0), threading.TIMEOUT_MAX))
+        except queue.Empty:
+            self.stop()
+            return {"hung": timeout}
+        if line is None:
+            code = self._process.wait()
+            self.stop()
+            return {"died": code}
+        return json.loads(line)
+
+
+def _forward(lines: IO[str], answers: "queue.SimpleQueue[str | None]") -> None:
+    with lines:
+        for line in lines:
+            if line.startswith('{"'):  # A user's Python may greet us before the worker takes over the stream.
+                answers.put(line)
+    answers.put(None)

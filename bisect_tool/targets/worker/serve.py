@@ -1,0 +1,256 @@
+"""Converts and runs models for one target, in that target's environment: `python serve.py TARGET SCRATCH`.
+
+Requests come as JSON lines on standard input, and answers leave on the original standard output. Whatever the
+converter prints goes to standard error. Only the standard library, numpy and the target's packages are imported.
+TARGET is a name, a plug-in's .py file or a recipe as .json. On a device, one request's file stands for SCRATCH.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.util
+import json
+import os
+import platform
+import shutil
+import signal
+import sys
+import threading
+import time
+import traceback
+import types
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+Json = dict[str, Any]
+HERE = Path(__file__).resolve().parent
+PACKAGE = "bisect_backends"
+MAPPED_BYTES = 2**20
+ANSWER = "answer.json"
+
+
+def main() -> None:
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != HERE]
+    if Path(sys.argv[2]).is_file():
+        serve_once(json.loads(Path(sys.argv[2]).read_text(encoding="utf-8")))
+    channel = os.fdopen(os.dup(1), "w", encoding="utf-8", buffering=1)
+    requests = os.fdopen(os.dup(0), encoding="utf-8")
+    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    warnings.filterwarnings("ignore", ".*multi-threaded.*fork", DeprecationWarning)
+    scratch = Path(sys.argv[2])
+    threading.Thread(target=leave_when_orphaned, args=(os.getppid(), scratch), daemon=True).start()
+
+    def send(message: Json) -> None:
+        flush_output()
+        try:
+            channel.write(json.dumps(message) + "\n")
+        except BrokenPipeError:
+            leave(scratch)
+
+    try:
+        backend = find_backend(sys.argv[1])
+        send(describe_environment())
+        backend.load()
+    except Exception as error:
+        traceback.print_exc()
+        send({"broken": words_of(error)})
+        return
+    send({"ready": True})
+    for line in requests:
+        request = json.loads(line)
+        in_worker = request["stage"] == "convert" and backend.converts_in_worker
+        send((serve if in_worker else serve_in_child)(backend, request))
+    leave(scratch)
+
+
+def find_backend(target: str) -> Any:
+    package = sys.modules[PACKAGE] = types.ModuleType(PACKAGE)
+    package.__path__ = [str(HERE.parent / "backends")]
+    if target.endswith(".json"):
+        recipe = json.loads(Path(target).read_text(encoding="utf-8"))
+        return importlib.import_module(f"{PACKAGE}.recipe").backend_of(recipe)
+    if target.endswith(".py"):  # It imports `base` by its usual name, though we are not installed here.
+        sys.modules["bisect_tool.targets.backends.base"] = importlib.import_module(f"{PACKAGE}.base")
+        spec: Any = importlib.util.spec_from_file_location("bisect_plugin", target)
+        plugin = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(plugin)
+        return plugin.BACKEND
+    return importlib.import_module(f"{PACKAGE}.{target}").BACKEND
+
+
+def serve_once(request: Json) -> None:
+    began = time.perf_counter()
+    try:
+        backend = find_backend(sys.argv[1])
+        backend.preflight()
+        with suppress(ImportError):  # The runtime will do. If that is missing too, the first run says so.
+            backend.load()
+    except Exception as error:
+        answer: Json = {"unfit": words_of(error)}
+    else:
+        described = {**describe_environment(), "seconds": 2 * (time.perf_counter() - began)}
+        answer = described if request["stage"] == "describe" else serve(backend, request)
+    Path(ANSWER).write_text(json.dumps(answer), encoding="utf-8")
+    flush_output()
+    os._exit(0)  # Some runtimes crash as they are unloaded.
+
+
+def describe_environment() -> Json:
+    # A distribution's folder is named after it and its version, and is far quicker to read than its metadata.
+    folders = (found.stem for entry in sys.path for found in Path(entry).glob("*.dist-info"))
+    packages = dict(reversed([name.lower().partition("-")[::2] for name in folders]))
+    return {"python": platform.python_version(), "packages": packages}
+
+
+def leave_when_orphaned(parent: int, scratch: Path) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    leave(scratch)
+
+
+def leave(scratch: Path) -> None:
+    """Whoever asked is gone, without having ended us."""
+    shutil.rmtree(scratch, ignore_errors=True)
+    if os.name == "posix" and os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)
+    os._exit(1)
+
+
+def serve_in_child(backend: Any, request: Json) -> Json:
+    """A faulty kernel can corrupt memory without dying. In a forked child it cannot spoil later probes."""
+    if sys.platform != "linux":  # Elsewhere, system libraries do not survive a fork.
+        return serve(backend, request)
+    reader, writer = os.pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            with suppress(OSError):  # If a garbage shape takes all memory, the system should end this and no other.
+                Path("/proc/self/oom_score_adj").write_text("1000")
+            with os.fdopen(writer, "w", encoding="utf-8") as pipe:
+                json.dump(serve(backend, request), pipe)
+            flush_output()
+        finally:
+            os._exit(0)
+    os.close(writer)
+    with os.fdopen(reader, encoding="utf-8") as pipe:
+        answer = pipe.read()
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return json.loads(answer) if answer and not code else {"died": code}
+
+
+def task_of(base: Any, request: Json) -> tuple[Any, list[Json]]:
+    outputs, inner = (
+        [base.TensorSpec(**{**spec, "shape": tuple(spec["shape"])}) for spec in request[key]]
+        for key in ("outputs", "inner")
+    )
+    samples = [read_all(files) for files in request["inputs"]]
+    task = base.Task(
+        Path(request["folder"]).absolute(),
+        samples[0],
+        outputs,
+        inner,
+        calibration=[read_all(files) for files in request.get("calibration", ())],
+        **request["settings"],
+    )
+    return task, samples
+
+
+def serve(backend: Any, request: Json) -> Json:
+    base = sys.modules[f"{PACKAGE}.base"]
+    task, samples = task_of(base, request)
+    answer: Json = {}
+    home = Path.cwd()
+    os.chdir(task.folder)
+    try:
+        if request["stage"] == "convert":
+            backend.convert(task)
+        else:
+            answer = run(backend.start, task, samples, request)
+    except base.Died as death:
+        answer["died"] = -death.args[0]
+    except base.Unfit as fault:
+        answer["unfit"] = str(fault)
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        answer["refused"] = words_of(error)
+    finally:
+        os.chdir(home)
+    return {**answer, "notes": task.notes, "conversions": task.extra_conversions}
+
+
+def run(start: Callable[[Any], Any], task: Any, samples: list[Json], request: Json) -> Json:
+    for _ in range(request["warmups"]):
+        exhaust(start(task)(task.inputs))
+    began = time.perf_counter()
+    runner = start(task)
+    seconds = [time.perf_counter() - began]
+    for _ in range(request.get("timed_runs", 0)):
+        began = time.perf_counter()
+        exhaust(runner(task.inputs))
+        seconds.append(time.perf_counter() - began)
+    specs = {spec.name: spec for spec in (*task.inner, *task.outputs)}
+    with Path(request["results"]).open("wb") as file:
+        return {"places": [write(runner(inputs), specs, file) for inputs in samples], "seconds": seconds}
+
+
+def exhaust(readings: Iterable[Any]) -> None:
+    deque(readings, maxlen=0)
+
+
+def write(readings: Iterable[Any], specs: Json, file: BinaryIO) -> dict[str, list[Any]]:
+    """Write the tensors as .npy records, one after another, and return where each one's data lies."""
+    import numpy as np
+
+    places: dict[str, list[Any]] = {}
+    for name, reading in readings:
+        value = conformed(np.asarray(reading), specs[name])
+        file.write(bytes(-file.tell() % 64))
+        np.save(file, value, allow_pickle=False)
+        places.setdefault(name, []).append((file.tell() - value.nbytes, value.dtype.name, value.shape))
+    return places
+
+
+def conformed(value: Any, spec: Any) -> Any:
+    """Runtimes have no scalars, and narrower integers than ONNX. Neither is a fault while the values are right."""
+    import numpy as np
+
+    if spec.shape == () and value.size == 1:
+        value = value.reshape(())
+    if spec.optional and value.squeeze().shape == tuple(size for size in spec.shape if size != 1):
+        value = value.reshape(spec.shape)  # Inside a model, a converter may pad a shape with ones as it likes.
+    if value.dtype != spec.dtype:
+        with np.errstate(all="ignore"):
+            cast = value.astype(spec.dtype)
+        value = cast if cast.dtype.kind == "f" or np.array_equal(cast, value) else value
+    return np.asarray(value, order="C")
+
+
+def read_all(files: dict[str, str]) -> Json:
+    return {name: read(Path(file)) for name, file in files.items()}
+
+
+def read(file: Path) -> Any:
+    import numpy as np
+
+    return np.asarray(np.load(file, mmap_mode="c" if file.stat().st_size > MAPPED_BYTES else None))
+
+
+def words_of(error: BaseException) -> str:
+    cause = f" ({words_of(error.__cause__)})" if error.__cause__ else ""
+    return f"{type(error).__name__}: {error}{cause}"
+
+
+def flush_output() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    if os.name == "posix":  # Converters print from C too.
+        ctypes.CDLL(None).fflush(None)
+
+
+if __name__ == "__main__":
+    main()

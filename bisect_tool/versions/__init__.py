@@ -1,0 +1,1 @@
+"""`versions`: which releases of a converter have a fault."""

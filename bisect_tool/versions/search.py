@@ -1,0 +1,162 @@
+"""A run's reproducers on other releases of its target."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import onnx
+from packaging.version import Version
+
+from bisect_tool.errors import BisectError, UsageError
+from bisect_tool.fix.symptom import complaint
+from bisect_tool.graph.model import Graph
+from bisect_tool.graph.protos import default_opset
+from bisect_tool.reference.runtime import ReferenceFailure
+from bisect_tool.runs.reopen import Case, prober_of, reproducer_of, target_of
+from bisect_tool.search.prober import Probe
+from bisect_tool.search.result import Answer, Kind, Release, Releases, Result
+from bisect_tool.targets import environments
+from bisect_tool.targets.converter import Converter
+from bisect_tool.targets.registry import parse_target
+from bisect_tool.text import printable
+from bisect_tool.versions.edges import find_edge, summary_of
+from bisect_tool.versions.index import releases_from
+
+NO_BUGS = (Kind.TIE, Kind.REFERENCE)
+FAINTEST = 1e-5  # Below this, an error is rounding.
+CURED_BELOW = 1 / 4  # Of a faint fault's error.
+
+
+@dataclass(frozen=True)
+class _Symptom:
+    case: Case
+    fails: bool
+    threshold: float | None
+    """For a fault that only passes the tolerance in the whole model, the error that shows it here."""
+
+
+class ReleaseSearch:
+    def __init__(
+        self,
+        result: Result,
+        on_status: Callable[[str], None] = lambda _: None,
+        on_release: Callable[[int, Release], None] = lambda *_: None,
+    ) -> None:
+        """`on_release` gets a finding's index, and each answer as it comes."""
+        self._result, self._on_status, self._on_release = result, on_status, on_release
+        self._symptoms: dict[int, _Symptom] = {}
+        self._answers: dict[str, dict[int, Release]] = {}
+
+    def run(self) -> Result:
+        """The result, with `releases` on each finding whose reproducer shows a fault of the target's."""
+        result, bad = self._result, self._result.target.version
+        cases = {
+            number: reproducer_of(result, finding)
+            for number, finding in enumerate(result.findings)
+            if finding.reproducer and finding.kind not in NO_BUGS
+        }
+        if not cases:
+            raise UsageError("This run has no reproducer of a fault in the target, so there is nothing to search for.")
+        package = parse_target(f"{result.target.name}=={bad}").backend.package
+        with target_of(result, announce=self._on_status) as target:
+            python = target.worker.python
+            self._symptoms = {n: found for n, case in cases.items() if (found := self._symptom_of(case, target))}
+            if not self._symptoms:
+                raise UsageError(f"The reproducer is right on {bad} here. Run bisect-model again on this machine.")
+            self._record(bad, self._judge_all(bad, target))
+        self._on_status(f"Listing the releases of {package}")
+        later = list(releases_from(package, bad, True, python))
+        findings = list(result.findings)
+        for number in self._symptoms:
+            ask = partial(self._ask, number)
+            newer = find_edge(bad, later, ask)
+            newest = [bad, *later][-1]
+            older = find_edge(bad, releases_from(package, bad, False, python), ask)
+            summary = summary_of(older, newer, (newest, ask(newest)))
+            tried = tuple(self._answers[version][number] for version in sorted(self._answers, key=Version))
+            findings[number] = replace(findings[number], releases=Releases(summary, tried))
+        return replace(result, findings=tuple(findings))
+
+    def _symptom_of(self, case: Case, target: Converter) -> _Symptom | None:
+        """An old runtime refuses a newer IR version, so the oldest that still shows the fault is used."""
+        for each in (_with_oldest_ir(case), case):
+            try:
+                probe = self._probe(each, target)
+            except ReferenceFailure:
+                if each is case:
+                    raise
+                continue
+            if complaint(probe):
+                return _Symptom(each, probe.failure is not None, None)
+            if probe.error > FAINTEST:
+                return _Symptom(each, False, probe.error * CURED_BELOW)
+        return None
+
+    def _ask(self, number: int, version: str) -> Answer:
+        if version not in self._answers:
+            try:
+                with self._borrowed(version) as target:
+                    answers = self._judge_all(version, target)
+            except BisectError as error:
+                said = printable(str(error).splitlines()[0], 200)
+                answers = dict.fromkeys(self._symptoms, Release(version, Answer.UNTESTABLE, said))
+            self._record(version, answers)
+        return self._answers[version][number].answer
+
+    def _record(self, version: str, answers: Mapping[int, Release]) -> None:
+        self._answers[version] = dict(answers)
+        for number, release in answers.items():
+            self._on_release(number, release)
+
+    @contextmanager
+    def _borrowed(self, version: str) -> Iterator[Converter]:
+        """Environments are large, so one that is made for this is removed again."""
+        choice = parse_target(f"{self._result.target.name}=={version}")
+        was_there = environments.is_installed(choice)
+        self._on_status(f"Trying {choice}")
+        try:
+            # For one short use, compiling every module would take most of the time.
+            flags = (*choice.backend.install_flags, "--no-compile-bytecode")
+            environments.install(replace(choice, backend=replace(choice.backend, install_flags=flags)))
+            with target_of(self._result, version) as target:
+                yield target
+        finally:
+            if not was_there:
+                environments.remove(choice)
+
+    def _judge_all(self, version: str, target: Converter) -> dict[int, Release]:
+        return {number: Release(version, *self._judge(each, target)) for number, each in self._symptoms.items()}
+
+    def _judge(self, symptom: _Symptom, target: Converter) -> tuple[Answer, str]:
+        probe = self._probe(symptom.case, target)
+        wrong = complaint(probe, symptom.threshold)
+        if not probe.failure:
+            return Answer.BAD if wrong else Answer.GOOD, wrong
+        said = f"{wrong}: {printable(' '.join(probe.failure.words.split()), 160)}"
+        if not symptom.fails:
+            return Answer.UNTESTABLE, said
+        if complaint(self._probe(_harmless_like(symptom.case.graph.model), target)):
+            return Answer.UNTESTABLE, f"it cannot run a single Relu of this opset either: {said}"
+        return Answer.BAD, said
+
+    def _probe(self, case: Case, target: Converter) -> Probe:
+        prober = prober_of(self._result, case, target)
+        return replace(prober.baseline(), tolerance=prober.tolerance.inside())
+
+
+def _with_oldest_ir(case: Case) -> Case:
+    model = onnx.ModelProto()
+    model.CopyFrom(case.graph.model)
+    needed = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+    model.ir_version = min(model.ir_version, max(needed, 8 if model.functions else 4))
+    return Case(Graph(model, case.graph.data_folder), case.feeds)
+
+
+def _harmless_like(source: onnx.ModelProto) -> Case:
+    x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [2, 4]) for name in "xy")
+    graph = onnx.helper.make_graph([onnx.helper.make_node("Relu", ["x"], ["y"])], "harmless", [x], [y])
+    opsets = [onnx.helper.make_opsetid("", default_opset(source))]
+    model = onnx.helper.make_model(graph, ir_version=source.ir_version, opset_imports=opsets)
+    return Case(Graph(model), {"x": np.arange(-4, 4, dtype=np.float32).reshape(2, 4)})
