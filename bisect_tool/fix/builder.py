@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from bisect_tool.fix.rule import Declined, Subject, Value, require
+from bisect_tool.fix.rule import Declined, NodeView, Value, require
 from bisect_tool.reference.runtime import ReferenceFailure, run_reference
 from bisect_tool.text import size_text
 
-MOST_CONSTANT_BYTES = 16 * 2**20
+MOST_CONSTANT_BYTES = 16 * 2**20  # A cure must not outweigh a typical mobile model.
 END = 2**31 - 1  # Of a slice. Several runtimes hold indices in 32 bits.
 
 # A number takes the type of the node's first input, and a list is int64. None leaves an optional input out.
@@ -24,9 +24,11 @@ def require_small(elements: int) -> None:
 
 
 class Builder:
-    def __init__(self, subject: Subject, taken: set[str]) -> None:
+    """Collects the nodes and constants that replace one node. An attribute such as `g.Add` adds that operator."""
+
+    def __init__(self, source: NodeView, taken: set[str]) -> None:
         """`taken` has every name in the model, and gets the new ones."""
-        self._subject, self._taken = subject, taken
+        self._source, self._taken = source, taken
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, np.ndarray] = {}
 
@@ -40,7 +42,7 @@ class Builder:
 
     def several(self, op_type: str, outputs: int, /, *operands: Operand, **settings: Any) -> list[str]:
         """Each setting becomes an attribute or an input, as this opset has it."""
-        opset = self._subject.opset
+        opset = self._source.opset
         require(onnx.defs.has(op_type, opset), f"opset {opset} has no {op_type}")
         schema = onnx.defs.get_schema(op_type, opset)
         formals = [each.name for each in schema.inputs]
@@ -68,7 +70,7 @@ class Builder:
         self.nodes.append(node)
         return list(node.output)
 
-    def again(self, node: Subject, *operands: Operand, **changes: Any) -> list[str]:
+    def again(self, node: NodeView, *operands: Operand, **changes: Any) -> list[str]:
         """`node` with other inputs, if any are given, and other settings. None drops an attribute."""
         inputs = operands or tuple(node.proto.input)
         if changes:
@@ -82,7 +84,7 @@ class Builder:
         return made
 
     def fresh(self, role: str) -> str:
-        stem = self._subject.proto.name or self._subject.y.name
+        stem = self._source.proto.name or self._source.y.name
         name = next(each for count in itertools.count() if (each := f"{stem}_{role}{count}") not in self._taken)
         self._taken.add(name)
         return name
@@ -93,7 +95,7 @@ class Builder:
         if isinstance(operand, Value):
             return operand.name
         if not isinstance(operand, np.ndarray | np.generic):
-            operand = np.array(operand, np.int64 if isinstance(operand, Sequence) else self._subject.x.dtype)
+            operand = np.array(operand, np.int64 if isinstance(operand, Sequence) else self._source.x.dtype)
         require_small(operand.size)
         name = self.fresh("constant")
         self.constants[name] = np.asarray(operand)
@@ -110,7 +112,7 @@ class Builder:
         return self.Concat(*parts, axis=axis) if len(parts) > 1 else parts[0]
 
     def pad(self, operand: Operand, pads: Sequence[int], mode: str = "constant", fill: float | None = None) -> str:
-        key = "value" if self._subject.opset < 11 else "constant_value"
+        key = "value" if self._source.opset < 11 else "constant_value"
         return self.Pad(operand, pads=list(pads), mode=mode, **{key: fill})
 
     def shaped_like(self, operand: Operand, like: Value) -> str:
@@ -121,7 +123,7 @@ class Builder:
 
     def mix(self, operand: Operand, rank: int, axis: int, matrix: np.ndarray) -> str:
         """Multiply along one axis by a matrix of [inputs, outputs]."""
-        matrix = np.ascontiguousarray(matrix, self._subject.x.dtype)
+        matrix = np.ascontiguousarray(matrix, self._source.x.dtype)
         if axis == rank - 1:
             return self.MatMul(operand, matrix)
         swap = list(range(rank))
@@ -130,10 +132,10 @@ class Builder:
 
     def measure(self, formula: Callable[["Builder"], Sequence[str] | str]) -> np.ndarray:
         """What the reference makes of a formula of constants."""
-        scratch = Builder(self._subject, set())
+        scratch = Builder(self._source, set())
         made = formula(scratch)
         name = made if isinstance(made, str) else made[0]
-        return _evaluate(scratch.nodes, scratch.constants, name, self._subject.opset)
+        return _evaluate(scratch.nodes, scratch.constants, name, self._source.opset)
 
 
 def _evaluate(nodes: list[onnx.NodeProto], constants: Mapping[str, np.ndarray], name: str, opset: int) -> np.ndarray:

@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import onnx
 
+from bisect_tool.fix.editing import keep_only
 from bisect_tool.fix.facts import Facts
 from bisect_tool.fix.result import Cut
 from bisect_tool.fix.rule import Value, require
-from bisect_tool.fix.surgery import keep_only
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.protos import declare
 from bisect_tool.text import quoted, shape_text

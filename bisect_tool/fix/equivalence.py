@@ -1,6 +1,6 @@
 """The experiments, all in the reference, that show a new model to compute what the old one does.
 
-A model's outputs can be deaf to a wrong node, so the changed nodes are also compared by themselves, and more tightly.
+A model's outputs can hide a wrong node, so the changed nodes are also compared by themselves, and more tightly.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -22,10 +22,10 @@ from bisect_tool.inputs.specs import input_specs
 from bisect_tool.reference.runtime import ReferenceFailure, run_reference
 from bisect_tool.text import printable, quoted
 
-ROUNDING = {2: 4e-3, 4: 1e-4, 8: 1e-9}  # By the bytes of a float.
+ROUNDING = {2: 4e-3, 4: 1e-4, 8: 1e-9}  # By the bytes of a float: what another order of operations may change.
 FLOOR = 0.03  # Of a tensor's peak on the run's inputs. Below it, cancellation is no difference.
-MODEL_FACTORS = (0.25, 1, 2)
-NODE_FACTORS = (0.01, 1, 1, 30)
+MODEL_FACTORS = (0.25, 1, 2)  # Mild, since a whole model saturates or overflows on wild inputs.
+NODE_FACTORS = (0.01, 1, 1, 30)  # A few nodes bear magnitudes that show an overflow or a lost epsilon.
 
 
 class NotEquivalent(Exception):
@@ -33,7 +33,9 @@ class NotEquivalent(Exception):
 
 
 @dataclass(frozen=True)
-class Proof:
+class Equivalence:
+    """On how many inputs, besides those of the run, two models were shown to be equal."""
+
     fresh: int
     """How many fresh sets of inputs the whole models were compared on."""
     resized: int
@@ -42,7 +44,7 @@ class Proof:
     """Further sets that were fed straight to the changed nodes."""
 
 
-def prove_equal(old: Graph, model: onnx.ModelProto, feeds: Tensors, tolerance: Tolerance) -> Proof:
+def prove_equal(old: Graph, model: onnx.ModelProto, feeds: Tensors, tolerance: Tolerance) -> Equivalence:
     """Raises `NotEquivalent`."""
     pair = _Pair(old, Graph(model, old.data_folder), tolerance)
     try:
@@ -58,11 +60,11 @@ def prove_equal(old: Graph, model: onnx.ModelProto, feeds: Tensors, tolerance: T
             at_nodes += 1
     if not fresh + at_nodes:
         raise NotEquivalent("the reference runs the old model on no fresh inputs, so nothing shows that they are equal")
-    return Proof(fresh + resized, resized, at_nodes)
+    return Equivalence(fresh + resized, resized, at_nodes)
 
 
 class _Pair:
-    """A `ReferenceFailure` from here means that the old model refuses the inputs."""
+    """An old and a new model. A `ReferenceFailure` from here means that the old model refuses the inputs."""
 
     def __init__(self, old: Graph, new: Graph, tolerance: Tolerance) -> None:
         self.old, self.new, self.tolerance = old, new, tolerance

@@ -50,6 +50,8 @@ def places_of(graph: Graph) -> dict[str, Place]:
 
 
 class Facts:
+    """The types, sizes and constants of a model that hold for every input that it accepts."""
+
     def __init__(self, graph: Graph, values: Tensors) -> None:
         """`values` are the tensors of one run. They give types and ranks, and more only where nothing can vary."""
         self.graph, self.values = graph, values
@@ -77,6 +79,8 @@ class Facts:
 
 
 class BodyFacts:
+    """The facts as one graph sees them: the main one, or the body of an If or Loop."""
+
     def __init__(self, facts: Facts, path: Path) -> None:
         self._facts, self._path = facts, path
         self._outer = facts.scope(path[:-1]) if path else None

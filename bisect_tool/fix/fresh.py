@@ -7,7 +7,7 @@ import numpy as np
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.specs import InputSpec
 
-MOST_RESIZED_DIMS = 6
+MOST_RESIZED_DIMS = 6  # Each costs up to four runs of both models in the reference.
 
 
 def other_values(feeds: Tensors, factors: Collection[float], held: Collection[str] = ()) -> Iterator[Tensors]:
@@ -18,7 +18,7 @@ def other_values(feeds: Tensors, factors: Collection[float], held: Collection[st
 
 
 def other_sizes(feeds: Tensors, specs: Mapping[str, InputSpec]) -> Iterator[list[Tensors]]:
-    """For each dynamic dim, feeds in which it has another size. Models are choosy, so each comes with spares."""
+    """For each dynamic dim, feeds in which it has another size. A model may refuse one, so each has spares."""
     random = np.random.default_rng(1)
     dims: dict[object, list[tuple[str, int]]] = {}
     for name, value in feeds.items():

@@ -7,8 +7,8 @@ from bisect_tool.fix.result import Timing
 from bisect_tool.targets.contract import Job, Latency
 from bisect_tool.targets.converter import Converter
 
-ROUNDS = 3
-RUNS = 6
+ROUNDS = 3  # The fewest that show how much the timing itself varies.
+RUNS = 6  # One to warm up, and five for a median.
 
 
 def time_jobs(target: Converter, jobs: Sequence[Job]) -> list[Timing | None]:

@@ -21,8 +21,8 @@ def check_output(path: Path) -> None:
 
 def write_model(model: onnx.ModelProto, path: Path, data_folder: Path | None) -> None:
     """The model appears whole or not at all, and after its external data."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".bisect-model-") as draft:
-        save_model(model, Path(draft) / path.name, data_folder)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".bisect-model-") as staging:
+        save_model(model, Path(staging) / path.name, data_folder)
         check_output(path)  # The search took a while.
-        for file in sorted(Path(draft).iterdir(), reverse=True):
+        for file in sorted(Path(staging).iterdir(), reverse=True):
             file.rename(path.parent / file.name)

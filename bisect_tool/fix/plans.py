@@ -6,18 +6,20 @@ from dataclasses import dataclass
 
 import onnx
 
+from bisect_tool.fix.editing import apply_rewrite
 from bisect_tool.fix.facts import Facts, Place
 from bisect_tool.fix.rewrites import BARRIERS, REWRITES
 from bisect_tool.fix.rule import Declined, Rewrite
-from bisect_tool.fix.surgery import operate
 from bisect_tool.text import printable
 
 Site = Sequence[Place]
-Study = Callable[[onnx.ModelProto], Facts]
+FactsOf = Callable[[onnx.ModelProto], Facts]
 
 
 @dataclass(frozen=True)
-class Move:
+class PlanStep:
+    """One rewrite, and which nodes of a site it is applied to."""
+
     rule: Rewrite
     op_type: str | None = None
     """None for every node of the site."""
@@ -28,44 +30,48 @@ class Move:
         which = "" if self.nth is None else f" {self.nth + 1}"
         return f"{self.rule.name} on {printable(self.op_type or 'every node', 40)}{which}"
 
-    def aim(self, facts: Facts, site: Site) -> list[Place]:
+    def places(self, facts: Facts, site: Site) -> list[Place]:
         fitting = [place for place in site if (kind := _op_type(facts, place)) and self.op_type in (None, kind)]
         return fitting if self.nth is None else fitting[self.nth : self.nth + 1]
 
 
-Plan = tuple[Move, ...]
+Plan = tuple[PlanStep, ...]
 
 
 @dataclass(frozen=True)
-class Draft:
+class Candidate:
+    """A rewritten model that is yet to be checked."""
+
     model: onnx.ModelProto
     sites: list[list[Place]]
     """The nodes that now stand for each site that was rewritten."""
 
 
-def moves_for(facts: Facts, site: Site) -> Iterator[Move]:
+def steps_for(facts: Facts, site: Site) -> Iterator[PlanStep]:
     """The likeliest and cheapest first."""
     types = [_op_type(facts, place) for place in site]
     counts = Counter(types)
     nodes = [(each, types[:at].count(each) if counts[each] > 1 else None) for at, each in enumerate(types)]
-    between = (Move(rule, *node) for rule in BARRIERS for node in nodes[:-1])
+    between = (PlanStep(rule, *node) for rule in BARRIERS for node in nodes[:-1])
     yield from between
-    yield from (Move(rule, op_type) for rule in REWRITES for op_type in counts if rule.matches(op_type))
-    yield from (Move(rule) for rule in BARRIERS)
+    yield from (PlanStep(rule, op_type) for rule in REWRITES for op_type in counts if rule.matches(op_type))
+    yield from (PlanStep(rule) for rule in BARRIERS)
 
 
-def carry_out(plan: Plan, facts: Facts, sites: Sequence[Site], study: Study) -> Draft:
+def apply_plan(plan: Plan, facts: Facts, sites: Sequence[Site], facts_of: FactsOf) -> Candidate:
     """Raises `Declined` if the first site declines. Other sites that do are left for a later round."""
-    draft = Draft(facts.graph.model, [list(site) for site in sites])
-    for number, move in enumerate(plan):
-        facts = study(draft.model) if number else facts
-        aims = [move.aim(facts, site) for site in draft.sites]
-        done = operate(facts, move.rule, [place for places in aims for place in places])
-        if not any(place in done.made for place in aims[0]):
-            raise Declined(next((done.declined[place] for place in aims[0]), f"there is no {move.op_type}"))
-        changed = [site for site in draft.sites if number or any(place in done.made for place in site)]
-        draft = Draft(done.model, [[new for old in site for new in done.made.get(old, [old])] for site in changed])
-    return draft
+    candidate = Candidate(facts.graph.model, [list(site) for site in sites])
+    for number, step in enumerate(plan):
+        facts = facts_of(candidate.model) if number else facts
+        chosen = [step.places(facts, site) for site in candidate.sites]
+        done = apply_rewrite(facts, step.rule, [place for places in chosen for place in places])
+        if not any(place in done.made for place in chosen[0]):
+            raise Declined(next((done.declined[place] for place in chosen[0]), f"there is no {step.op_type}"))
+        changed = [site for site in candidate.sites if number or any(place in done.made for place in site)]
+        candidate = Candidate(
+            done.model, [[new for old in site for new in done.made.get(old, [old])] for site in changed]
+        )
+    return candidate
 
 
 def _op_type(facts: Facts, place: Place) -> str:

@@ -6,16 +6,16 @@ from dataclasses import replace
 import onnx
 import onnx.inliner
 
+from bisect_tool.fix.cure_search import CureSearch, StillWrong
 from bisect_tool.fix.cutting import cut_before
-from bisect_tool.fix.equivalence import NotEquivalent, Proof, prove_equal
+from bisect_tool.fix.equivalence import Equivalence, NotEquivalent, prove_equal
 from bisect_tool.fix.facts import Facts, Place, places_of
 from bisect_tool.fix.latency import time_jobs
-from bisect_tool.fix.plans import Draft
-from bisect_tool.fix.result import Attempt, Cut, Fate, Repair, Treatment
+from bisect_tool.fix.mismatch import what_is_wrong
+from bisect_tool.fix.plans import Candidate
+from bisect_tool.fix.result import Attempt, Cut, FaultFix, Outcome, Repair
 from bisect_tool.fix.rows import match_rows
 from bisect_tool.fix.rule import Declined
-from bisect_tool.fix.symptom import complaint
-from bisect_tool.fix.treat import Search, StillWrong
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.protos import all_nodes
 from bisect_tool.reference.runtime import Reference
@@ -27,8 +27,8 @@ from bisect_tool.targets.contract import Job, spec_of
 from bisect_tool.targets.converter import Converter
 from bisect_tool.text import printable, quoted
 
-MOST_FAULTS = 40
-TIMING_SECONDS = 600
+MOST_FAULTS = 40  # Ends a loop in which each cure brings on the next fault.
+TIMING_SECONDS = 600  # For all the timed runs of one model, so only a hang reaches it.
 BEYOND_REWRITES = {
     Kind.DRIFT: "No node is at fault, and no rewrite removes rounding that adds up. If that error is acceptable, "
     "run bisect-model again with a wider --tolerance.",
@@ -39,33 +39,35 @@ BEYOND_REWRITES = {
 
 
 class Repairer:
+    """Cures the faults of one model on one target, the first in the graph first."""
+
     def __init__(self, prober: Prober, cuts: bool = False, surveys: bool = True) -> None:
         self._first, self._cuts_ties, self._surveys = prober, cuts, surveys
         self._standard = prober.graph
         """What a new model must equal: the user's, but for a cut."""
         self._labels = {place: label for label, place in places_of(prober.graph).items()}
-        self._treatments: list[Treatment] = []
+        self._fixes: list[FaultFix] = []
         self._cuts: list[Cut] = []
-        self._proof: Proof | None = None
+        self._proof: Equivalence | None = None
 
-    def run(self, stopwatch: Converter | None = None) -> Repair:
-        """With a `stopwatch`, the old and the new model are timed on it."""
+    def run(self, timed_on: Converter | None = None) -> Repair:
+        """The old and the new model are timed, if there is a converter for that."""
         self._diagnosis, self._result = self._diagnose(self._first)
         obstacle = ""
         while not obstacle and self._result.verdict is not Verdict.MATCH:
             culprit, finding = self._diagnosis.culprits[0], self._as_the_user_knows(self._result.findings[0])
-            if len(self._treatments) + len(self._cuts) >= MOST_FAULTS:
+            if len(self._fixes) + len(self._cuts) >= MOST_FAULTS:
                 obstacle = f"The model still differs after {MOST_FAULTS} cures, which is the limit."
             elif finding.kind is Kind.TIE and finding.proved:
                 if not self._cuts_ties:
-                    return self._with_tie(finding, stopwatch)
+                    return self._with_tie(finding, timed_on)
                 obstacle = self._cut(culprit, finding)
             elif finding.kind in BEYOND_REWRITES or not culprit.nodes:
-                self._treatments.append(Treatment(finding))
+                self._fixes.append(FaultFix(finding))
                 obstacle = BEYOND_REWRITES.get(finding.kind, "The target fails whatever the model is.")
             else:
-                obstacle = self._treat(culprit, finding)
-        return self._outcome(obstacle, stopwatch)
+                obstacle = self._cure(culprit, finding)
+        return self._outcome(obstacle, timed_on)
 
     @property
     def _prober(self) -> Prober:
@@ -81,17 +83,17 @@ class Repairer:
         reference = Reference(Graph(model, prober.graph.data_folder), old.feeds, old.scratch, old.memory)
         return Prober(reference, prober.target, prober.tolerance, prober.journal, prober.probe_timeout)
 
-    def _treat(self, culprit: Culprit, finding: Finding) -> str:
+    def _cure(self, culprit: Culprit, finding: Finding) -> str:
         before = len(list(all_nodes(self._prober.graph.model)))
         if function := _function_around(culprit):
             attempts, cure, sites = self._inline(function)
         else:
-            search = Search(self._prober, culprit, self._confirm)
+            search = CureSearch(self._prober, culprit, self._confirm)
             found = search.run()
             attempts, sites = search.attempts, len(found[1].sites) if found else 0
-            cure = [f"{move}: {move.rule.summary}" for move in found[0]] if found else []
+            cure = [f"{step}: {step.rule.summary}" for step in found[0]] if found else []
         added = len(list(all_nodes(self._prober.graph.model))) - before
-        self._treatments.append(Treatment(finding, tuple(attempts), tuple(cure), sites, added))
+        self._fixes.append(FaultFix(finding, tuple(attempts), tuple(cure), sites, added))
         return "" if cure else "No rewrite cures this fault."
 
     def _inline(self, function: onnx.FunctionProto) -> tuple[list[Attempt], list[str], int]:
@@ -102,20 +104,21 @@ class Repairer:
         model.opset_import.extend(each for each in function.opset_import if each.domain not in imported)
         calls = sum((node.domain, node.op_type) == (function.domain, function.name) for node in all_nodes(old))
         try:
-            self._confirm(Draft(model, []))
+            self._confirm(Candidate(model, []))
         except NotEquivalent as reason:
-            return [Attempt(name, Fate.NOT_EQUIVALENT, str(reason))], [], 0
-        return [Attempt(name, Fate.CURED)], [f"{name}: its nodes take the place of each call"], calls
+            return [Attempt(name, Outcome.NOT_EQUIVALENT, str(reason))], [], 0
+        return [Attempt(name, Outcome.CURED)], [f"{name}: its nodes take the place of each call"], calls
 
-    def _confirm(self, draft: Draft) -> None:
+    def _confirm(self, candidate: Candidate) -> None:
         """Go on from this model if it is equivalent, and whatever is still wrong lies elsewhere."""
         first = self._first
         first.journal.doing("Comparing the new model with the old one in the reference")
-        proof = prove_equal(self._standard, draft.model, first.reference.feeds, first.tolerance)
-        diagnosis, result = self._diagnose(self._prober_for(draft.model))
+        proof = prove_equal(self._standard, candidate.model, first.reference.feeds, first.tolerance)
+        diagnosis, result = self._diagnose(self._prober_for(candidate.model))
         assert diagnosis.baseline
-        if result.findings and draft.sites and _blames(diagnosis, {place for site in draft.sites for place in site}):
-            raise StillWrong(f"in the whole model, {complaint(diagnosis.baseline)}")
+        rewritten = {place for site in candidate.sites for place in site}
+        if result.findings and candidate.sites and _blames(diagnosis, rewritten):
+            raise StillWrong(f"in the whole model, {what_is_wrong(diagnosis.baseline)}")
         self._diagnosis, self._result, self._proof = diagnosis, result, proof
 
     def _cut(self, culprit: Culprit, finding: Finding) -> str:
@@ -130,28 +133,28 @@ class Repairer:
         self._standard = self._prober.graph
         return ""
 
-    def _with_tie(self, tie: Finding, stopwatch: Converter | None) -> Repair:
+    def _with_tie(self, tie: Finding, timed_on: Converter | None) -> Repair:
         baseline = self._diagnosis.baseline
         assert baseline
         wrong = baseline.wrong()
         rows = {name: match_rows(name, baseline.expected[name], wrong[name], self._prober.tolerance) for name in wrong}
-        obstacle = "" if self._treatments else "No node is at fault, so there is nothing to rewrite."
+        obstacle = "" if self._fixes else "No node is at fault, so there is nothing to rewrite."
         return replace(
-            self._outcome(obstacle, stopwatch),
+            self._outcome(obstacle, timed_on),
             tie=tie,
             rows=tuple(filter(None, rows.values())),
             unmatched=tuple(name for name, match in rows.items() if not match),
         )
 
-    def _outcome(self, obstacle: str, stopwatch: Converter | None) -> Repair:
+    def _outcome(self, obstacle: str, timed_on: Converter | None) -> Repair:
         if not obstacle and self._prober is self._first:
             obstacle = "The target gets the model right as it is now, so there is nothing to cure."
-        repair = Repair(None, tuple(self._treatments), tuple(self._cuts), obstacle=obstacle)
+        repair = Repair(None, tuple(self._fixes), tuple(self._cuts), obstacle=obstacle)
         if obstacle:
             return repair
         probers = (self._first, self._prober)
         self._first.journal.doing("Timing both models on the target")
-        before, after = time_jobs(stopwatch, [_job(prober) for prober in probers]) if stopwatch else (None, None)
+        before, after = time_jobs(timed_on, [_job(prober) for prober in probers]) if timed_on else (None, None)
         old, new = (len(list(all_nodes(prober.graph.model))) for prober in probers)
         harmless = tuple(map(self._as_the_user_knows, self._result.harmless))
         model = self._prober.graph.model

@@ -5,12 +5,14 @@ from enum import StrEnum
 
 import onnx
 
-from bisect_tool.fix.equivalence import Proof
+from bisect_tool.fix.equivalence import Equivalence
 from bisect_tool.fix.rows import RowMatch
 from bisect_tool.search.result import Finding
 
 
-class Fate(StrEnum):
+class Outcome(StrEnum):
+    """How an attempt ended."""
+
     CURED = "cured"
     DECLINED = "declined"
     NOT_EQUIVALENT = "not equivalent"
@@ -19,13 +21,17 @@ class Fate(StrEnum):
 
 @dataclass(frozen=True)
 class Attempt:
+    """One plan that was tried on a fault."""
+
     plan: str
-    fate: Fate
+    outcome: Outcome
     reason: str = ""
 
 
 @dataclass(frozen=True)
-class Treatment:
+class FaultFix:
+    """One fault, what was tried on it, and what cured it."""
+
     finding: Finding
     """With the nodes named as in the user's model."""
     attempts: tuple[Attempt, ...] = ()
@@ -37,6 +43,8 @@ class Treatment:
 
 @dataclass(frozen=True)
 class Cut:
+    """The end of a model that was taken off, for the application to compute."""
+
     before: tuple[str, ...]
     outputs: tuple[str, ...]
     """The new outputs, each with its type and shape."""
@@ -47,6 +55,8 @@ class Cut:
 
 @dataclass(frozen=True)
 class Timing:
+    """The time of one run of a loaded model."""
+
     seconds: float
     spread: float
     """Between the quickest and the slowest of its rounds."""
@@ -54,9 +64,11 @@ class Timing:
 
 @dataclass(frozen=True)
 class Repair:
+    """The new model, and how it came about or why there is none."""
+
     model: onnx.ModelProto | None
     """None unless it was shown to be equivalent, and to agree on the target but for ties."""
-    treatments: tuple[Treatment, ...] = ()
+    fixes: tuple[FaultFix, ...] = ()
     cuts: tuple[Cut, ...] = ()
     tie: Finding | None = None
     """What still makes the outputs differ."""
@@ -65,7 +77,7 @@ class Repair:
     """The outputs that differ in whatever order."""
     obstacle: str = ""
     """Why there is no model."""
-    proof: Proof | None = None
+    proof: Equivalence | None = None
     nodes: tuple[int, int] = (0, 0)
     """Before and after. So are `timings`, where a model that does not run has none."""
     timings: tuple[Timing | None, Timing | None] = (None, None)

@@ -7,11 +7,13 @@ import numpy as np
 
 from bisect_tool.compare.tolerance import Tolerance, scale_of
 
-MOST_COMPARISONS = 2**27
+MOST_COMPARISONS = 2**27  # Pairing is quadratic in the rows that moved, and must end within seconds.
 
 
 @dataclass(frozen=True)
 class RowMatch:
+    """How the rows of an output pair up with those of the reference."""
+
     tensor: str
     axis: int
     rows: int

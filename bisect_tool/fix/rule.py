@@ -87,18 +87,18 @@ class Value:
         return array
 
     @property
-    def readers(self) -> list["Subject"]:
-        return [Subject(proto, self.scope) for proto in self.scope.readers(self.name)]
+    def readers(self) -> list["NodeView"]:
+        return [NodeView(proto, self.scope) for proto in self.scope.readers(self.name)]
 
     @property
-    def only_reader(self) -> "Subject | None":
+    def only_reader(self) -> "NodeView | None":
         readers = self.readers
         return readers[0] if len(readers) == 1 and not self.scope.is_output(self.name) else None
 
 
 @dataclass(frozen=True)
-class Subject:
-    """The node to rewrite."""
+class NodeView:
+    """A node, with the facts about its tensors and settings."""
 
     proto: onnx.NodeProto
     scope: Scope
@@ -160,26 +160,28 @@ class Subject:
 
 # What takes the place of the node's outputs, in order; or of any tensors, by name.
 Replacement = str | Value | Sequence[str] | Mapping[str, str]
-Apply = Callable[[Subject, "Builder"], Replacement]
+Apply = Callable[[NodeView, "Builder"], Replacement]
 
 
 @dataclass(frozen=True)
 class Rewrite:
+    """A way to replace a node with others that compute the same."""
+
     name: str
     summary: str
     operators: frozenset[str]
     """Empty for any operator."""
     apply: Apply
     """Builds the replacement, or raises `Declined`."""
-    reaches_on: bool = False
+    changes_readers: bool = False
     """It also changes nodes after the culprit, which a reproducer lacks."""
 
     def matches(self, op_type: str) -> bool:
         return not self.operators or op_type in self.operators
 
 
-def rewrite(name: str, summary: str, operators: str = "", reaches_on: bool = False) -> Callable[[Apply], Rewrite]:
-    return lambda apply: Rewrite(name, summary, frozenset(operators.split()), apply, reaches_on)
+def rewrite(name: str, summary: str, operators: str = "", changes_readers: bool = False) -> Callable[[Apply], Rewrite]:
+    return lambda apply: Rewrite(name, summary, frozenset(operators.split()), apply, changes_readers)
 
 
 def _plain(attribute: onnx.AttributeProto) -> Any:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bisect_tool.fix.rule import Subject
+from bisect_tool.fix.rule import NodeView
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Window:
         return np.arange(outputs)[:, None] * self.stride + np.arange(self.kernel) * self.dilation - self.before
 
 
-def windows_of(node: Subject) -> list[Window]:
+def windows_of(node: NodeView) -> list[Window]:
     count = node.x.rank - 2
     kernel = node.setting("kernel_shape") or node.inputs[1].shape[2:]
     strides, dilations = (node.setting(name, [1] * count) for name in ("strides", "dilations"))
@@ -57,7 +57,7 @@ def pads_of(windows: list[Window]) -> list[int]:
     return [each.before for each in windows] + [each.after for each in windows]
 
 
-def overhang(node: Subject, window: Window) -> int:
+def overhang(node: NodeView, window: Window) -> int:
     """How far `ceil_mode` lets the last window reach past the padding."""
     if not node.setting("ceil_mode") or window.stride == 1:
         return 0
@@ -65,7 +65,7 @@ def overhang(node: Subject, window: Window) -> int:
     return max(reach - window.before - node.x.size(window.axis) - window.after, 0)
 
 
-def divisors(node: Subject, window: Window) -> np.ndarray:
+def divisors(node: NodeView, window: Window) -> np.ndarray:
     """How many taps an AveragePool counts for each output along this axis."""
     size, taps = node.x.size(window.axis), window.taps(node.y.size(window.axis))
     low, high = (-window.before, size + window.after) if node.setting("count_include_pad") else (0, size)

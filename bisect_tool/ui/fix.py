@@ -8,7 +8,7 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from bisect_tool.fix.result import Fate, Repair, Timing, Treatment
+from bisect_tool.fix.result import FaultFix, Outcome, Repair, Timing
 from bisect_tool.report import phrases
 from bisect_tool.search.result import Finding, Result
 from bisect_tool.text import counted, listed, printable, quoted
@@ -38,7 +38,7 @@ def repair_summary(repair: Repair, run: Result, output: Path) -> RenderableType:
         Text.assemble((f" {badge[0]} ", f"bold reverse {badge[1]}"), " ", (printable(headline), "bold")),
     ]
     said = {line for finding in run.findings for line in _settings(finding)}
-    parts += [_panel(each, number, said) for number, each in enumerate(repair.treatments, 1)]
+    parts += [_panel(each, number, said) for number, each in enumerate(repair.fixes, 1)]
     rows = [*_cut_rows(repair), *_tie_rows(repair)]
     rows += _proof_rows(repair) if repair.model else _obstacle_rows(repair)
     return Group(*parts, labelled(rows))
@@ -59,23 +59,23 @@ def _settings(finding: Finding) -> list[str]:
     return [cause.text for cause in finding.causes if cause.option]
 
 
-def _panel(treatment: Treatment, number: int, said: set[str]) -> Panel:
-    finding, colour = treatment.finding, "green" if treatment.cure else "red"
+def _panel(fix: FaultFix, number: int, said: set[str]) -> Panel:
+    finding, colour = fix.finding, "green" if fix.cure else "red"
     rows = [("Setting", line) for line in _settings(finding) if line not in said]
     rows += [("Nodes", listed(map(quoted, finding.nodes)))] if finding.nodes else []
-    if treatment.cure:
-        rows += [("Changed", line) for line in treatment.cure]
-        rows.append(("Cost", f"{treatment.added_nodes:+} nodes, at {counted(treatment.sites, 'site')}"))
+    if fix.cure:
+        rows += [("Changed", line) for line in fix.cure]
+        rows.append(("Cost", f"{fix.added_nodes:+} nodes, at {counted(fix.sites, 'site')}"))
     else:
-        rows += [("Tried", line) for line in _attempt_lines(treatment)]
+        rows += [("Tried", line) for line in _attempt_lines(fix)]
     title = Text(f"{number}. {finding.kind}", f"bold {colour}")
     body = Group(Text(printable(finding.summary), "bold"), labelled(rows))
     return Panel(body, title=title, title_align="left", border_style=colour, padding=(0, 1))
 
 
-def _attempt_lines(treatment: Treatment) -> list[str]:
-    attempts = sorted(treatment.attempts, key=lambda each: (", then " in each.plan, each.fate is Fate.DECLINED))
-    lines = [f"{each.plan}: {each.fate}: {printable(each.reason, 240)}" for each in attempts[:MOST_ATTEMPTS]]
+def _attempt_lines(fix: FaultFix) -> list[str]:
+    attempts = sorted(fix.attempts, key=lambda each: (", then " in each.plan, each.outcome is Outcome.DECLINED))
+    lines = [f"{each.plan}: {each.outcome}: {printable(each.reason, 240)}" for each in attempts[:MOST_ATTEMPTS]]
     return lines + ([f"and {len(attempts) - len(lines)} more, in vain"] if len(attempts) > len(lines) else [])
 
 
@@ -108,9 +108,9 @@ def _tie_rows(repair: Repair) -> Iterator[Row]:
 
 def _obstacle_rows(repair: Repair) -> Iterator[Row]:
     yield "Why", repair.obstacle
-    if cured := sum(bool(each.cure) for each in repair.treatments):
+    if cured := sum(bool(each.cure) for each in repair.fixes):
         yield "Why", f"{counted(cured, 'fault')} before it had a cure, but the target still disagrees."
-    if repair.treatments and repair.treatments[-1].attempts and not repair.treatments[-1].cure:
+    if repair.fixes and repair.fixes[-1].attempts and not repair.fixes[-1].cure:
         yield "Next", "`bisect-model versions RUN` looks for a release that gets it right."
 
 

@@ -10,7 +10,7 @@ import onnx
 from packaging.version import Version
 
 from bisect_tool.errors import BisectError, UsageError
-from bisect_tool.fix.symptom import complaint
+from bisect_tool.fix.mismatch import what_is_wrong
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.protos import default_opset
 from bisect_tool.reference.runtime import ReferenceFailure
@@ -25,12 +25,14 @@ from bisect_tool.versions.edges import find_edge, summary_of
 from bisect_tool.versions.index import releases_from
 
 NO_BUGS = (Kind.TIE, Kind.REFERENCE)
-FAINTEST = 1e-5  # Below this, an error is rounding.
-CURED_BELOW = 1 / 4  # Of a faint fault's error.
+FAINTEST = 1e-5  # Below this, an error is float32 rounding.
+CURED_BELOW = 1 / 4  # Of a faint fault's error: a release with other rounding must not pass for a cure.
 
 
 @dataclass(frozen=True)
-class _Symptom:
+class _Fault:
+    """A reproducer, and how it goes wrong on the release of the run."""
+
     case: Case
     fails: bool
     threshold: float | None
@@ -38,6 +40,8 @@ class _Symptom:
 
 
 class ReleaseSearch:
+    """Finds the releases on either side of the run's that get its reproducers right."""
+
     def __init__(
         self,
         result: Result,
@@ -46,7 +50,7 @@ class ReleaseSearch:
     ) -> None:
         """`on_release` gets a finding's index, and each answer as it comes."""
         self._result, self._on_status, self._on_release = result, on_status, on_release
-        self._symptoms: dict[int, _Symptom] = {}
+        self._faults: dict[int, _Fault] = {}
         self._answers: dict[str, dict[int, Release]] = {}
 
     def run(self) -> Result:
@@ -62,14 +66,14 @@ class ReleaseSearch:
         package = parse_target(f"{result.target.name}=={bad}").backend.package
         with target_of(result, announce=self._on_status) as target:
             python = target.worker.python
-            self._symptoms = {n: found for n, case in cases.items() if (found := self._symptom_of(case, target))}
-            if not self._symptoms:
+            self._faults = {n: found for n, case in cases.items() if (found := self._fault_of(case, target))}
+            if not self._faults:
                 raise UsageError(f"The reproducer is right on {bad} here. Run bisect-model again on this machine.")
             self._record(bad, self._judge_all(bad, target))
         self._on_status(f"Listing the releases of {package}")
         later = list(releases_from(package, bad, True, python))
         findings = list(result.findings)
-        for number in self._symptoms:
+        for number in self._faults:
             ask = partial(self._ask, number)
             newer = find_edge(bad, later, ask)
             newest = [bad, *later][-1]
@@ -79,7 +83,7 @@ class ReleaseSearch:
             findings[number] = replace(findings[number], releases=Releases(summary, tried))
         return replace(result, findings=tuple(findings))
 
-    def _symptom_of(self, case: Case, target: Converter) -> _Symptom | None:
+    def _fault_of(self, case: Case, target: Converter) -> _Fault | None:
         """An old runtime refuses a newer IR version, so the oldest that still shows the fault is used."""
         for each in (_with_oldest_ir(case), case):
             try:
@@ -88,10 +92,10 @@ class ReleaseSearch:
                 if each is case:
                     raise
                 continue
-            if complaint(probe):
-                return _Symptom(each, probe.failure is not None, None)
+            if what_is_wrong(probe):
+                return _Fault(each, probe.failure is not None, None)
             if probe.error > FAINTEST:
-                return _Symptom(each, False, probe.error * CURED_BELOW)
+                return _Fault(each, False, probe.error * CURED_BELOW)
         return None
 
     def _ask(self, number: int, version: str) -> Answer:
@@ -101,7 +105,7 @@ class ReleaseSearch:
                     answers = self._judge_all(version, target)
             except BisectError as error:
                 said = printable(str(error).splitlines()[0], 200)
-                answers = dict.fromkeys(self._symptoms, Release(version, Answer.UNTESTABLE, said))
+                answers = dict.fromkeys(self._faults, Release(version, Answer.UNTESTABLE, said))
             self._record(version, answers)
         return self._answers[version][number].answer
 
@@ -127,17 +131,17 @@ class ReleaseSearch:
                 environments.remove(choice)
 
     def _judge_all(self, version: str, target: Converter) -> dict[int, Release]:
-        return {number: Release(version, *self._judge(each, target)) for number, each in self._symptoms.items()}
+        return {number: Release(version, *self._judge(each, target)) for number, each in self._faults.items()}
 
-    def _judge(self, symptom: _Symptom, target: Converter) -> tuple[Answer, str]:
-        probe = self._probe(symptom.case, target)
-        wrong = complaint(probe, symptom.threshold)
+    def _judge(self, fault: _Fault, target: Converter) -> tuple[Answer, str]:
+        probe = self._probe(fault.case, target)
+        wrong = what_is_wrong(probe, fault.threshold)
         if not probe.failure:
             return Answer.BAD if wrong else Answer.GOOD, wrong
         said = f"{wrong}: {printable(' '.join(probe.failure.words.split()), 160)}"
-        if not symptom.fails:
+        if not fault.fails:
             return Answer.UNTESTABLE, said
-        if complaint(self._probe(_harmless_like(symptom.case.graph.model), target)):
+        if what_is_wrong(self._probe(_harmless_like(fault.case.graph.model), target)):
             return Answer.UNTESTABLE, f"it cannot run a single Relu of this opset either: {said}"
         return Answer.BAD, said
 

@@ -10,9 +10,9 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from rewrite_cases import CASES, Dice, Fed, elementwise, node, one
 
+from bisect_tool.fix.editing import apply_rewrite
 from bisect_tool.fix.facts import Facts
-from bisect_tool.fix.rewrites import BARRIERS, REWRITES, formulas
-from bisect_tool.fix.surgery import operate
+from bisect_tool.fix.rewrites import BARRIERS, BY_NAME, REWRITES, formulas
 from bisect_tool.graph.model import Graph
 from bisect_tool.reference.runtime import Reference, run_reference
 
@@ -23,7 +23,7 @@ Y = ((), "y")
 def rewritten(name, model, feeds):
     graph = Graph(model)
     assert RULES[name].matches(graph.producer["y"].op_type)
-    return operate(Facts(graph, Reference(graph, feeds, Path(), 2**30).values), RULES[name], [Y])
+    return apply_rewrite(Facts(graph, Reference(graph, feeds, Path(), 2**30).values), RULES[name], [Y])
 
 
 def assert_equivalent(name, model, feeds, *more_feeds):
@@ -172,7 +172,9 @@ for each in UNRUNNABLE:
 @pytest.mark.parametrize("name", RULES)
 def test_it_declines_with_a_reason(name):
     (model, feeds), reason = (REFUSALS | UNRUNNABLE)[name]
-    done = rewritten(name, model, feeds) if name in REFUSALS else operate(Facts(Graph(model), {}), RULES[name], [Y])
+    done = (
+        rewritten(name, model, feeds) if name in REFUSALS else apply_rewrite(Facts(Graph(model), {}), RULES[name], [Y])
+    )
     assert reason in done.declined[Y]
     assert done.model == model
 
@@ -226,3 +228,7 @@ def test_an_old_model_gets_constant_nodes_and_no_new_inputs():
     model = build("g (float[3] x) => (float[3] y) { y = Elu(x) }", opset=8)
     model.ir_version = 3
     onnx.checker.check_model(assert_equivalent("formula", model, {"x": noise(3)}), full_check=True)
+
+
+def test_every_rewrite_has_its_place_in_the_order():
+    assert set(BY_NAME) <= set(RULES)

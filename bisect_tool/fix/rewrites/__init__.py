@@ -1,123 +1,26 @@
 """The rewrites, in the order in which they are tried: the least change first.
 
-A new one is a function with the `rewrite` decorator, in a file of its own, and a line here.
+A new one is a function with the `rewrite` decorator, in a file of this folder, and its name in `ORDER`.
 """
 
-from bisect_tool.fix.rewrites import (
-    affine_grid,
-    all_axes,
-    arg_extreme,
-    auto_pad,
-    barrier,
-    batch_norm,
-    blocks,
-    branches,
-    broadcast,
-    cast,
-    concat,
-    cumsum,
-    defaults,
-    determinant,
-    division,
-    einsum,
-    flatten,
-    fold,
-    formulas,
-    fourier,
-    function_body,
-    gemm,
-    indices,
-    integers,
-    logic,
-    logsumexp,
-    lp_pool,
-    masks,
-    matmul,
-    movement,
-    normalise,
-    one_hot,
-    pad,
-    picks,
-    plain_kernel,
-    pool_by_axis,
-    quantise,
-    recurrent,
-    reduce,
-    resize,
-    sampling,
-    scatter,
-    separate_pad,
-    slice,
-    smallest,
-    softmax,
-    softplus,
-    tile,
-    transposed_conv,
-    variance,
-    widen,
-)
+import pkgutil
+from importlib import import_module
 
-BARRIERS = (barrier.barrier_max, barrier.barrier_neg, barrier.barrier_flat, barrier.barrier_copy)
-REWRITES = (
-    fold.fold_constant,
-    auto_pad.explicit_pads,
-    defaults.spell_defaults,
-    all_axes.all_axes,
-    indices.positive_indices,
-    broadcast.full_rank,
-    softplus.stable_softplus,
-    logsumexp.stable_logsumexp,
-    variance.stable_variance,
-    separate_pad.separate_pad,
-    pad.pad_as_slice,
-    gemm.gemm_as_matmul,
-    matmul.vector_as_matrix,
-    batch_norm.batchnorm_as_affine,
-    broadcast.broadcast_constants,
-    formulas.formula,
-    logic.logic,
-    softmax.stable_softmax,
-    reduce.plain_reduce,
-    normalise.plain_normalisation,
-    arg_extreme.argmax_by_comparison,
-    smallest.smallest_as_largest,
-    cast.explicit_cast,
-    cast.float_exponent,
-    division.unsigned_division,
-    division.mod_by_floor,
-    integers.wide_integers,
-    integers.cast_before_product,
-    quantise.plain_quantisation,
-    resize.resize_as_gather,
-    resize.resize_as_matmul,
-    slice.slice_as_gather,
-    slice.split_as_slices,
-    tile.tile_as_concat,
-    picks.gather_as_slices,
-    picks.gather_as_matmul,
-    blocks.blocks_as_conv,
-    concat.flat_concat,
-    lp_pool.lp_pool_as_average,
-    affine_grid.grid_as_matmul,
-    fourier.dft_as_matmul,
-    fourier.stft_as_conv,
-    one_hot.one_hot_by_comparison,
-    cumsum.cumsum_as_matmul,
-    determinant.det_by_cofactors,
-    function_body.function_body,
-    pool_by_axis.pool_by_axis,
-    plain_kernel.plain_kernel,
-    transposed_conv.transposed_as_conv,
-    flatten.flat_elementwise,
-    scatter.scatter_as_gather,
-    scatter.scatter_as_matmul,
-    movement.moves_as_gather,
-    sampling.sampling_as_matmul,
-    einsum.einsum_as_sum,
-    matmul.matmul_as_sum,
-    branches.if_as_where,
-    recurrent.unrolled,
-    masks.float_mask,
-    *widen.WIDENINGS,
-    barrier.barrier_before,
-)
+from bisect_tool.fix.rewrites.widen import WIDENINGS
+from bisect_tool.fix.rule import Rewrite
+
+ORDER = """
+    fold-constant explicit-pads spell-defaults all-axes positive-indices full-rank stable-softplus stable-logsumexp
+    stable-variance separate-pad pad-as-slice gemm-as-matmul vector-as-matrix batchnorm-as-affine broadcast-constants
+    formula logic stable-softmax plain-reduce plain-normalisation argmax-by-comparison smallest-as-largest explicit-cast
+    float-exponent unsigned-division mod-by-floor wide-integers cast-before-product plain-quantisation resize-as-gather
+    resize-as-matmul slice-as-gather split-as-slices tile-as-concat gather-as-slices gather-as-matmul blocks-as-conv
+    flat-concat lp-pool-as-average grid-as-matmul dft-as-matmul stft-as-conv one-hot-by-comparison cumsum-as-matmul
+    det-by-cofactors function-body pool-by-axis plain-kernel transposed-as-conv flat-elementwise scatter-as-gather
+    scatter-as-matmul moves-as-gather sampling-as-matmul einsum-as-sum matmul-as-sum if-as-where unrolled float-mask
+"""
+
+_MODULES = [import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]
+BY_NAME = {each.name: each for module in _MODULES for each in vars(module).values() if isinstance(each, Rewrite)}
+BARRIERS = tuple(BY_NAME[f"barrier-{kind}"] for kind in ("max", "neg", "flat", "copy"))
+REWRITES = (*(BY_NAME[name] for name in ORDER.split()), *WIDENINGS, BY_NAME["barrier-before"])

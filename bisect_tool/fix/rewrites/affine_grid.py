@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from bisect_tool.fix.builder import Builder, require_small
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 
 @rewrite("grid-as-matmul", "it is a MatMul with a constant grid", "AffineGrid")
-def grid_as_matmul(node: Subject, g: Builder) -> str:
+def grid_as_matmul(node: NodeView, g: Builder) -> str:
     sizes, corners = node.setting("size")[2:], node.setting("align_corners")
     require(not corners or min(sizes) > 1, "an axis of one point has no two corners")
     require_small(math.prod(sizes) * (len(sizes) + 1))

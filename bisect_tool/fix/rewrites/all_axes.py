@@ -3,11 +3,11 @@
 import numpy as np
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 
 @rewrite("all-axes", "its settings are given for every axis, in order", "Pad Resize")
-def all_axes(node: Subject, g: Builder) -> str:
+def all_axes(node: NodeView, g: Builder) -> str:
     x, axes = node.x, node.setting("axes")
     require(axes, "it names no axes")
     if node.op_type == "Pad":

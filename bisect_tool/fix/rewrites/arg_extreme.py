@@ -6,11 +6,11 @@ hardmax(x) is 1 where that product is largest. argmin(x) = argmax(-x).
 import numpy as np
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 
 @rewrite("argmax-by-comparison", "the index is worked out by comparing with the maximum", "ArgMax ArgMin Hardmax")
-def argmax_by_comparison(node: Subject, g: Builder) -> str:
+def argmax_by_comparison(node: NodeView, g: Builder) -> str:
     x, hard = node.x, node.op_type == "Hardmax"
     axes = list(range(node.axis, x.rank)) if hard and node.opset < 13 else [node.axis]
     shape = [x.size(axis) if axis in axes else 1 for axis in range(x.rank)]

@@ -6,10 +6,10 @@ Each converter removes some of these, so all are tried. The flat ones also end a
 """
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, Value, require, rewrite
+from bisect_tool.fix.rule import NodeView, Value, require, rewrite
 
 
-def _unchanged(node: Subject, g: Builder) -> str:
+def _unchanged(node: NodeView, g: Builder) -> str:
     require(sum(map(bool, node.proto.output)) == 1, "it has several outputs")
     return g.again(node)[0]
 
@@ -24,26 +24,26 @@ def _through_flat(g: Builder, operand: str | Value, like: Value) -> str:
 
 
 @rewrite("barrier-max", "Max(y, y) after it keeps the converter from fusing it")
-def barrier_max(node: Subject, g: Builder) -> str:
+def barrier_max(node: NodeView, g: Builder) -> str:
     require(node.y.dtype.kind == "f" or (node.y.dtype.kind in "iu" and node.opset >= 12), "Max does not take its type")
     y = _unchanged(node, g)
     return g.Max(y, y)
 
 
 @rewrite("barrier-neg", "two Neg nodes after it keep the converter from fusing it")
-def barrier_neg(node: Subject, g: Builder) -> str:
+def barrier_neg(node: NodeView, g: Builder) -> str:
     require(_can_negate(node.y), "its output has no sign")
     return g.Neg(g.Neg(_unchanged(node, g)))
 
 
 @rewrite("barrier-flat", "its output is flattened and restored, which ends fusions and layout changes")
-def barrier_flat(node: Subject, g: Builder) -> str:
+def barrier_flat(node: NodeView, g: Builder) -> str:
     require(_can_negate(node.y), "its output has no sign")
     return _through_flat(g, _unchanged(node, g), node.y)
 
 
 @rewrite("barrier-copy", "its output is doubled and sliced, which keeps the converter from fusing it")
-def barrier_copy(node: Subject, g: Builder) -> str:
+def barrier_copy(node: NodeView, g: Builder) -> str:
     require(node.y.rank, "its output is a scalar")
     axis = max((at for at, size in enumerate(node.y.sizes) if size is not None), default=0)
     y = _unchanged(node, g)
@@ -51,7 +51,7 @@ def barrier_copy(node: Subject, g: Builder) -> str:
 
 
 @rewrite("barrier-before", "its inputs are flattened and restored, which ends fusions and layout changes")
-def barrier_before(node: Subject, g: Builder) -> list[str]:
+def barrier_before(node: NodeView, g: Builder) -> list[str]:
     guarded = {
         each.name: _through_flat(g, each, each)
         for each in dict.fromkeys(node.inputs)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 
 @rewrite("batchnorm-as-affine", "it is a Mul and an Add for each channel", "BatchNormalization")
-def batchnorm_as_affine(node: Subject, g: Builder) -> str:
+def batchnorm_as_affine(node: NodeView, g: Builder) -> str:
     require(not node.setting("training_mode") and node.setting("spatial", 1), "it does not use stored statistics")
     x, *settings = node.inputs
     shape, epsilon = [1, -1, *[1] * (x.rank - 2)], node.setting("epsilon")

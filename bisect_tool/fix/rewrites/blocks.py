@@ -3,11 +3,11 @@
 import numpy as np
 
 from bisect_tool.fix.builder import Builder, require_small
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 
 @rewrite("blocks-as-conv", "it is a convolution with a one-hot kernel", "DepthToSpace SpaceToDepth")
-def blocks_as_conv(node: Subject, g: Builder) -> str:
+def blocks_as_conv(node: NodeView, g: Builder) -> str:
     require(node.x.dtype.kind == "f", "its input is not a float")
     block, spreads = node.setting("blocksize"), node.op_type == "DepthToSpace"
     depth = node.x.size(1) * (1 if spreads else block * block)

@@ -3,13 +3,13 @@
 import onnx
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, require, rewrite
-from bisect_tool.fix.surgery import rename
+from bisect_tool.fix.editing import rename
+from bisect_tool.fix.rule import NodeView, require, rewrite
 from bisect_tool.graph.protos import subgraphs_of
 
 
 @rewrite("if-as-where", "its branches are part of the graph around it", "If")
-def if_as_where(node: Subject, g: Builder) -> list[str]:
+def if_as_where(node: NodeView, g: Builder) -> list[str]:
     branches = dict(subgraphs_of(node.proto))
     if node.x.is_constant:
         return _inlined(g, branches["then_branch" if node.x.array.item() else "else_branch"])

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from bisect_tool.fix.builder import Builder, require_small
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 BROADCASTING = (
     "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min "
@@ -14,7 +14,7 @@ BROADCASTING = (
 
 
 @rewrite("full-rank", "its inputs are given the output's rank", BROADCASTING)
-def full_rank(node: Subject, g: Builder) -> list[str]:
+def full_rank(node: NodeView, g: Builder) -> list[str]:
     rank = node.y.rank
     require(any(each.rank < rank for each in node.inputs), "its inputs have the output's rank already")
     inputs = [
@@ -29,7 +29,7 @@ def full_rank(node: Subject, g: Builder) -> list[str]:
 
 
 @rewrite("broadcast-constants", "its constants are repeated to the output's shape", f"{BROADCASTING} Gemm")
-def broadcast_constants(node: Subject, g: Builder) -> list[str]:
+def broadcast_constants(node: NodeView, g: Builder) -> list[str]:
     shape = tuple(1 if size is None else size for size in node.y.sizes)
     candidates = node.inputs[2:] if node.op_type == "Gemm" else node.inputs
     small = [each for each in candidates if each.is_constant and each.shape != np.broadcast_shapes(each.shape, shape)]

@@ -4,11 +4,11 @@ Pow(x, n) = Pow(x, float(n)).
 """
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 
 @rewrite("explicit-cast", "the comparison with zero, or the rounding towards it, is written out", "Cast CastLike")
-def explicit_cast(node: Subject, g: Builder) -> str:
+def explicit_cast(node: NodeView, g: Builder) -> str:
     x, wanted = node.x, node.y.dtype
     if wanted.kind == "b" and x.dtype.kind != "b":
         return g.Not(g.Equal(x, 0))
@@ -17,7 +17,7 @@ def explicit_cast(node: Subject, g: Builder) -> str:
 
 
 @rewrite("float-exponent", "its exponent is given the type of its base", "Pow")
-def float_exponent(node: Subject, g: Builder) -> str:
+def float_exponent(node: NodeView, g: Builder) -> str:
     x, power = node.inputs
     require(x.dtype.kind == "f" and power.dtype.kind in "iu", "it does not raise a float to an integer")
     return g.Pow(x, power.array.astype(x.dtype) if power.is_constant else g.cast(power, x.dtype))

@@ -3,11 +3,11 @@
 import math
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 
 @rewrite("flat-concat", "it joins matrices, which have no layout to get wrong", "Concat")
-def flat_concat(node: Subject, g: Builder) -> str:
+def flat_concat(node: NodeView, g: Builder) -> str:
     shape = node.y.shape
     require(len(shape) > 2 and all(shape), "its output is a matrix already, or empty")
     rows = math.prod(shape[: node.axis])

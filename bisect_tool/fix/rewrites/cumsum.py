@@ -3,11 +3,11 @@
 import numpy as np
 
 from bisect_tool.fix.builder import Builder, require_small
-from bisect_tool.fix.rule import Subject, rewrite
+from bisect_tool.fix.rule import NodeView, rewrite
 
 
 @rewrite("cumsum-as-matmul", "it is a MatMul with a triangle of ones", "CumSum")
-def cumsum_as_matmul(node: Subject, g: Builder) -> str:
+def cumsum_as_matmul(node: NodeView, g: Builder) -> str:
     axis = int(node.inputs[1].array.item()) % node.x.rank
     size = node.x.size(axis)
     require_small(size * size)

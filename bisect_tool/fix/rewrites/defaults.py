@@ -3,14 +3,14 @@
 from typing import Any
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 PER_AXIS = {"strides": [1], "dilations": [1], "pads": [0, 0]}
 WINDOWED = ("AveragePool", "Conv", "ConvTranspose", "LpPool", "MaxPool")
 
 
 @rewrite("spell-defaults", "its default settings are written out, and its axes counted from the front")
-def spell_defaults(node: Subject, g: Builder) -> list[str]:
+def spell_defaults(node: NodeView, g: Builder) -> list[str]:
     require(not any(each.HasField("g") for each in node.proto.attribute), "it has a body")
     given = node.attributes
     spelled: dict[str, Any] = node.defaults | _by_rank(node) | given
@@ -28,7 +28,7 @@ def spell_defaults(node: Subject, g: Builder) -> list[str]:
     return g.again(node, **changes)
 
 
-def _by_rank(node: Subject) -> dict[str, Any]:
+def _by_rank(node: NodeView) -> dict[str, Any]:
     """The defaults that a schema cannot state."""
     if node.op_type in WINDOWED:
         found = {name: each * (node.x.rank - 2) for name, each in PER_AXIS.items() if name in node.schema.attributes}

@@ -5,13 +5,13 @@ from functools import cache
 import numpy as np
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
-MOST_ROWS = 5
+MOST_ROWS = 5  # The nodes more than double with each row.
 
 
 @rewrite("det-by-cofactors", "it is expanded into products of its elements", "Det")
-def det_by_cofactors(node: Subject, g: Builder) -> str:
+def det_by_cofactors(node: NodeView, g: Builder) -> str:
     x, size = node.x, node.x.size(-1)
     require(0 < size <= MOST_ROWS, f"it has more than {MOST_ROWS} rows, or none")
 

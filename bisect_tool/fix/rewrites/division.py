@@ -7,7 +7,7 @@ For a target with no Mod of floats, fmod(|a|, |b|) = |a| - |b| floor(|a| / |b|).
 """
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, Value, require, rewrite
+from bisect_tool.fix.rule import NodeView, Value, require, rewrite
 
 
 def _sign(g: Builder, value: Value) -> str:
@@ -16,7 +16,7 @@ def _sign(g: Builder, value: Value) -> str:
 
 
 @rewrite("unsigned-division", "it works on absolute values, and the sign is put back", "Div Mod")
-def unsigned_division(node: Subject, g: Builder) -> str:
+def unsigned_division(node: NodeView, g: Builder) -> str:
     a, b = node.inputs
     require(a.dtype.kind in "fi", "its inputs have no sign")
     if a.dtype.kind == "f":
@@ -32,7 +32,7 @@ def unsigned_division(node: Subject, g: Builder) -> str:
 
 
 @rewrite("mod-by-floor", "it takes away the whole multiples, which Floor counts", "Mod")
-def mod_by_floor(node: Subject, g: Builder) -> str:
+def mod_by_floor(node: NodeView, g: Builder) -> str:
     require(node.x.dtype.kind == "f" and node.setting("fmod"), "it is not the fmod of floats")
     a, b = map(g.Abs, node.inputs)
     return g.Mul(g.Sub(a, g.Mul(g.Floor(g.Div(a, b)), b)), g.Sign(node.x))

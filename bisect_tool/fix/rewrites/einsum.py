@@ -5,11 +5,11 @@ from functools import reduce
 
 from bisect_tool.fix.builder import Builder
 from bisect_tool.fix.rewrites.matmul import MOST_PRODUCTS
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 
 @rewrite("einsum-as-sum", "it is a Mul and a ReduceSum of its transposed inputs", "Einsum")
-def einsum_as_sum(node: Subject, g: Builder) -> str:
+def einsum_as_sum(node: NodeView, g: Builder) -> str:
     left, arrow, output = node.setting("equation").replace(" ", "").partition("->")
     terms = left.split(",")
     require("." not in left, "it has an ellipsis")

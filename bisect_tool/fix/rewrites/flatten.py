@@ -6,11 +6,11 @@ import numpy as np
 
 from bisect_tool.fix.builder import Builder, Operand, require_small
 from bisect_tool.fix.rewrites.broadcast import BROADCASTING
-from bisect_tool.fix.rule import Subject, Value, require, rewrite
+from bisect_tool.fix.rule import NodeView, Value, require, rewrite
 
 
 @rewrite("flat-elementwise", "it works on flat tensors, so that nothing is broadcast or laid out", BROADCASTING)
-def flat_elementwise(node: Subject, g: Builder) -> str:
+def flat_elementwise(node: NodeView, g: Builder) -> str:
     shape = node.y.shape
     require(len(shape) > 1 and all(shape), "its output is flat already, or empty")
     return g.Reshape(g.again(node, *(_flat(g, each, shape) for each in node.inputs))[0], list(shape))

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from bisect_tool.fix.builder import Builder, Operand
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 
 def _elu(g: Builder, x: Operand, alpha: float, inner: Operand = None) -> str:
@@ -26,11 +26,11 @@ def _hard_sigmoid(g: Builder, x: Operand, alpha: float, beta: float) -> str:
     return _clip(g, g.Add(g.Mul(x, alpha), beta), 0, 1)
 
 
-def _is(n: Subject, g: Builder, condition: str) -> str:
+def _is(n: NodeView, g: Builder, condition: str) -> str:
     return g.cast(condition, n.x.dtype)
 
 
-def _gelu(n: Subject, g: Builder) -> str:
+def _gelu(n: NodeView, g: Builder) -> str:
     if n.setting("approximate") == "tanh":
         cubic = g.Add(n.x, g.Mul(g.Mul(g.Mul(n.x, n.x), n.x), 0.044715))
         curve = g.Tanh(g.Mul(cubic, math.sqrt(2 / math.pi)))
@@ -39,7 +39,7 @@ def _gelu(n: Subject, g: Builder) -> str:
     return g.Mul(n.x, g.Add(g.Mul(curve, 0.5), 0.5))
 
 
-def _round(n: Subject, g: Builder) -> str:
+def _round(n: NodeView, g: Builder) -> str:
     """Halves go to the even side."""
     low = g.Floor(n.x)
     rest, odd = g.Sub(n.x, low), g.Sub(low, g.Mul(g.Floor(g.Mul(low, 0.5)), 2))
@@ -47,13 +47,13 @@ def _round(n: Subject, g: Builder) -> str:
     return g.Add(low, g.Add(above, g.Mul(odd, g.Sub(1, g.Add(above, below)))))
 
 
-def _shrink(n: Subject, g: Builder) -> str:
+def _shrink(n: NodeView, g: Builder) -> str:
     low, high = g.Less(n.x, -n.setting("lambd")), g.Greater(n.x, n.setting("lambd"))
     bias = n.setting("bias")
     return g.Add(g.Mul(_is(n, g, low), g.Add(n.x, bias)), g.Mul(_is(n, g, high), g.Sub(n.x, bias)))
 
 
-def _power(n: Subject, g: Builder) -> str:
+def _power(n: NodeView, g: Builder) -> str:
     exponent = n.inputs[1].array
     require(exponent.size == 1 and exponent.ndim <= n.x.rank, "it has several exponents")
     power = float(exponent.item())
@@ -62,11 +62,11 @@ def _power(n: Subject, g: Builder) -> str:
     return y if power > 0 else g.Div(1, y)
 
 
-def _sum(n: Subject, g: Builder) -> str:
+def _sum(n: NodeView, g: Builder) -> str:
     return reduce(g.Add, n.proto.input)
 
 
-FORMULAS: dict[str, Callable[[Subject, Builder], str]] = {
+FORMULAS: dict[str, Callable[[NodeView, Builder], str]] = {
     "Abs": lambda n, g: g.Max(n.x, g.Neg(n.x)),
     "Ceil": lambda n, g: g.Neg(g.Floor(g.Neg(n.x))),
     "Celu": lambda n, g: _elu(g, n.x, n.setting("alpha"), g.Div(n.x, n.setting("alpha"))),
@@ -102,6 +102,6 @@ FORMULAS: dict[str, Callable[[Subject, Builder], str]] = {
 
 
 @rewrite("formula", "it is written out in simpler operators", " ".join(FORMULAS))
-def formula(node: Subject, g: Builder) -> str:
+def formula(node: NodeView, g: Builder) -> str:
     require(node.x.dtype.kind == "f", "its input is not a float")
     return FORMULAS[node.op_type](node, g)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from bisect_tool.fix.builder import Builder, require_small
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 
 @rewrite("dft-as-matmul", "it is a MatMul with sines and cosines", "DFT")
-def dft_as_matmul(node: Subject, g: Builder) -> str:
+def dft_as_matmul(node: NodeView, g: Builder) -> str:
     x, inverse, onesided = node.x, node.setting("inverse"), node.setting("onesided")
     require(not (inverse and onesided), "it restores a real signal from half a spectrum")
     axis, last = node.setting("axis", -2) % x.rank, x.rank - 1
@@ -24,7 +24,7 @@ def dft_as_matmul(node: Subject, g: Builder) -> str:
 
 
 @rewrite("stft-as-conv", "it is a Conv with windowed sines and cosines", "STFT")
-def stft_as_conv(node: Subject, g: Builder) -> str:
+def stft_as_conv(node: NodeView, g: Builder) -> str:
     require(node.x.rank == 3 and node.x.size(2) == 1, "its signal is not real")
     window = np.array(node.setting("window") or np.ones(node.setting("frame_length")))
     basis = _basis(len(window), len(window), node.setting("onesided")).T * window

@@ -5,11 +5,11 @@ import onnx
 
 from bisect_tool.fix.builder import Builder
 from bisect_tool.fix.facts import constant_of
-from bisect_tool.fix.rule import Declined, Subject, Value, require, rewrite
+from bisect_tool.fix.rule import Declined, NodeView, Value, require, rewrite
 
 
 @rewrite("function-body", "it is the simpler operators that ONNX defines it by")
-def function_body(node: Subject, g: Builder) -> list[str]:
+def function_body(node: NodeView, g: Builder) -> list[str]:
     body = _body_of(node)
     require(not any(each.HasField("g") for inner in body.node for each in inner.attribute), "its definition has a loop")
     given = {name: each.default_value for name, each in node.schema.attributes.items() if each.default_value.name}
@@ -36,7 +36,7 @@ def function_body(node: Subject, g: Builder) -> list[str]:
     return [names.get(name, "") for name in body.output]
 
 
-def _body_of(node: Subject) -> onnx.FunctionProto:
+def _body_of(node: NodeView) -> onnx.FunctionProto:
     schema = node.schema
     fixed, dependent = schema.function_opset_versions, schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
     require(fixed or dependent, "ONNX does not define it by other operators")

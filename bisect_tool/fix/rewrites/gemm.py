@@ -1,7 +1,7 @@
 """Gemm(a, b, c) = alpha MatMul(a', b') + beta c, where ' is a transpose if one is asked for."""
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, Value, require, rewrite
+from bisect_tool.fix.rule import NodeView, Value, require, rewrite
 
 
 def _turned(g: Builder, value: Value, turn: int) -> str:
@@ -11,7 +11,7 @@ def _turned(g: Builder, value: Value, turn: int) -> str:
 
 
 @rewrite("gemm-as-matmul", "it is a MatMul and an Add", "Gemm")
-def gemm_as_matmul(node: Subject, g: Builder) -> str:
+def gemm_as_matmul(node: NodeView, g: Builder) -> str:
     alpha, beta, bias = node.setting("alpha"), node.setting("beta"), node.optional(2)
     require(node.x.dtype.kind == "f", "its inputs are not floats")
     y = g.MatMul(_turned(g, node.x, node.setting("transA")), _turned(g, node.inputs[1], node.setting("transB")))

@@ -3,13 +3,13 @@
 import numpy as np
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 OPERATORS = "Gather GatherElements GatherND ScatterElements ScatterND"
 
 
 @rewrite("positive-indices", "negative indices are counted from the front", OPERATORS)
-def positive_indices(node: Subject, g: Builder) -> list[str]:
+def positive_indices(node: NodeView, g: Builder) -> list[str]:
     x, indices, *rest = node.inputs
     if node.op_type.endswith("ND"):
         first = node.setting("batch_dims", 0)

@@ -7,11 +7,11 @@ A product that only becomes a float: float(a b) = float(a) float(b), while a b f
 import numpy as np
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Declined, Subject, require, rewrite
+from bisect_tool.fix.rule import Declined, NodeView, require, rewrite
 
 
 @rewrite("wide-integers", "it computes in int32, and wraps explicitly", "Abs Add Div Max Min Mul Neg Sub")
-def wide_integers(node: Subject, g: Builder) -> str:
+def wide_integers(node: NodeView, g: Builder) -> str:
     dtype = node.x.dtype
     require(dtype.kind in "iu" and dtype.itemsize <= 2, "its inputs are not 8 or 16-bit integers")
     low, span = np.int32(np.iinfo(dtype).min), np.int32(256**dtype.itemsize)
@@ -21,8 +21,8 @@ def wide_integers(node: Subject, g: Builder) -> str:
     return g.cast(g.Add(wrapped, low) if low else wrapped, dtype)
 
 
-@rewrite("cast-before-product", "its inputs become floats before they are multiplied", "Mul", reaches_on=True)
-def cast_before_product(node: Subject, g: Builder) -> dict[str, str]:
+@rewrite("cast-before-product", "its inputs become floats before they are multiplied", "Mul", changes_readers=True)
+def cast_before_product(node: NodeView, g: Builder) -> dict[str, str]:
     require(node.x.dtype == np.int64, "its inputs are not int64, and a narrower product may be meant to wrap")
     cast = node.y.only_reader
     if cast is None or cast.op_type != "Cast" or cast.y.dtype.kind != "f" or cast.y.dtype.itemsize < 4:

@@ -6,14 +6,14 @@ Also a < b = b > a, a >= b = (a > b) or (a == b), isnan(x) = not (x == x), and i
 import numpy as np
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 MIRRORED = {"Greater": "Less", "Less": "Greater"}
 OPERATORS = "And Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Not Or Xor"
 
 
 @rewrite("logic", "it is written with other comparisons", OPERATORS)
-def logic(node: Subject, g: Builder) -> str:
+def logic(node: NodeView, g: Builder) -> str:
     x, half = node.x, np.float32(0.5)
     if node.op_type in MIRRORED:
         return g.op(MIRRORED[node.op_type], *node.inputs[::-1])

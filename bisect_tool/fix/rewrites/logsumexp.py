@@ -4,11 +4,11 @@ import numpy as np
 
 from bisect_tool.fix.builder import Builder
 from bisect_tool.fix.rewrites.reduce import reduced_axes
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 
 @rewrite("stable-logsumexp", "the maximum is taken out before Exp, so that it cannot overflow", "ReduceLogSumExp")
-def stable_logsumexp(node: Subject, g: Builder) -> str:
+def stable_logsumexp(node: NodeView, g: Builder) -> str:
     axes = reduced_axes(node)
     require(axes, "it reduces nothing")
     require(node.x.dtype.kind == "f", "its input is not a float")

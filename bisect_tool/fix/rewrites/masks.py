@@ -9,15 +9,15 @@ through, so a Where that may be there to stop one is left alone.
 import numpy as np
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Scope, Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, Scope, require, rewrite
 
 OPERATORS = "Equal Greater GreaterOrEqual Less LessOrEqual"
 MAKE_NAN = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Mod", "Pow", "Reciprocal", "Sqrt"})
-GUARDED_NODES = 4
+GUARDED_NODES = 4  # How far back a NaN is looked for: a guard stands close to what it guards.
 
 
-@rewrite("float-mask", "it and its readers compute with 0 and 1 as floats", OPERATORS, reaches_on=True)
-def float_mask(node: Subject, g: Builder) -> dict[str, str]:
+@rewrite("float-mask", "it and its readers compute with 0 and 1 as floats", OPERATORS, changes_readers=True)
+def float_mask(node: NodeView, g: Builder) -> dict[str, str]:
     dtype, readers = node.x.dtype, node.y.readers
     require(dtype.kind == "f", "it does not compare floats")
     floats = all(each.op_type in ("Cast", "Where") and each.y.dtype == dtype for each in readers)
@@ -37,7 +37,7 @@ def float_mask(node: Subject, g: Builder) -> dict[str, str]:
     return made
 
 
-def _mask(node: Subject, g: Builder) -> str:
+def _mask(node: NodeView, g: Builder) -> str:
     a, b = node.inputs[::-1] if node.op_type in ("Less", "GreaterOrEqual") else node.inputs
     sign = g.Sign(g.Sub(a, b))
     step = g.Abs(sign) if node.op_type == "Equal" else g.Relu(sign)

@@ -3,13 +3,13 @@
 import math
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
-MOST_PRODUCTS = 2**24
+MOST_PRODUCTS = 2**24  # All are held at once: 64 MB in float32.
 
 
 @rewrite("vector-as-matrix", "its vector is a matrix with one row or column", "MatMul")
-def vector_as_matrix(node: Subject, g: Builder) -> str:
+def vector_as_matrix(node: NodeView, g: Builder) -> str:
     a, b = node.inputs
     require(1 in (a.rank, b.rank), "neither input is a vector")
     rank = max(a.rank, b.rank, 2)
@@ -18,7 +18,7 @@ def vector_as_matrix(node: Subject, g: Builder) -> str:
 
 
 @rewrite("matmul-as-sum", "it is a Mul and a ReduceSum", "MatMul")
-def matmul_as_sum(node: Subject, g: Builder) -> str:
+def matmul_as_sum(node: NodeView, g: Builder) -> str:
     a, b = node.inputs
     require(min(a.rank, b.rank) >= 2, "an input is a vector")
     require(math.prod(node.y.shape) * a.size(-1) <= MOST_PRODUCTS, "its products would take too much memory")

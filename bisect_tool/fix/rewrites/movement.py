@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from bisect_tool.fix.builder import Builder, require_small
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 OPERATORS = (
     "CenterCropPad Compress DepthToSpace Expand Gather GatherElements GatherND Pad ReverseSequence Slice SpaceToDepth "
@@ -17,7 +17,7 @@ OPERATORS = (
 
 
 @rewrite("moves-as-gather", "it is one Gather from its flattened input", OPERATORS)
-def moves_as_gather(node: Subject, g: Builder) -> str:
+def moves_as_gather(node: NodeView, g: Builder) -> str:
     x, count = node.x, math.prod(node.x.shape)
     fill = node.op_type == "Pad" and (node.setting("constant_value") or node.setting("value"))
     require(not np.any(fill), "it pads with a value other than zero")

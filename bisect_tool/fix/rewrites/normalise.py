@@ -6,13 +6,13 @@ LpNormalization = x / max(norm(x), the least float). LRN = x / (bias + alpha / s
 import numpy as np
 
 from bisect_tool.fix.builder import Builder, Operand, require_small
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 OPERATORS = "InstanceNormalization LRN LayerNormalization LpNormalization"
 
 
 @rewrite("plain-normalisation", "it is written out in means and quotients", OPERATORS)
-def plain_normalisation(node: Subject, g: Builder) -> str:
+def plain_normalisation(node: NodeView, g: Builder) -> str:
     x = node.x
     require(x.dtype.itemsize >= 4, "its statistics need more than float16")
     if node.op_type == "LRN":
@@ -32,7 +32,7 @@ def plain_normalisation(node: Subject, g: Builder) -> str:
     return g.Add(y, affine[1]) if affine[1:] else y
 
 
-def _local(node: Subject, g: Builder) -> str:
+def _local(node: NodeView, g: Builder) -> str:
     x, size, channels = node.x, node.setting("size"), np.arange(node.x.size(1))
     require_small(len(channels) ** 2)
     offsets = channels[:, None] - channels

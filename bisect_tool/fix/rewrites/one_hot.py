@@ -3,11 +3,11 @@
 import numpy as np
 
 from bisect_tool.fix.builder import Builder, require_small
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 
 @rewrite("one-hot-by-comparison", "it compares its indices with every position", "OneHot")
-def one_hot_by_comparison(node: Subject, g: Builder) -> str:
+def one_hot_by_comparison(node: NodeView, g: Builder) -> str:
     indices, depth, values = node.inputs
     count, axis = int(depth.array.item()), node.setting("axis") % (indices.rank + 1)
     require(node.opset >= 11, "negative indices have no meaning before opset 11")

@@ -3,11 +3,11 @@
 import numpy as np
 
 from bisect_tool.fix.builder import END, Builder
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 
 @rewrite("pad-as-slice", "negative pads are a Slice, and copied borders a Gather", "Pad")
-def pad_as_slice(node: Subject, g: Builder) -> str:
+def pad_as_slice(node: NodeView, g: Builder) -> str:
     x, mode, y = node.x, node.setting("mode"), node.x.name
     pads = np.zeros((2, x.rank), np.int64)
     pads[:, node.setting("axes", slice(None))] = np.reshape(node.setting("pads"), (2, -1))

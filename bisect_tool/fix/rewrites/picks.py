@@ -6,13 +6,13 @@ These are for targets with no Gather, and so follow the many rewrites that end i
 import numpy as np
 
 from bisect_tool.fix.builder import Builder, require_small
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
-MOST_RUNS = 64
+MOST_RUNS = 64  # Each is a node, and past this a MatMul is the smaller graph.
 
 
 @rewrite("gather-as-slices", "it is a Concat of Slices", "Gather")
-def gather_as_slices(node: Subject, g: Builder) -> str:
+def gather_as_slices(node: NodeView, g: Builder) -> str:
     places = _places(node)
     runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
     require(len(runs) <= MOST_RUNS, f"it would take more than {MOST_RUNS} Slices")
@@ -22,20 +22,20 @@ def gather_as_slices(node: Subject, g: Builder) -> str:
 
 
 @rewrite("gather-as-matmul", "it is a MatMul with one-hot columns", "Gather")
-def gather_as_matmul(node: Subject, g: Builder) -> str:
+def gather_as_matmul(node: NodeView, g: Builder) -> str:
     require(node.x.dtype.kind == "f", "its input is not a float")
     places, size = _places(node), node.x.size(node.axis)
     require_small(size * len(places))
     return _shaped(node, g, g.mix(node.x, node.x.rank, node.axis, np.arange(size)[:, None] == places))
 
 
-def _places(node: Subject) -> np.ndarray:
+def _places(node: NodeView) -> np.ndarray:
     places = node.inputs[1].array.ravel()
     require(places.size, "it takes nothing")
     return places % node.x.size(node.axis) if (places < 0).any() else places
 
 
-def _shaped(node: Subject, g: Builder, y: str) -> str:
+def _shaped(node: NodeView, g: Builder, y: str) -> str:
     rank = node.inputs[1].rank
     if rank > 1:
         return g.Reshape(y, list(node.y.shape))

@@ -3,12 +3,12 @@
 import numpy as np
 
 from bisect_tool.fix.builder import Builder, require_small
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 from bisect_tool.fix.windows import pads_of, windows_of
 
 
 @rewrite("plain-kernel", "its dilations and groups are zeros in a larger kernel", "Conv ConvTranspose")
-def plain_kernel(node: Subject, g: Builder) -> list[str]:
+def plain_kernel(node: NodeView, g: Builder) -> list[str]:
     windows, groups, weight = windows_of(node), node.setting("group"), node.inputs[1].array
     require(groups > 1 or any(each.dilation > 1 for each in windows), "it has neither dilations nor groups")
     spans, rows, columns = [each.span for each in windows], weight.shape[0] // groups, weight.shape[1]

@@ -3,14 +3,14 @@
 import numpy as np
 
 from bisect_tool.fix.builder import Builder, require_small
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 from bisect_tool.fix.windows import divisors, windows_of
 
-MOST_TAPS = 32
+MOST_TAPS = 32  # Each costs a Gather and a Max.
 
 
 @rewrite("pool-by-axis", "it is a Max of Gathers, or a MatMul, along each axis", "AveragePool MaxPool")
-def pool_by_axis(node: Subject, g: Builder) -> str:
+def pool_by_axis(node: NodeView, g: Builder) -> str:
     y = node.x.name
     for window in windows_of(node):
         size, taps = node.x.size(window.axis), window.taps(node.y.size(window.axis))

@@ -3,11 +3,11 @@
 import numpy as np
 
 from bisect_tool.fix.builder import Builder, Operand
-from bisect_tool.fix.rule import Subject, Value, require, rewrite
+from bisect_tool.fix.rule import NodeView, Value, require, rewrite
 
 
 @rewrite("plain-quantisation", "it is written out in float arithmetic", "DequantizeLinear QuantizeLinear")
-def plain_quantisation(node: Subject, g: Builder) -> str:
+def plain_quantisation(node: NodeView, g: Builder) -> str:
     x, scale, zero = node.x, node.inputs[1], node.optional(2)
     stored = node.y.dtype if node.op_type == "QuantizeLinear" else x.dtype
     require(stored.kind in "iu" and scale.dtype == np.float32, "it is not between integers and float32")

@@ -3,14 +3,14 @@
 import numpy as np
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
-MOST_STEPS = 128
+MOST_STEPS = 128  # A step of an LSTM takes about thirty nodes.
 ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 
 
 @rewrite("unrolled", "each step is written out in MatMuls and activations", " ".join(ACTIVATIONS))
-def unrolled(node: Subject, g: Builder) -> list[str]:
+def unrolled(node: NodeView, g: Builder) -> list[str]:
     require(not node.setting("layout"), "its batch comes first")
     require(node.setting("clip") is None and not node.setting("input_forget"), "it clips or couples its gates")
     steps, direction = node.x.size(0), node.setting("direction")
@@ -30,7 +30,7 @@ def unrolled(node: Subject, g: Builder) -> list[str]:
 class _Cell:
     """One direction. A state of None is zero, which spares knowing the size of the batch."""
 
-    def __init__(self, node: Subject, g: Builder, side: int) -> None:
+    def __init__(self, node: NodeView, g: Builder, side: int) -> None:
         self._node, self._g, self.width = node, g, node.inputs[2].size(2)
         usual = ACTIVATIONS[node.op_type]
         named = [each.decode(errors="replace") for each in node.attributes.get("activations", [])]

@@ -4,14 +4,14 @@ L1 = sum(|x|)    L2 = sqrt(sum(x x))    LogSum = log(sum(x))    Min = -max(-x)  
 """
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 GLOBAL = {"GlobalAveragePool": "Mean", "GlobalMaxPool": "Max"}
 KINDS = ("L1", "L2", "LogSum", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 OPERATORS = " ".join([*GLOBAL, *(f"Reduce{kind}" for kind in KINDS)])
 
 
-def reduced_axes(node: Subject) -> list[int]:
+def reduced_axes(node: NodeView) -> list[int]:
     rank = node.x.rank
     if node.op_type in GLOBAL:
         return list(range(2, rank))
@@ -20,7 +20,7 @@ def reduced_axes(node: Subject) -> list[int]:
 
 
 @rewrite("plain-reduce", "it reduces one axis at a time, with plain operators", OPERATORS)
-def plain_reduce(node: Subject, g: Builder) -> str:
+def plain_reduce(node: NodeView, g: Builder) -> str:
     kind, axes, y = GLOBAL.get(node.op_type, node.op_type.removeprefix("Reduce")), reduced_axes(node), node.x.name
     require(not axes or node.x.dtype.kind == "f" or kind in ("Max", "Prod", "Sum"), "integers would be rounded twice")
     if kind in ("L2", "SumSquare"):

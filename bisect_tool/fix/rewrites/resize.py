@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from bisect_tool.fix.builder import Builder, require_small
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 
 @rewrite("resize-as-gather", "it is a Gather along each axis", "Resize Upsample")
-def resize_as_gather(node: Subject, g: Builder) -> str:
+def resize_as_gather(node: NodeView, g: Builder) -> str:
     require(node.setting("mode") == "nearest", "it interpolates")
     y = node.x.name
     for axis, matrix in _matrices(node, g):
@@ -21,7 +21,7 @@ def resize_as_gather(node: Subject, g: Builder) -> str:
 
 
 @rewrite("resize-as-matmul", "it is a MatMul along each axis", "Resize Upsample")
-def resize_as_matmul(node: Subject, g: Builder) -> str:
+def resize_as_matmul(node: NodeView, g: Builder) -> str:
     require(node.x.dtype.kind == "f", "its input is not a float")
     y = node.x.name
     for axis, matrix in _matrices(node, g):
@@ -29,7 +29,7 @@ def resize_as_matmul(node: Subject, g: Builder) -> str:
     return y
 
 
-def _matrices(node: Subject, g: Builder) -> Iterator[tuple[int, np.ndarray]]:
+def _matrices(node: NodeView, g: Builder) -> Iterator[tuple[int, np.ndarray]]:
     require(node.setting("coordinate_transformation_mode") != "tf_crop_and_resize", "it crops")
     scales, sizes = node.setting("scales"), node.setting("sizes")
     require(scales or node.setting("keep_aspect_ratio_policy", "stretch") == "stretch", "it keeps the aspect ratio")
@@ -39,7 +39,7 @@ def _matrices(node: Subject, g: Builder) -> Iterator[tuple[int, np.ndarray]]:
             yield axis % node.x.rank, _matrix(node, g, node.x.size(axis), wanted, bool(scales))
 
 
-def _matrix(node: Subject, g: Builder, size: int, wanted: float, is_scale: bool) -> np.ndarray:
+def _matrix(node: NodeView, g: Builder, size: int, wanted: float, is_scale: bool) -> np.ndarray:
     require_small(size * int(max(size, size * wanted if is_scale else wanted)))
     identity = np.eye(size, dtype=np.float32).reshape(1, size, 1, size)
     if is_scale:

@@ -8,11 +8,11 @@ import math
 import numpy as np
 
 from bisect_tool.fix.builder import Builder, require_small
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 
 @rewrite("sampling-as-matmul", "it is a MatMul with its sampling weights", "GridSample RoiAlign")
-def sampling_as_matmul(node: Subject, g: Builder) -> str:
+def sampling_as_matmul(node: NodeView, g: Builder) -> str:
     x, positions = node.x, [each.array for each in node.inputs[1:]]
     require(node.setting("mode") != "max", "a maximum is not linear")
     require(x.size(0) == 1, "it samples several images")

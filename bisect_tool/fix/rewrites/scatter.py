@@ -8,14 +8,14 @@ import math
 import numpy as np
 
 from bisect_tool.fix.builder import Builder, require_small
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
-MOST_REPEATS = 16
+MOST_REPEATS = 16  # Each costs a Gather of the whole tensor.
 REDUCTIONS = {"add": ("Add", 0), "mul": ("Mul", 1), "max": ("Max", -np.inf), "min": ("Min", np.inf)}
 
 
 @rewrite("scatter-as-gather", "each output gathers its own updates", "Scatter ScatterElements ScatterND")
-def scatter_as_gather(node: Subject, g: Builder) -> str:
+def scatter_as_gather(node: NodeView, g: Builder) -> str:
     x, _, updates = node.inputs
     size, reduction = math.prod(x.shape), node.setting("reduction", "none")
     require_small(2 * size)
@@ -38,7 +38,7 @@ def scatter_as_gather(node: Subject, g: Builder) -> str:
     return g.Reshape(y, list(x.shape))
 
 
-def _targets(node: Subject) -> np.ndarray:
+def _targets(node: NodeView) -> np.ndarray:
     """For each update, its place in the flattened data."""
     indices, places = node.inputs[1].array, np.arange(math.prod(node.x.shape)).reshape(node.x.shape)
     if node.op_type == "ScatterND":
@@ -49,7 +49,7 @@ def _targets(node: Subject) -> np.ndarray:
 
 
 @rewrite("scatter-as-matmul", "its updates are summed by a MatMul with one-hot rows", "ScatterND")
-def scatter_as_matmul(node: Subject, g: Builder) -> str:
+def scatter_as_matmul(node: NodeView, g: Builder) -> str:
     x, indices, updates = node.inputs
     require(node.setting("reduction") == "add" and x.dtype.kind == "f", "it does not add floats")
     depth, count = indices.size(-1), math.prod(indices.shape[:-1])

@@ -6,12 +6,12 @@ MaxPool is padded with its border values, or with -inf. AveragePool is then scal
 import numpy as np
 
 from bisect_tool.fix.builder import END, Builder
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 from bisect_tool.fix.windows import divisors, overhang, pads_of, windows_of
 
 
 @rewrite("separate-pad", "its padding is a node of its own", "AveragePool Conv ConvTranspose LpPool MaxPool")
-def separate_pad(node: Subject, g: Builder) -> str:
+def separate_pad(node: NodeView, g: Builder) -> str:
     require(not any(map(node.scope.is_used, node.proto.output[1:])), "its indices are used")
     windows = windows_of(node)
     extra = [overhang(node, each) for each in windows]

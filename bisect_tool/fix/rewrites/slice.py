@@ -3,11 +3,11 @@
 import numpy as np
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, Value, require, rewrite
+from bisect_tool.fix.rule import NodeView, Value, require, rewrite
 
 
 @rewrite("slice-as-gather", "it is a Gather of the same positions", "Slice")
-def slice_as_gather(node: Subject, g: Builder) -> str:
+def slice_as_gather(node: NodeView, g: Builder) -> str:
     starts, y = node.setting("starts"), node.x.name
     axes, steps = node.setting("axes", range(len(starts))), node.setting("steps", [1] * len(starts))
     for axis, start, step in zip(axes, starts, steps, strict=True):
@@ -19,7 +19,7 @@ def slice_as_gather(node: Subject, g: Builder) -> str:
 
 
 @rewrite("split-as-slices", "each part is a Slice", "Split")
-def split_as_slices(node: Subject, g: Builder) -> list[str]:
+def split_as_slices(node: NodeView, g: Builder) -> list[str]:
     sizes = [Value(name, node.scope).size(node.axis) for name in node.proto.output]
     ends = np.cumsum(sizes).tolist()
     return [g.slice(node.x, node.axis, end - size, end) for size, end in zip(sizes, ends, strict=True)]

@@ -4,11 +4,11 @@ Before opset 13, the maximum and the sum run over every axis from `axis` on.
 """
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
 
 @rewrite("stable-softmax", "it is written out as exp(x - max) over its sum", "LogSoftmax Softmax")
-def stable_softmax(node: Subject, g: Builder) -> str:
+def stable_softmax(node: NodeView, g: Builder) -> str:
     require(node.x.rank, "its input is a scalar")
     axes = [node.axis] if node.opset >= 13 else list(range(node.axis, node.x.rank))
     shifted = g.Sub(node.x, g.ReduceMax(node.x, axes=axes, keepdims=1))

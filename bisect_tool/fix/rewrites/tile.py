@@ -1,13 +1,13 @@
 """Tile(x, n) and Expand(x) = Concat(x, ..., x) on each axis that grows."""
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Subject, require, rewrite
+from bisect_tool.fix.rule import NodeView, require, rewrite
 
-MOST_COPIES = 256
+MOST_COPIES = 256  # Each is an input of one Concat.
 
 
 @rewrite("tile-as-concat", "it is a Concat of copies", "Expand Tile")
-def tile_as_concat(node: Subject, g: Builder) -> str:
+def tile_as_concat(node: NodeView, g: Builder) -> str:
     y = node.x.name
     if node.op_type == "Tile":
         counts = node.inputs[1].array.tolist()

@@ -3,12 +3,12 @@
 import numpy as np
 
 from bisect_tool.fix.builder import END, Builder
-from bisect_tool.fix.rule import Subject, rewrite
+from bisect_tool.fix.rule import NodeView, rewrite
 from bisect_tool.fix.windows import windows_of
 
 
 @rewrite("transposed-as-conv", "it is a Conv of its input with zeros put in between", "ConvTranspose")
-def transposed_as_conv(node: Subject, g: Builder) -> str:
+def transposed_as_conv(node: NodeView, g: Builder) -> str:
     windows, groups, weight = windows_of(node), node.setting("group"), node.inputs[1].array
     x, rank = node.x.name, node.x.rank
     more = node.setting("output_padding", [0] * len(windows))

@@ -5,11 +5,13 @@ Where no root follows, mean(x^2) = mean((x / m)^2) m m, which overflows only if 
 
 from bisect_tool.fix.builder import Builder
 from bisect_tool.fix.rewrites.reduce import reduced_axes
-from bisect_tool.fix.rule import Declined, Subject, require, rewrite
+from bisect_tool.fix.rule import Declined, NodeView, require, rewrite
 
 
-@rewrite("stable-variance", "values are scaled down before they are squared and averaged", "Mul Pow", reaches_on=True)
-def stable_variance(node: Subject, g: Builder) -> dict[str, str]:
+@rewrite(
+    "stable-variance", "values are scaled down before they are squared and averaged", "Mul Pow", changes_readers=True
+)
+def stable_variance(node: NodeView, g: Builder) -> dict[str, str]:
     x, other = node.inputs
     squares = other == x if node.op_type == "Mul" else other.is_constant and other.array.ravel().tolist() == [2]
     require(squares and x.dtype.kind == "f" and node.y.rank == x.rank, "it is not a square")

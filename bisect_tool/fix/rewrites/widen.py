@@ -7,9 +7,9 @@ every float32, and ONNX has no other way to exempt a node.
 import numpy as np
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import Rewrite, Subject, Value, require, rewrite
+from bisect_tool.fix.rule import NodeView, Rewrite, Value, require, rewrite
 
-REACHES = (1, 2, 3, 4, 5, 6, 8)
+REACHES = (1, 2, 3, 4, 5, 6, 8)  # The longest spans a normalisation, from its square to its quotient.
 WIDER = {np.dtype(np.float16): np.float32, np.dtype(np.float32): np.float64}
 # Every float that these read or write is of one type, and they have no attribute that names it.
 ARITHMETIC = (
@@ -23,8 +23,8 @@ def _widened(reach: int) -> Rewrite:
     nodes = "it computes" if reach == 1 else f"it and the {reach - 1} after it compute"
     summary = f"{nodes} in a wider float type. On a device, keep the same nodes out of float16"
 
-    @rewrite(f"widen-{reach}", summary, ARITHMETIC, reaches_on=True)
-    def widen(node: Subject, g: Builder) -> dict[str, str]:
+    @rewrite(f"widen-{reach}", summary, ARITHMETIC, changes_readers=True)
+    def widen(node: NodeView, g: Builder) -> dict[str, str]:
         narrow = node.y.dtype
         require(narrow in WIDER, "its output is neither float16 nor float32")
         group = _group(node, reach)
@@ -43,7 +43,7 @@ def _widened(reach: int) -> Rewrite:
     return widen
 
 
-def _group(node: Subject, reach: int) -> list[Subject]:
+def _group(node: NodeView, reach: int) -> list[NodeView]:
     """A chain, so that it is in running order."""
     group = [node]
     while len(group) < reach:

@@ -9,11 +9,11 @@ import onnx
 
 from bisect_tool.fix.equivalence import NotEquivalent
 from bisect_tool.fix.facts import Facts, Place, key_of, places_of
-from bisect_tool.fix.plans import Draft, Move, Plan, Site, Study, carry_out, moves_for
-from bisect_tool.fix.result import Attempt, Fate
+from bisect_tool.fix.mismatch import what_is_wrong
+from bisect_tool.fix.plans import Candidate, FactsOf, Plan, PlanStep, Site, apply_plan, steps_for
+from bisect_tool.fix.result import Attempt, Outcome
 from bisect_tool.fix.rewrites.widen import WIDENINGS
 from bisect_tool.fix.rule import Declined
-from bisect_tool.fix.symptom import complaint
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.reference.runtime import Reference, ReferenceFailure, layered
@@ -22,9 +22,9 @@ from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import Answer, Kind
 from bisect_tool.targets.contract import FailureMode
 
-MOST_PAIRS = 80
-MOST_WHOLE_TRIES = 10
-MOST_HANGS = 3
+MOST_PAIRS = 80  # Pairs grow with the square of the rewrites that fit, and each costs a conversion.
+MOST_WHOLE_TRIES = 10  # Each costs a diagnosis of the whole model.
+MOST_HANGS = 3  # Each costs a whole probe timeout.
 
 
 class StillWrong(Exception):
@@ -32,11 +32,13 @@ class StillWrong(Exception):
 
 
 @dataclass
-class Search:
+class CureSearch:
+    """Tries plans on one fault until the target gets the rewritten model right."""
+
     prober: Prober
     """Of the whole model. The culprit's own is that of the body that it lies in."""
     culprit: Culprit
-    confirm: Callable[[Draft], None]
+    confirm: Callable[[Candidate], None]
     """Raises `NotEquivalent` or `StillWrong`."""
     attempts: list[Attempt] = field(default_factory=list)
 
@@ -44,81 +46,85 @@ class Search:
         prober, culprit, probe = self.prober, self.culprit, self.culprit.probe
         places = places_of(prober.graph)
         self._sites = [[places[node.label] for node in site] for site in (culprit.nodes, *culprit.repeats)]
-        self._study = studying(prober, prober.reference.feeds, culprit.prober.values if culprit.outer else {})
+        self._facts_of = facts_reader(prober, prober.reference.feeds, culprit.prober.values if culprit.outer else {})
         self._facts = Facts(prober.graph, layered(prober.values, culprit.prober.values))
-        self._small: tuple[Facts, list[Site], Study] | None = None
+        self._small: tuple[Facts, list[Site], FactsOf] | None = None
         site: list[Place] = [((), key_of(node.proto)) for node in culprit.nodes]
         # A reproducer in which an If was trimmed no longer holds the user's node.
         if probe and {key for _, key in site} <= set(map(key_of, probe.model.graph.node)):
-            study = studying(prober, probe.feeds, {})
-            self._small = study(probe.model), [site], study
+            facts_of = facts_reader(prober, probe.feeds, {})
+            self._small = facts_of(probe.model), [site], facts_of
         self._seen: set[int] = set()
         self._whole_tries = self._hangs = 0
-        self._leads: list[tuple[Move, Draft]] = []
+        self._first_steps: list[tuple[PlanStep, Candidate]] = []
 
-    def run(self) -> tuple[Plan, Draft] | None:
+    def run(self) -> tuple[Plan, Candidate] | None:
         for plan in self._plans():
             if self._whole_tries >= MOST_WHOLE_TRIES or self._hangs >= MOST_HANGS:
                 break
             name = ", then ".join(map(str, plan))
             self.prober.journal.doing(f"Trying {name}")
             try:
-                draft = self._try(plan)
+                candidate = self._try(plan)
             except (Declined, NotEquivalent, StillWrong) as reason:
-                fate = {Declined: Fate.DECLINED, NotEquivalent: Fate.NOT_EQUIVALENT}.get(type(reason), Fate.STILL_WRONG)
-                if fate is not Fate.DECLINED or len(plan) == 1:
-                    self.attempts.append(Attempt(name, fate, str(reason)))
+                outcome = {Declined: Outcome.DECLINED, NotEquivalent: Outcome.NOT_EQUIVALENT}.get(
+                    type(reason), Outcome.STILL_WRONG
+                )
+                if outcome is not Outcome.DECLINED or len(plan) == 1:
+                    self.attempts.append(Attempt(name, outcome, str(reason)))
                 continue
-            self.attempts.append(Attempt(name, Fate.CURED))
+            self.attempts.append(Attempt(name, Outcome.CURED))
             self.prober.journal.record("fix", name, Answer.GOOD)
-            return plan, draft
+            return plan, candidate
         return None
 
     def _plans(self) -> Iterator[Plan]:
-        for move in moves_for(self._facts, self._sites[0]):
-            if move.rule not in WIDENINGS or self._may_be_precision():
-                yield (move,)
+        for step in steps_for(self._facts, self._sites[0]):
+            if step.rule not in WIDENINGS or self._may_be_precision():
+                yield (step,)
         # A converter can be wrong about a rewrite's own nodes too, or fuse them into what they came from.
-        pairs = (pair for turn in zip_longest(*map(self._sequels, list(self._leads))) for pair in turn if pair)
+        pairs = (
+            pair for turn in zip_longest(*map(self._second_steps, list(self._first_steps))) for pair in turn if pair
+        )
         yield from islice(pairs, MOST_PAIRS)
 
     def _may_be_precision(self) -> bool:
         return self.culprit.kind in (Kind.PRECISION, Kind.OPERATOR) or self.prober.target.precision != "fp32"
 
-    def _sequels(self, lead: tuple[Move, Draft]) -> Iterator[Plan]:
+    def _second_steps(self, start: tuple[PlanStep, Candidate]) -> Iterator[Plan]:
         assert self._small
-        first, draft = lead
-        study = self._small[2]
-        facts = study(draft.model)
-        for move in moves_for(facts, draft.sites[0]):
-            if move.rule is not first.rule and not move.rule.reaches_on:
+        first, candidate = start
+        facts_of = self._small[2]
+        facts = facts_of(candidate.model)
+        for step in steps_for(facts, candidate.sites[0]):
+            if step.rule is not first.rule and not step.rule.changes_readers:
                 with suppress(Declined):
-                    carry_out((move,), facts, draft.sites, study)
-                    yield first, move
+                    apply_plan((step,), facts, candidate.sites, facts_of)
+                    yield first, step
 
-    def _try(self, plan: Plan) -> Draft:
+    def _try(self, plan: Plan) -> Candidate:
         try:
-            if self._small and not plan[0].rule.reaches_on:
+            if self._small and not plan[0].rule.changes_readers:
                 self._try_on_reproducer(plan)
-            draft = carry_out(plan, self._facts, self._sites, self._study)
+            candidate = apply_plan(plan, self._facts, self._sites, self._facts_of)
         except ReferenceFailure:
             raise NotEquivalent("the reference cannot run it") from None
-        self._require_new(draft.model)
+        self._require_new(candidate.model)
         self._whole_tries += 1
-        self.confirm(draft)
-        return draft
+        self.confirm(candidate)
+        return candidate
 
     def _try_on_reproducer(self, plan: Plan) -> None:
         probe = self.culprit.probe
         assert probe and self._small
-        draft = carry_out(plan, *self._small)
-        self._require_new(draft.model, "reproducer")
-        tried = self.culprit.prober.vary(probe, draft.model)
+        candidate = apply_plan(plan, *self._small)
+        self._require_new(candidate.model, "reproducer")
+        tried = self.culprit.prober.vary(probe, candidate.model)
         if tried.failure and tried.failure.how is FailureMode.HUNG:
             self._hangs += 1
-        if wrong := complaint(tried, self.culprit.threshold):
+        if wrong := what_is_wrong(tried, self.culprit.threshold):
             if len(plan) == 1:
-                self._leads.append((plan[0], draft))
+                self._first_steps.append((plan[0], candidate))
             raise StillWrong(wrong)
 
     def _require_new(self, model: onnx.ModelProto, role: str = "model") -> None:
@@ -128,10 +134,10 @@ class Search:
         self._seen.add(fingerprint)
 
 
-def studying(prober: Prober, feeds: Tensors, inner: Tensors) -> Study:
-    def study(model: onnx.ModelProto) -> Facts:
+def facts_reader(prober: Prober, feeds: Tensors, inner: Tensors) -> FactsOf:
+    def facts_of(model: onnx.ModelProto) -> Facts:
         graph = Graph(model, prober.graph.data_folder)
         reference = Reference(graph, feeds, prober.reference.scratch, prober.reference.memory // 2)
         return Facts(graph, layered(reference.values, inner))
 
-    return study
+    return facts_of

@@ -8,27 +8,31 @@ import onnx
 
 from bisect_tool.fix.builder import Builder
 from bisect_tool.fix.facts import Facts, Path, Place, body_at, key_of
-from bisect_tool.fix.rule import Declined, Rewrite, Subject, Value, require
+from bisect_tool.fix.rule import Declined, NodeView, Rewrite, Value, require
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.protos import all_nodes, reads_of, subgraphs_of
 
 
 @dataclass(frozen=True)
 class _Edit:
+    """The nodes and weights that take over the `replaced` tensors."""
+
     nodes: list[onnx.NodeProto]
     weights: list[onnx.TensorProto]
     replaced: frozenset[str]
 
 
 @dataclass(frozen=True)
-class Operation:
+class Edited:
+    """A model after one rewrite, with the reason for each node that it declined."""
+
     model: onnx.ModelProto
     made: dict[Place, list[Place]]
     """For each node that was rewritten, the nodes that now stand for it."""
     declined: dict[Place, str]
 
 
-def operate(facts: Facts, rule: Rewrite, places: Iterable[Place]) -> Operation:
+def apply_rewrite(facts: Facts, rule: Rewrite, places: Iterable[Place]) -> Edited:
     source = facts.graph.model
     taken = names_in(source)
     edits: dict[Path, list[_Edit]] = defaultdict(list)
@@ -37,7 +41,7 @@ def operate(facts: Facts, rule: Rewrite, places: Iterable[Place]) -> Operation:
     for path, key in places:
         scope = facts.scope(path)
         try:
-            edit = _edit_of(Subject(scope.nodes[key], scope), rule, taken, source.ir_version)
+            edit = _edit_of(NodeView(scope.nodes[key], scope), rule, taken, source.ir_version)
             require(all(edit.replaced.isdisjoint(each.replaced) for each in edits[path]), "it is rewritten already")
         except Declined as reason:
             declined[path, key] = str(reason)
@@ -45,12 +49,12 @@ def operate(facts: Facts, rule: Rewrite, places: Iterable[Place]) -> Operation:
         edits[path].append(edit)
         made[path, key] = [(path, key_of(node)) for node in edit.nodes]
     if not made:
-        return Operation(source, made, declined)
+        return Edited(source, made, declined)
     model = onnx.ModelProto()
     model.CopyFrom(source)
     for path in sorted(edits, key=len, reverse=True):
         _splice(body_at(model, path), edits[path])
-    return Operation(model, made, declined)
+    return Edited(model, made, declined)
 
 
 def names_in(model: onnx.ModelProto) -> set[str]:
@@ -60,15 +64,15 @@ def names_in(model: onnx.ModelProto) -> set[str]:
     return names
 
 
-def _edit_of(subject: Subject, rule: Rewrite, taken: set[str], ir_version: int) -> _Edit:
+def _edit_of(node_view: NodeView, rule: Rewrite, taken: set[str], ir_version: int) -> _Edit:
     if rule.operators:
-        subject.schema  # noqa: B018  # Another domain may use a standard name for something else.
-    builder = Builder(subject, taken)
-    result = rule.apply(subject, builder)
+        node_view.schema  # noqa: B018  # Another domain may use a standard name for something else.
+    builder = Builder(node_view, taken)
+    result = rule.apply(node_view, builder)
     if not isinstance(result, Mapping):
         results = [builder.name_of(result)] if isinstance(result, str | Value) else result
-        outputs = subject.proto.output
-        require(not any(map(subject.scope.is_used, outputs[len(results) :])), "its further outputs are used")
+        outputs = node_view.proto.output
+        require(not any(map(node_view.scope.is_used, outputs[len(results) :])), "its further outputs are used")
         result = {old: new for old, new in zip(outputs, results, strict=False) if old}
     _take_names(builder, result)
     read = {name for node in builder.nodes for name in reads_of(node)}

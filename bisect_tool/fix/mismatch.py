@@ -1,9 +1,9 @@
-"""Whether a probe still shows a fault, in words."""
+"""What is wrong with the answer of a probe, in words."""
 
 from bisect_tool.search.prober import Probe
 
 
-def complaint(probe: Probe, threshold: float | None = None) -> str:
+def what_is_wrong(probe: Probe, threshold: float | None = None) -> str:
     """What is wrong with the target's answer. Empty if it is right."""
     if probe.failure:
         return str(probe.failure)
