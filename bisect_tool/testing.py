@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from bisect_tool.api import bisect
+from bisect_tool.api.bisect import bisect
 from bisect_tool.report import phrases
 from bisect_tool.search.result import Result, Verdict
 from bisect_tool.text import printable

@@ -9,8 +9,8 @@ from pathlib import Path
 import bisect_tool
 
 PACKAGE = Path(bisect_tool.__file__).parent
-LAYERS = """errors text graph inputs compare targets search runs fix evaluate report api suite testing ui cli
-__main__ __init__"""
+LAYERS = """errors text spec thresholds graph inputs compare reference targets plugin search progress runs executors
+fix convert versions evaluate report api suite testing ui cli __main__ __init__"""
 
 
 def imports_of(file):

@@ -4,8 +4,7 @@ import json
 import os
 import subprocess
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,28 +13,16 @@ import numpy as np
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import TemporaryFolder, save_tensors
-from bisect_tool.targets import environments
-from bisect_tool.targets.backends import onnxruntime
-from bisect_tool.targets.registry import TargetChoice
-from bisect_tool.targets.worker.process import QUIET
 from bisect_tool.text import printable, quoted
 
 SCRIPT = Path(__file__).with_name("torch_script.py")
 RUNS_CODE = "Loading a torch file runs the code in it. Give only files that you trust."
-# Torch is no target. It only borrows the way in which their environments are made.
-ENVIRONMENT = TargetChoice(
-    replace(
-        onnxruntime.BACKEND,
-        name="torch",
-        package="torch",
-        version="2.13.0",
-        requirements=lambda version: [f"torch=={version}", "onnx", "onnxscript", "numpy<3"],
-        bundled=False,
-    )
-)
+VERSION = "2.13.0"
 
 
 class TorchSource:
+    """A torch file, which a process of its own exports to ONNX and runs."""
+
     def __init__(self, file: Path, example: Path | None, shapes: Mapping[str, Sequence[int]], scratch: Path) -> None:
         """TorchScript keeps no shapes. They come from `example`, an .npz or .npy, or else from `shapes`."""
         self.file, self.version = file, ""
@@ -47,12 +34,9 @@ class TorchSource:
             "shapes": {name: list(shape) for name, shape in shapes.items()},
         }
 
-    def export(self, announce: Callable[[str], None]) -> Path:
-        try:
-            environments.install(ENVIRONMENT, announce)
-        except SetupError as error:
-            raise SetupError(f"{str(error).splitlines()[0]}\nRun this again with access to a package index.") from None
-        announce(f"Exporting {quoted(self.file.name)} to ONNX. {RUNS_CODE}")
+    def export(self, python: Path) -> Path:
+        """`python` has torch, and runs the model later too."""
+        self._python = python
         model = self._folder.path / "export" / f"{self.file.stem}.onnx"
         model.parent.mkdir()
         self.version = self._ask("export", "export it to ONNX", onnx=str(model))["version"]
@@ -67,9 +51,9 @@ class TorchSource:
         file = self._folder.path / "request.json"
         file.write_text(json.dumps({**self._settings, "step": step, **more}), encoding="utf-8")
         done = subprocess.run(
-            [environments.python_of(ENVIRONMENT), SCRIPT, file],
+            [self._python, SCRIPT, file],
             cwd=self._folder.path,
-            env={**os.environ, **QUIET},
+            env={**os.environ, "PYTHONIOENCODING": "utf-8", "NO_COLOR": "1"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
@@ -83,7 +67,7 @@ class TorchSource:
             )
         if "refused" in answer:
             raise SetupError(
-                f"The first step fails, before any target: torch {ENVIRONMENT.version} cannot load "
+                f"The first step fails, before any target: torch {VERSION} cannot load "
                 f"{quoted(self.file.name)} or {purpose}. It said: {printable(' '.join(answer['refused'].split()), 600)}"
             )
         return answer

@@ -13,6 +13,7 @@ import msgspec
 
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import UsageError
+from bisect_tool.runs.opening import check_free
 from bisect_tool.search.result import Result
 from bisect_tool.text import printable, quoted
 
@@ -22,12 +23,6 @@ INPUTS = "inputs.npz"
 LOG = "target.log"
 RUNS = Path("bisect-runs")
 MAX_REPORT_BYTES = 512 * 2**20
-
-
-def check_free(out: Path) -> None:
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        problem = "already holds files" if out.is_dir() else "is a file"
-        raise UsageError(f"--out {quoted(str(out))} {problem}. Expected a new or empty folder.")
 
 
 def new_folder(out: Path | None, title: str, marker: str) -> Path:

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from bisect_tool.api.request import Progress, Request
-from bisect_tool.api.run import Run
+from bisect_tool.api.bisect import diagnose
 from bisect_tool.compare.difference import differs
 from bisect_tool.compare.metrics import METRICS, Criterion
 from bisect_tool.errors import BisectError, UsageError
@@ -23,6 +22,7 @@ from bisect_tool.runs.folder import LOG
 from bisect_tool.search.journal import Journal
 from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import Finding, Kind, Result, Verdict
+from bisect_tool.spec import RunSpec
 from bisect_tool.suite.ledger import MODEL
 from bisect_tool.suite.loading import Example, Loaded, load_case
 from bisect_tool.suite.result import Blame, Entry, Skip, Status
@@ -138,10 +138,9 @@ class Trial:
 
     def _bisect(self, case: Loaded, example: Example, criterion: Criterion | None) -> Result:
         setting = self.setting
-        request = Request(
+        request = RunSpec(
             model=case.model,
             inputs=None if example.generated else example.feeds,
-            out=self.out,
             precision=setting.precision,
             tolerance=max(criterion.threshold, sys.float_info.min) if criterion else setting.tolerance,
             metric=criterion.name if criterion else None,
@@ -156,10 +155,8 @@ class Trial:
             probe_timeout=None,
             memory=None,
             cache=False,
-            progress=Progress(),
-            started=time.monotonic(),
         )
-        result = Run(request, self.launched).execute()
+        result = diagnose(request, self.out, launched=self.launched)
         if case.model.parent == self.out.parent:  # We wrote it, so the run must keep it.
             case.model.rename(self.out / MODEL)
         return result

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from bisect_tool.errors import SetupError
@@ -14,6 +15,13 @@ from bisect_tool.targets.registry import BACKENDS, TargetChoice
 from bisect_tool.text import printable
 
 FINISHED = "bisect-model-finished"  # Written last, so that a half-made environment is made again.
+# Torch is no target. It only borrows the way in which their environments are made.
+TORCH = replace(
+    BACKENDS["onnxruntime"],
+    name="torch",
+    package="torch",
+    requirements=lambda version: [f"torch=={version}", "onnx", "onnxscript", "numpy<3"],
+)
 
 
 def folder_of(choice: TargetChoice) -> Path:

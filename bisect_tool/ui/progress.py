@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
-from bisect_tool.api.request import Progress
+from bisect_tool.progress import Progress
 
 if TYPE_CHECKING:
     from bisect_tool.search.result import Result, Step

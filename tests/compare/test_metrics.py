@@ -6,7 +6,7 @@ from helpers import blamed, build, diagnose, noise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bisect_tool.api import request
+from bisect_tool import spec
 from bisect_tool.compare.metrics import METRICS, Criterion, all_metrics
 
 
@@ -24,7 +24,7 @@ def test_each_formula_on_numbers_worked_out_by_hand():
             "diff4": 0.5,
         }
     )
-    assert ("default", *METRICS) == request.METRICS
+    assert ("default", *METRICS) == spec.CHOICES["metric"]
 
 
 def test_diff4_fails_only_an_error_that_always_has_one_sign():

@@ -7,8 +7,9 @@ from helpers import command
 
 import bisect_tool
 from bisect_tool.errors import UsageError
-from bisect_tool.reference.torch_source import ENVIRONMENT
+from bisect_tool.reference.torch_source import VERSION
 from bisect_tool.targets import environments
+from bisect_tool.targets.registry import TargetChoice
 
 
 def saved(body, how):
@@ -22,7 +23,7 @@ class Net(torch.nn.Module):
 
 {how}
 """)
-    subprocess.run([environments.install(ENVIRONMENT), "make.py"], check=True)
+    subprocess.run([environments.install(TargetChoice(environments.TORCH, VERSION)), "make.py"], check=True)
     return "net.pt"
 
 

@@ -1,69 +1,72 @@
-"""The arguments of one run, checked."""
+"""The run spec: every setting of a run, checked. Each command starts from one, and `runs.opening` opens it."""
 
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bisect_tool.errors import UsageError
 from bisect_tool.text import quoted
 
-if TYPE_CHECKING:
-    import numpy as np
-
-    from bisect_tool.search.result import Result, Step
-
-PRECISIONS = ("fp32", "fp16", "int8")
-STRATEGIES = ("auto", "bisect")
-METRICS = ("default", "abs", "rel", "cosine", "sqnr", "diff1", "diff2", "diff3", "diff3_2", "diff4")
+CHOICES = {
+    "precision": ("fp32", "fp16", "int8"),
+    "strategy": ("auto", "bisect"),
+    "metric": ("default", "abs", "rel", "cosine", "sqnr", "diff1", "diff2", "diff3", "diff3_2", "diff4"),
+}
 LEAST_MEMORY = 10**7
 PathLike = str | os.PathLike[str]
 
 
-class Progress:
-    """Override any of these to follow a run."""
-
-    def status(self, text: str) -> None:
-        """What is being done now."""
-
-    def step(self, step: "Step") -> None:
-        """A step of the search has ended."""
-
-    def verdict(self, result: "Result") -> None:
-        """The search has ended. Reproducers and reports are still to be written."""
-
-
 @dataclass(frozen=True)
-class Request:
+class RunSpec:
+    """What is judged, on which inputs, and how. The fields are the keywords of `bisect_tool.bisect`."""
+
     model: Path
-    inputs: "Path | Sequence[PathLike] | Mapping[str, np.ndarray] | None"
-    out: Path | None
-    precision: str | None
-    tolerance: float | None
-    find_all: bool
-    strategy: str
-    options: Mapping[str, str]
-    device: str | None
-    shapes: Mapping[str, Sequence[int]]
-    ranges: Mapping[str, tuple[float, float]]
-    seed: int
-    timeout: float | None
-    probe_timeout: float | None
-    memory: int | None
-    cache: bool
-    progress: Progress
-    started: float
+    target: str | None = None
+    inputs: Sequence[str] | Mapping[str, Any] | None = None
+    """What `--input` takes, or arrays by name. None generates them."""
     image: Mapping[str, Any] = field(default_factory=dict)
-    metric: str | None = None
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    seed: int = 0
+    options: Mapping[str, str] = field(default_factory=dict)
+    python: Path | None = None
+    device: str | None = None
     converted: Path | None = None
     against: Path | None = None
     dumps: Path | None = None
-    observed: Sequence[PathLike] = ()
+    observed: Sequence[str] = ()
+    precision: str | None = None
     calibration: str | None = None
     calibrate_on: Path | None = None
     keep_float: Sequence[str] = ()
+    metric: str | None = None
+    tolerance: float | None = None
+    find_all: bool = False
+    strategy: str = "auto"
+    timeout: float | None = None
+    probe_timeout: float | None = None
+    memory: int | None = None
+    cache: bool = True
+
+    @classmethod
+    def of(cls, **keywords: Any) -> "RunSpec":
+        """From keywords as a caller gives them: None for a default, any letter case, text for a path."""
+        given = {key: value for key, value in keywords.items() if value is not None}
+        if unknown := given.keys() - {each.name for each in fields(cls)}:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        for key, value in given.items():
+            if key in ("model", "python", "converted", "against", "dumps", "calibrate_on"):
+                given[key] = Path(value)
+            elif key in (*CHOICES, "calibration"):
+                given[key] = value.lower()
+            elif key in ("inputs", "observed") and not isinstance(value, Mapping):
+                given[key] = tuple(map(os.fspath, [value] if isinstance(value, str | os.PathLike) else value))
+            elif key == "options":
+                given[key] = {name: str(text) for name, text in value.items()}
+        return cls(**given)
 
     @property
     def given(self) -> Path | None:
@@ -71,12 +74,8 @@ class Request:
         return self.converted or self.against or self.dumps
 
     def __post_init__(self) -> None:
-        for flag, value, choices in (
-            ("precision", self.precision, PRECISIONS),
-            ("strategy", self.strategy, STRATEGIES),
-            ("metric", self.metric, METRICS),
-        ):
-            if value is not None and value not in choices:
+        for flag, choices in CHOICES.items():
+            if (value := getattr(self, flag)) is not None and value not in choices:
                 expected = f"{', '.join(choices[:-1])} or {choices[-1]}"
                 raise UsageError(f"--{flag} {quoted(value)} is not available. Expected {expected}.")
         limits = {"tolerance": self.tolerance, "timeout": self.timeout, "probe-timeout": self.probe_timeout}
@@ -104,8 +103,8 @@ class Request:
             ),
             (self.observed and not self.inputs, "--observed needs the --input that the application was given."),
             (
-                self.dumps and (self.observed or self.device),
-                "--dumps runs nothing, so it takes no --observed or --device.",
+                self.dumps and (self.target or self.observed or self.device),
+                "--dumps runs nothing, so it takes no --target, --observed or --device.",
             ),
             (self.metric == "cosine" and (self.tolerance or 0) > 1, "With --metric cosine, --tolerance is at most 1."),
         ]

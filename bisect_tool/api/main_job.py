@@ -1,47 +1,43 @@
 """One run from start to end: read, search, and leave a valid run folder however it ends."""
 
-import math
 import platform
 import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 import bisect_tool
-from bisect_tool.api.request import Request
-from bisect_tool.api.source import open_source
-from bisect_tool.api.subject import Subject
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.files import file_hash
 from bisect_tool.graph.protos import default_opset
 from bisect_tool.graph.slicing import Tensors
+from bisect_tool.progress import Progress
 from bisect_tool.reference.runtime import REFERENCE, ReferenceFailure
 from bisect_tool.runs.arrays import save_npz
-from bisect_tool.runs.folder import INPUTS, LOG, REPORT, check_free, claim_folder, write_report
+from bisect_tool.runs.folder import INPUTS, LOG, REPORT, claim_folder, write_report
+from bisect_tool.runs.open_run import OpenRun
 from bisect_tool.search.diagnosis import Diagnosis
 from bisect_tool.search.export import check_export
-from bisect_tool.search.journal import Journal, OutOfTime
+from bisect_tool.search.journal import OutOfTime
 from bisect_tool.search.result import ModelInfo, Result, Samples, Setup, TargetInfo, Verdict
 from bisect_tool.search.sampling import worst_of
-from bisect_tool.targets.launch import Launch
+from bisect_tool.spec import PathLike
 from bisect_tool.text import printable, quoted, shape_text
 
 MOST_TORCH_SAMPLES = 8
 
 
-class Run:
-    def __init__(self, request: Request, launched: Launch) -> None:
-        self.request, self.launched = request, launched
-        if request.out:
-            check_free(request.out)
-        deadline = request.started + (request.timeout or math.inf)
-        self.journal = Journal(request.progress.step, request.progress.status, request.started, deadline)
-        self.source = source = open_source(request, launched.scratch, self._announce)
-        self.subject = Subject(request, source, launched, self.journal)
+class MainJob:
+    """Diagnoses an open run, and writes its folder."""
+
+    def __init__(self, run: OpenRun, out: PathLike | None, progress: Progress) -> None:
+        self.run, self.out, self.progress = run, None if out is None else Path(out), progress
+        self.spec, self.launched, self.journal, self.source = run.spec, run.launched, run.journal, run.source
+        source, graph = run.source, run.graph
         self.sample = source.samples[0]
         self.feeds: Tensors = self.sample.load()
-        graph = source.graph
         self.model = ModelInfo(
             str(source.path.resolve()), file_hash(source.path), len(graph.nodes), default_opset(graph.model)
         )
@@ -53,11 +49,10 @@ class Run:
         self._traceback = ""
 
     def execute(self) -> Result:
-        request = self.request
         unfinished = self._described(
             Result(Verdict.INCONCLUSIVE, False, reason="The run has not finished, or was killed.")
         )
-        self.folder = claim_folder(request.out, f"{request.model.stem}-{unfinished.target.name}", unfinished)
+        self.folder = claim_folder(self.out, f"{self.spec.model.stem}-{unfinished.target.name}", unfinished)
         try:
             with self._guarded():
                 self._search()
@@ -70,15 +65,15 @@ class Run:
         with self._guarded():
             self.model = replace(self.model, path=str(self.source.kept_in(self.folder).resolve()))
         result = replace(self._described(self._export_fault or found), folder=self.folder)
-        request.progress.verdict(result)
+        self.progress.verdict(result)
         result = self._save(result)
         if self._interrupted:
             raise KeyboardInterrupt
         return result
 
     def _search(self) -> None:
-        source, subject = self.source, self.subject
-        random = source.generated and self.feeds and not self.request.dumps
+        source, run = self.source, self.run
+        random = source.generated and self.feeds and not self.spec.dumps
         for note in source.notes:
             self.journal.note(note)
         if random:
@@ -87,17 +82,18 @@ class Run:
         try:
             if source.torch and self._is_export_wrong():
                 return
-            self.feeds = subject.dumped_inputs() or self.feeds
-            reference = subject.reference(self.feeds)
+            self.sample = run.samples[0]
+            self.feeds = self.sample.load()
+            reference = run.reference(self.feeds)
             if not self.launched.is_started:
                 reference.outputs  # noqa: B018  # A model that cannot run has no use for an install.
             if len(source.samples) > 1:
-                if self.request.observed:
+                if self.spec.observed:
                     raise UsageError("--observed is the output for one input, and --input gives several.")
-                self.sample, self._samples = worst_of(source.samples, subject.diagnosis(reference, self._announce))
+                self.sample, self._samples = worst_of(source.samples, run.diagnosis(reference))
                 self.feeds = self.sample.load()
-                reference = subject.reference(self.feeds)
-            self.diagnosis = subject.diagnosis(reference, self._announce)
+                reference = run.reference(self.feeds)
+            self.diagnosis = run.diagnosis(reference)
             self.diagnosis.run()
         except ReferenceFailure as failure:
             hint = "\nThe inputs were generated. Give real ones with --input, or set --shape and --range."
@@ -113,10 +109,6 @@ class Run:
                 self._export_fault = replace(fault, warnings=tuple(self.journal.notes))
                 return True
         return False
-
-    def _announce(self, text: str) -> None:
-        self.journal.record("prepare", text)
-        self.journal.doing(text)
 
     def _save(self, result: Result) -> Result:
         from bisect_tool.report.files import write_reports
@@ -166,32 +158,32 @@ class Run:
         self.stopped = self.stopped or reason
 
     def _described(self, result: Result) -> Result:
-        request, choice, python, subject = self.request, self.launched.choice, self.launched.python, self.subject
-        packages = subject.converter.packages if subject.converter else {}
-        found = subject.converter.version if subject.converter else "unknown"
+        spec, choice, python, run = self.spec, self.launched.choice, self.launched.python, self.run
+        packages = run.converter.packages if run.converter else {}
+        found = run.converter.version if run.converter else "unknown"
         version = ("" if python else choice.version) if found == "unknown" else found
-        tolerance = self.diagnosis.prober.tolerance if self.diagnosis else subject.tolerance
+        tolerance = self.diagnosis.prober.tolerance if self.diagnosis else run.tolerance
         return replace(
             result,
             model=self.model,
             samples=self._samples,
             target=TargetInfo(
-                *(("dumps", "") if request.dumps else (choice.backend.name, version)),
-                precision=subject.precision,
-                options=dict(request.options),
+                *(("dumps", "") if spec.dumps else (choice.backend.name, version)),
+                precision=run.precision,
+                options=run.options,
                 python=str(python) if python else None,
                 packages=packages,
-                device=request.device and re.sub("//.*@", "//", request.device),  # Reports are shared.
-                converted=request.given.absolute().name if request.given else None,
+                device=spec.device and re.sub("//.*@", "//", spec.device),  # Reports are shared.
+                converted=spec.given.absolute().name if spec.given else None,
             ),
             setup=Setup(
                 tolerance=tolerance.relative,
                 floor=tolerance.floor,
-                metric=subject.criterion.name if subject.criterion else "default",
-                threshold=subject.criterion.threshold if subject.criterion else None,
-                strategy=request.strategy,
-                all=request.find_all,
-                inputs="from the dumps" if request.dumps and self.source.generated else self.sample.name,
+                metric=run.criterion.name if run.criterion else "default",
+                threshold=run.criterion.threshold if run.criterion else None,
+                strategy=spec.strategy,
+                all=spec.find_all,
+                inputs=self.sample.name,
                 reference=f"{REFERENCE}, CPU, optimisation off",
                 platform=f"{platform.system()} {platform.release()} {platform.machine()}",
                 tool=f"bisect-model {bisect_tool.__version__}",

@@ -1,6 +1,5 @@
 """The model and the inputs of a run, from whatever the user holds."""
 
-import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,9 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bisect_tool.api.request import Request
 from bisect_tool.compare.metrics import Criterion
-from bisect_tool.errors import UsageError
+from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.files import load_graph, save_model
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import cut
@@ -23,6 +21,9 @@ from bisect_tool.inputs.samples import Sample, read_samples
 from bisect_tool.inputs.specs import input_specs, with_shapes
 from bisect_tool.reference.runtime import Reference
 from bisect_tool.runs.arrays import save_npz
+from bisect_tool.spec import RunSpec
+from bisect_tool.targets import environments
+from bisect_tool.targets.registry import TargetChoice
 from bisect_tool.text import quoted
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ MACE_SUFFIXES = (".yml", ".yaml")
 
 @dataclass(frozen=True)
 class Source:
+    """The ONNX graph and its samples, whichever kind of file they came from."""
+
     graph: Graph
     path: Path
     samples: Sequence[Sample]
@@ -53,70 +56,71 @@ class Source:
         return shutil.copytree(self.path.parent, folder / "model") / self.path.name
 
 
-def open_source(request: Request, scratch: Path, announce: Callable[[str], None]) -> Source:
-    suffix = request.model.suffix.lower()
+def open_source(spec: RunSpec, scratch: Path, announce: Callable[[str], None]) -> Source:
+    suffix = spec.model.suffix.lower()
     if suffix in TORCH_SUFFIXES:
-        return _from_torch(request, scratch, announce)
+        return _from_torch(spec, scratch, announce)
     if suffix in MACE_SUFFIXES:
-        return _from_mace(request, scratch)
-    return _from_onnx(request.model, request)
+        return _from_mace(spec, scratch)
+    return _from_onnx(spec.model, spec)
 
 
-def _from_onnx(path: Path, request: Request) -> Source:
+def _from_onnx(path: Path, spec: RunSpec) -> Source:
     graph = load_graph(path)
-    specs, given = input_specs(graph), request.inputs
+    specs, given = input_specs(graph), spec.inputs
     if given is None:
-        feeds = generate_inputs(graph, specs, request.shapes, request.ranges, request.seed)
-        source = Source(graph, path, [Sample(f"generated from seed {request.seed}", lambda: feeds)], generated=True)
+        feeds = generate_inputs(graph, specs, spec.shapes, spec.ranges, spec.seed)
+        source = Source(graph, path, [Sample(f"generated from seed {spec.seed}", lambda: feeds)], generated=True)
     elif isinstance(given, Mapping):
         feeds = checked(given, specs, "`inputs`")
         source = Source(graph, path, [Sample("given as arrays", lambda: feeds)])
     else:
-        preprocessing = Preprocessing(**request.image)
-        samples = read_samples(_items(given), with_shapes(specs, request.shapes), preprocessing)
+        preprocessing = Preprocessing(**spec.image)
+        samples = read_samples(given, with_shapes(specs, spec.shapes), preprocessing)
         has_images = any(suffix in sample.name.lower() for sample in samples for suffix in IMAGE_SUFFIXES)
         source = Source(graph, path, samples, preprocessing=preprocessing if has_images else None)
-    if request.image and not (source.preprocessing or request.calibrate_on):
+    if spec.image and not (source.preprocessing or spec.calibrate_on):
         raise UsageError("--fit, --mean, --scale and --bgr say how to read an image, and --input gives none.")
     return source
 
 
-def _items(given: Path | Sequence[str | os.PathLike[str]]) -> Sequence[str | os.PathLike[str]]:
-    return [given] if isinstance(given, Path) else given
+def _from_torch(spec: RunSpec, scratch: Path, announce: Callable[[str], None]) -> Source:
+    from bisect_tool.reference.torch_source import RUNS_CODE, VERSION, TorchSource
 
-
-def _from_torch(request: Request, scratch: Path, announce: Callable[[str], None]) -> Source:
-    from bisect_tool.reference.torch_source import RUNS_CODE, TorchSource
-
-    if isinstance(request.inputs, Mapping):
-        save_npz(example := scratch / "example.npz", {name: np.asarray(each) for name, each in request.inputs.items()})
+    if isinstance(spec.inputs, Mapping):
+        save_npz(example := scratch / "example.npz", {name: np.asarray(each) for name, each in spec.inputs.items()})
     else:
-        example = Path(_items(request.inputs)[0] if request.inputs else "")
+        example = Path(spec.inputs[0] if spec.inputs else "")
     is_array = example.suffix.lower() in (".npy", ".npz") and example.is_file()
-    torch = TorchSource(request.model, example if is_array else None, request.shapes, scratch)
-    source = _from_onnx(torch.export(announce), request)
-    note = f"{quoted(request.model.name)} was exported by torch {torch.version}. {RUNS_CODE}"
+    torch = TorchSource(spec.model, example if is_array else None, spec.shapes, scratch)
+    try:
+        python = environments.install(TargetChoice(environments.TORCH, VERSION), announce)
+    except SetupError as error:
+        raise SetupError(f"{str(error).splitlines()[0]}\nRun this again with access to a package index.") from None
+    announce(f"Exporting {quoted(spec.model.name)} to ONNX. {RUNS_CODE}")
+    source = _from_onnx(torch.export(python), spec)
+    note = f"{quoted(spec.model.name)} was exported by torch {torch.version}. {RUNS_CODE}"
     return replace(source, derived=True, torch=torch, notes=(note,))
 
 
-def _from_mace(request: Request, scratch: Path) -> Source:
+def _from_mace(spec: RunSpec, scratch: Path) -> Source:
     from bisect_tool.inputs.mace import read_deployment
 
-    deployment = read_deployment(request.model)
+    deployment = read_deployment(spec.model)
     specs = input_specs(load_graph(deployment.model))
-    shapes = deployment.shapes(specs) | dict(request.shapes)
+    shapes = deployment.shapes(specs) | dict(spec.shapes)
     ranges = {each.name: each.limits for each in deployment.inputs if specs[each.name].dtype.kind == "f"}
-    settings = {"ranges": ranges | dict(request.ranges)} if request.inputs is None else {}
-    source = _from_onnx(deployment.model, replace(request, shapes=shapes, **settings))  # type: ignore[arg-type]
+    settings = {"ranges": ranges | dict(spec.ranges)} if spec.inputs is None else {}
+    source = _from_onnx(deployment.model, replace(spec, shapes=shapes, **settings))  # type: ignore[arg-type]
     if source.generated and (data := deployment.validation_data(specs)):
         feeds = source.samples[0].load() | data
         source = replace(source, samples=[Sample("the validation data", lambda: feeds)], generated=False)
     if deployment.outputs and set(deployment.outputs) != set(source.graph.outputs):
         source = _ending_at(source, deployment.outputs, scratch)
     note = "Cosine similarity decides, as in MACE. It cannot see a wrong scale: --metric default can."
-    if request.metric:
+    if spec.metric:
         return source
-    return replace(source, criterion=Criterion("cosine", request.tolerance or deployment.threshold), notes=(note,))
+    return replace(source, criterion=Criterion("cosine", spec.tolerance or deployment.threshold), notes=(note,))
 
 
 def _ending_at(source: Source, outputs: Sequence[str], scratch: Path) -> Source:

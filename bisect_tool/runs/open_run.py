@@ -1,0 +1,152 @@
+"""A run spec made live: its model and samples, its target, and what counts as agreeing."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+from bisect_tool.compare.metrics import METRICS, Criterion
+from bisect_tool.compare.tolerance import Tolerance
+from bisect_tool.errors import UsageError
+from bisect_tool.graph.files import load_graph
+from bisect_tool.graph.model import Graph
+from bisect_tool.graph.protos import all_nodes
+from bisect_tool.graph.slicing import Tensors
+from bisect_tool.graph.tensors import default_memory
+from bisect_tool.inputs.images import Preprocessing
+from bisect_tool.inputs.samples import Sample, read_samples
+from bisect_tool.inputs.specs import InputSpec, input_specs, with_shapes
+from bisect_tool.progress import Progress
+from bisect_tool.reference.runtime import Reference
+from bisect_tool.runs.source import open_source
+from bisect_tool.search.diagnosis import Diagnosis
+from bisect_tool.search.journal import Journal
+from bisect_tool.search.observed import Observed
+from bisect_tool.search.prober import Prober
+from bisect_tool.spec import RunSpec
+from bisect_tool.targets.backends.base import Int8
+from bisect_tool.targets.contract import Target
+from bisect_tool.targets.converter import Converter
+from bisect_tool.targets.dumps import Dumps
+from bisect_tool.targets.launch import Launch
+from bisect_tool.targets.quantise.calibration import MOST_SAMPLES, Calibration
+from bisect_tool.targets.sealed import converted_file, other_model
+from bisect_tool.text import counted, listed, quoted
+
+
+class OpenRun:
+    """Made by `open_run`. The converter is installed and started only when `target` is first used."""
+
+    def __init__(self, spec: RunSpec, launched: Launch, progress: Progress, started: float) -> None:
+        self.spec, self.launched = spec, launched
+        self.journal = Journal(progress.step, progress.status, started, started + (spec.timeout or math.inf))
+        self.source = open_source(spec, launched.scratch, self.announce)
+        self.graph = graph = self.source.graph
+        self._twin = _checked_twin(graph, load_graph(spec.against)) if spec.against else None
+        quantised = self._twin and _is_quantised(self._twin) and not _is_quantised(graph)
+        self.precision = spec.precision or ("int8" if quantised else "fp32")
+        self.criterion = self.source.criterion
+        if spec.metric in METRICS:
+            self.criterion = Criterion(spec.metric, spec.tolerance or METRICS[spec.metric].threshold)
+        self.tolerance = Tolerance.of(self.precision, None if self.criterion else spec.tolerance)
+        # With no target, a twin runs as the reference does.
+        self.options = {"level": "none", **spec.options} if spec.against and not spec.target else dict(spec.options)
+        self._dumps = Dumps(graph, spec.dumps, self.precision) if spec.dumps else None
+        self.converter: Converter | None = None
+        """What runs the target, once that has started."""
+
+    def announce(self, text: str) -> None:
+        self.journal.record("prepare", text)
+        self.journal.doing(text)
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        """Dumps bring their own inputs, and are read in the layout that fits the reference on those."""
+        samples, dumps = list(self.source.samples), self._dumps
+        if dumps is None:
+            return samples
+        specs, trials = input_specs(self.graph), {}
+        for dumps.channel_last in (False, True):
+            feeds = dumps.inputs(specs) if self.source.generated else samples[0].load()
+            trials[dumps.channel_last] = dumps.layout_votes(self.reference(feeds).values), feeds
+        dumps.channel_last = trials[True][0] > trials[False][0]
+        votes, feeds = trials[dumps.channel_last]
+        why = "which fits them better" if votes > 0 else "though nothing in them shows which it is"
+        self.journal.note(f"Dumps of four axes were read as {'NHWC' if dumps.channel_last else 'NCHW'}, {why}.")
+        return [Sample("from the dumps", lambda: dict(feeds))] if self.source.generated else samples
+
+    @cached_property
+    def target(self) -> Target:
+        spec = self.spec
+        if self._dumps:
+            return self._dumps
+        calibration = self._calibration() if self.precision == "int8" and spec.given is None else None
+        self.converter = self.launched.converter(self.options, self.precision, spec.cache, self.announce, calibration)
+        if spec.converted:
+            return converted_file(self.graph, self.converter, spec.converted)
+        return other_model(self.graph, self.converter, self._twin) if self._twin else self.converter
+
+    def reference(self, feeds: Tensors, graph: Graph | None = None) -> Reference:
+        return Reference(graph or self.graph, feeds, self.launched.scratch, self.spec.memory or default_memory())
+
+    def prober(self, reference: Reference) -> Prober:
+        return Prober(reference, self.target, self.tolerance, self.journal, self.spec.probe_timeout)
+
+    def diagnosis(self, reference: Reference) -> Diagnosis:
+        spec, prober = self.spec, self.prober(reference)
+        settings: dict[str, Any] = {
+            "surveys": spec.strategy == "auto",
+            "find_all": spec.find_all,
+            "criterion": self.criterion,
+            "observed": self._observed(reference) if spec.observed else None,
+        }
+        if spec.given is None and self.precision != "int8":
+            return Diagnosis(prober, **settings)
+        from bisect_tool.search.sealed import SealedDiagnosis
+
+        subject = "the dumps" if spec.dumps else quoted(spec.given.name) if spec.given else "the int8 model"
+        fresh = None
+        if not (spec.dumps or spec.against):
+            precision = "fp32" if self.precision == "int8" else self.precision
+            floating = self.launched.converter(self.options, precision, spec.cache)
+            fresh = Prober(reference, floating, self.tolerance, self.journal, spec.probe_timeout)
+        keeps_float = spec.given is None and self.launched.choice.backend.int8 is not Int8.OWN
+        return SealedDiagnosis(prober, title=subject, fresh=fresh, keeps_float=keeps_float, **settings)
+
+    def _calibration(self) -> Calibration:
+        spec, graph, samples = self.spec, self.graph, self.source.samples
+        if spec.calibrate_on:
+            specs = with_shapes(input_specs(graph), spec.shapes)
+            samples = read_samples([spec.calibrate_on], specs, Preprocessing(**spec.image))
+        if unknown := [label for label in spec.keep_float if label not in graph.by_label]:
+            raise UsageError(f"--keep-float {quoted(unknown[0])} is no node of the model.")
+        spread = samples[:: -(-len(samples) // MOST_SAMPLES)]  # A folder is often sorted by class.
+        kept = [graph.by_label[label].writes[0] for label in spec.keep_float]
+        calibration = self.launched.calibration((each.load() for each in spread), spec.calibration, kept)
+        few = " --calibrate-on FOLDER gives it more." if len(spread) < 10 else ""
+        self.journal.note(f"It was calibrated by {calibration.method} on {counted(len(spread), 'sample')}.{few}")
+        return calibration
+
+    def _observed(self, reference: Reference) -> Observed:
+        specs = {name: InputSpec(name, value.dtype, value.shape) for name, value in reference.outputs.items()}
+        seen: dict[str, Any] = {}
+        try:
+            for item in self.spec.observed:
+                named = {name: spec for name, spec in specs.items() if item.startswith(f"{name}=")}
+                seen |= read_samples([item], named or specs, Preprocessing())[0].load()
+        except UsageError as error:
+            said = str(error).replace("--input", "--observed").replace("model expects", "outputs are")
+            raise UsageError(said.replace("The input", "The output").replace("no input", "no output")) from None
+        return Observed(seen, self.source.preprocessing)
+
+
+def _is_quantised(graph: Graph) -> bool:
+    return any(node.op_type.endswith("QuantizeLinear") for node in all_nodes(graph.model))
+
+
+def _checked_twin(graph: Graph, twin: Graph) -> Graph:
+    for role, ours, theirs in (("inputs", graph.inputs, twin.inputs), ("outputs", graph.outputs, twin.outputs)):
+        if set(ours) != set(theirs):
+            raise UsageError(
+                f"--against has the {role} {listed(map(quoted, theirs))}. Expected {listed(map(quoted, ours))}."
+            )
+    return twin
