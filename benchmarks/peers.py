@@ -11,7 +11,7 @@ from bisect_tool.targets.folders import cache_home
 from bisect_tool.targets.registry import TargetChoice
 
 POLYGRAPHY = "polygraphy==0.53.6"
-HEADER = "import os, shutil, sys\nfrom pathlib import Path\nimport numpy as np\n"
+HEADER = "import os\nimport numpy as np\nos.environ['ORT_DISABLE_TELEMETRY'] = '1'\n"
 FLOOR = """
 run("model.onnx", dict(np.load("inputs.npz")), dict(np.load("expected.npz")))
 """

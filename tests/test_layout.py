@@ -9,7 +9,7 @@ from pathlib import Path
 import bisect_tool
 
 PACKAGE = Path(bisect_tool.__file__).parent
-LAYERS = """errors text spec thresholds graph inputs compare reference targets plugin search progress runs executors
+LAYERS = """errors text spec thresholds graph inputs compare reference targets plugin plugin search progress runs executors
 fix convert versions evaluate report api suite testing ui cli __main__ __init__"""
 
 

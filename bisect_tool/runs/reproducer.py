@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from string import Template
 
 import numpy as np
 
@@ -15,49 +14,13 @@ from bisect_tool.search.result import Experiment, Support
 from bisect_tool.targets.contract import FailureMode, Job
 from bisect_tool.targets.converter import Converter
 from bisect_tool.targets.devices.remote_worker import RemoteWorker
+from bisect_tool.targets.script import script_for
 from bisect_tool.targets.worker.process import Worker
 
 SCRIPT = "reproduce.py"
 DIFFERS = "DIFFERS"
 SCRIPT_SECONDS = 600
 HANG_SECONDS = 20
-
-# No text from the model goes into the script: names stay in the .onnx and .npz files.
-TEMPLATE = Template('''"""Converts $model, runs it on inputs.npz, and compares the result with expected.npz.
-
-    pip install $install
-    python reproduce.py
-
-It exits with an error for as long as the fault is there. expected.npz is from onnxruntime with optimisation off.$remark
-"""
-
-$imports
-from pathlib import Path
-
-import numpy as np
-$target
-
-here = Path(__file__).resolve().parent
-inputs, expected = (dict(np.load(here / name)) for name in ("inputs.npz", "expected.npz"))
-with tempfile.TemporaryDirectory() as scratch:
-    os.chdir(scratch)
-    actual = run(str(here / "$model"), inputs, expected)
-    os.chdir(here)
-
-wrong = False
-for (name, want), got, allowed in zip(expected.items(), actual, $allowed):
-    got = got.reshape(()) if want.shape == () and got.size == 1 else got
-    if got.shape != want.shape:
-        wrong = True
-        print(f"{name!a} $differs: shape {got.shape}, expected {want.shape}")
-    elif (off := ~np.isclose(got, want, rtol=0, atol=allowed, equal_nan=True)).any():
-        wrong = True
-        print(f"{name!a} $differs in {off.sum()} of {off.size} values")
-        print("  expected", np.asarray(want)[off][:6], "\\n  actual  ", np.asarray(got)[off][:6])
-    else:
-        print(f"{name!a} agrees")
-sys.exit(wrong)
-''')
 
 
 def write_reproducer(folder: Path, reproducer: Reproducer, converter: Converter) -> Experiment:
@@ -73,7 +36,8 @@ def write_reproducer(folder: Path, reproducer: Reproducer, converter: Converter)
     save_npz(folder / "expected.npz", reproducer.expected)
     if reproducer.actual:
         save_npz(folder / "actual.npz", reproducer.actual)
-    (folder / SCRIPT).write_text(_script(reproducer, converter, model), encoding="utf-8")
+    allowed = [_allowed(reproducer, name) for name in reproducer.expected]
+    (folder / SCRIPT).write_text(script_for(converter, model, allowed, reproducer.remark), encoding="utf-8")
     places = _places(converter.worker)
     where = None
     try:
@@ -93,22 +57,6 @@ def _places(worker: Worker) -> dict[str, Worker]:
         return {"in a fresh process": worker}
     there: dict[str, Worker] = {} if worker.backend.recipe else {"on the device": worker}
     return {**there, "without the device": worker.local} if worker.local else there
-
-
-def _script(reproducer: Reproducer, converter: Converter, model: str) -> str:
-    backend = converter.backend
-    target = backend.script(converter.options, converter.precision)
-    modules = ["os", *(["shutil"] if "shutil." in target else []), "sys", "tempfile"]
-    version = converter.version if re.fullmatch(r"\d+(\.\d+)*\w*", converter.version) else backend.version
-    return TEMPLATE.substitute(
-        model=model,
-        install=" ".join([*backend.install_flags, *(f'"{each}"' for each in backend.requirements(version))]),
-        remark=f"\n{reproducer.remark}" if reproducer.remark else "",
-        imports="\n".join(f"import {module}" for module in modules),
-        target=target,
-        allowed=[_allowed(reproducer, name) for name in reproducer.expected],
-        differs=DIFFERS,
-    )
 
 
 def _allowed(reproducer: Reproducer, name: str) -> float:

@@ -14,6 +14,7 @@ from bisect_tool.graph.tensors import TemporaryFolder
 from bisect_tool.reference.runtime import run_reference
 from bisect_tool.targets.contract import FailureMode, Job, Outcome, spec_of
 from bisect_tool.targets.converter import Converter
+from bisect_tool.targets.script import script_for
 from bisect_tool.text import shape_text
 
 SECONDS = 120
@@ -24,16 +25,6 @@ IMAGE = """g (float[1,3,5,7] x) => (float[1,4,5,7] y) {
 SEVERAL = """g (float[1,8] "z.1", float[1,8] a) => (float[1,8] "/net/y", float[1,8] b) {
     "/net/y" = Sub ("z.1", a)  b = Relu (a) }"""
 UNKNOWN = "g (float[1,8] x) => (float[1,8] y) { y = NoSuchOperator (x) }"
-SCRIPT = """import os, shutil, sys, tempfile
-from pathlib import Path
-import numpy as np
-{}
-here = Path(__file__).resolve().parent
-inputs, expected = (dict(np.load(here / name)) for name in ("inputs.npz", "expected.npz"))
-os.chdir(tempfile.mkdtemp())
-[got], [want] = run(str(here / "model.onnx"), inputs, expected), expected.values()
-sys.exit(0 if np.allclose(got, want, atol={}) else "Its values are wrong.")
-"""
 
 
 @dataclass(frozen=True)
@@ -141,8 +132,7 @@ def _reproduces(converter: Converter) -> str | None:
     onnx.save(converter.prepared(job).model, folder.path / "model.onnx")
     np.savez(folder.path / "inputs.npz", x=job.feeds["x"])
     np.savez(folder.path / "expected.npz", y=expected["y"])
-    text = converter.backend.script(converter.options, converter.precision)
     script = folder.path / "reproduce.py"
-    script.write_text(SCRIPT.format(text, 2 * DEFAULT_TOLERANCE[converter.precision]), encoding="utf-8")
+    script.write_text(script_for(converter, "model.onnx", [2 * DEFAULT_TOLERANCE[converter.precision]]), "utf-8")
     code, said = converter.worker.run_script(script, SECONDS)
     return None if code == 0 else f"Its script ends with: {(said.strip().splitlines() or ['no answer'])[-1]}"

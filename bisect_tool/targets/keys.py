@@ -26,7 +26,7 @@ def hash_of(*parts: object) -> str:
 
 def identity_of(*environment: object) -> str:
     """All that counts beside the job: the target's `environment`, our own code in it, and the machine."""
-    sources = [WORKER, *sorted(BACKENDS_FOLDER.glob("*.py"))]
+    sources = [WORKER, *sorted(BACKENDS_FOLDER.rglob("*.py"))]
     machine = (platform.node(), platform.machine(), os.cpu_count(), _cpu_features())
     tuning = sorted(item for item in os.environ.items() if item[0].startswith(TUNING_VARIABLES))
     return hash_of(*environment, machine, tuning, *(source.read_bytes() for source in sources))

@@ -186,7 +186,7 @@ def test_a_match_says_so_if_the_provider_took_no_node():
 def test_a_providers_options_reach_the_provider_and_not_the_session():
     script = BACKENDS["onnxruntime"].script({"provider": "CUDAExecutionProvider", "provider.use_tf32": "0"}, "fp32")
     assert "'provider_options': [{'use_tf32': '0'}]" in script
-    assert "add_session_config_entry" not in script
+    assert "\nENTRIES = {}\n" in script
 
 
 def test_simulated_fp16_finds_an_overflow():

@@ -1,4 +1,4 @@
-"""What a target's file provides, and what it is given."""
+"""What a target's file provides, and what it is given. Plug-ins import it as `bisect_tool.plugin`."""
 
 from __future__ import annotations
 
@@ -12,11 +12,18 @@ from typing import Any
 
 import numpy as np
 
+__all__ = [
+    "MODEL_FILE", "YES_OR_NO", "Artifact", "Backend", "Died", "Inputs", "Int8", "Readings", "Runner", "Switch", "Task",
+    "TensorSpec", "Unfit", "choose", "others", "source_of", "typed",
+]  # fmt: skip
+
 MODEL_FILE = "model.onnx"
 
 
 @dataclass(frozen=True)
 class TensorSpec:
+    """A tensor to read, with its name, shape and type in the ONNX model."""
+
     name: str
     shape: tuple[int, ...]
     dtype: str
@@ -95,6 +102,8 @@ class Artifact:
 
 @dataclass(frozen=True)
 class Backend:
+    """A target: how to install its converter and runtime, convert a model, run it, and write a reproducer."""
+
     name: str
     summary: str
     package: str
@@ -110,7 +119,8 @@ class Backend:
     start: Callable[[Task], Runner]
     """Load the converted model, to run it any number of times."""
     script: Callable[[Mapping[str, str], str], str]
-    """From options and precision, Python source that defines `run(model, inputs, expected)` for a reproducer."""
+    """From options and precision, Python source that defines `run(model, inputs, expected)` for a reproducer.
+    It may use `os`, `sys`, `shutil`, `tempfile`, `Path` and `np` without importing them."""
     options: Mapping[str, str]
     switches: tuple[Switch, ...] = ()
     reported: tuple[str, ...] = ()

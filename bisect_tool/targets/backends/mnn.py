@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 
 from .base import MODEL_FILE, YES_OR_NO, Artifact, Backend, Inputs, Int8, Readings, Runner, Switch, Task, choose, others
+from .scripts import part_of
+from .scripts.mnn import variable
 
 ARTIFACT = "model.mnn"
 WINOGRAD_MEMORY_LEVEL = 3  # In Interpreter::HintMode. Level 0 keeps the smallest, most exact tiles.
@@ -108,7 +110,7 @@ def start(task: Task) -> Runner:
         )
 
     def run(inputs: Inputs) -> Readings:
-        results = module.forward([_variable(inputs[name]) for name in fed])
+        results = module.forward([variable(inputs[name]) for name in fed])
         if len(results) != len(wanted):
             raise RuntimeError("The runtime returned no output.")
         for name, result in zip(wanted, results):
@@ -120,41 +122,9 @@ def start(task: Task) -> Runner:
     return run
 
 
-def _variable(array: np.ndarray) -> Any:
-    from MNN import expr
-
-    kind = "float" if array.dtype.kind == "f" else "uint8" if array.dtype == np.uint8 else "int"
-    data = np.array(array.ravel(), {"float": np.float32, "uint8": np.uint8, "int": np.int32}[kind])
-    variable = expr.const(data, list(array.shape), expr.NCHW, getattr(expr, kind))
-    return expr.cast(variable, expr.int8) if array.dtype == np.int8 else variable  # The binding cannot make one.
-
-
 def script(options: Mapping[str, str], precision: str) -> str:
-    hint = "" if choose(options, "winograd", YES_OR_NO) else f"\n    runtime.set_hint({WINOGRAD_MEMORY_LEVEL}, 0)"
-    flags = ["-f", "ONNX", "--MNNModel", ARTIFACT, *_flags(options, precision)]
-    return f'''
-import _tools  # the converter behind the mnnconvert command
-from MNN import expr, nn
-
-
-def variable(array):
-    kind = "float" if array.dtype.kind == "f" else "uint8" if array.dtype == "uint8" else "int"
-    data = array.ravel().astype({{"float": "float32", "int": "int32"}}.get(kind, kind))
-    x = expr.const(data, list(array.shape), expr.NCHW, getattr(expr, kind))
-    return expr.cast(x, expr.int8) if array.dtype == "int8" else x
-
-
-def run(model, inputs, expected):
-    _tools.mnnconvert(["mnnconvert", "--modelFile", model, *{flags!r}])
-    assert os.path.exists("{ARTIFACT}"), "the converter wrote no model"
-    runtime = nn.create_runtime_manager(({_runtime(options, precision)!r},)){hint}
-    names = [name for name in inputs if name in expr.load_as_dict("{ARTIFACT}")]
-    module = nn.load_module_from_file("{ARTIFACT}", names, list(expected), runtime_manager=runtime)
-    outputs = module.forward([variable(inputs[name]) for name in names])
-    assert outputs, "the runtime returned no output"
-    outputs = [expr.convert(y, expr.NCHW) if y.data_format == expr.NC4HW4 else y for y in outputs]
-    return [np.zeros(y.shape) if 0 in y.shape else np.array(y.read()).reshape(y.shape) for y in outputs]
-'''
+    hints = {} if choose(options, "winograd", YES_OR_NO) else {WINOGRAD_MEMORY_LEVEL: 0}
+    return part_of("mnn", FLAGS=_flags(options, precision), RUNTIME=_runtime(options, precision), HINTS=hints)
 
 
 BACKEND = Backend(

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .base import MODEL_FILE, Artifact, Backend, Died, Inputs, Readings, Runner, Switch, Task, TensorSpec, others, typed
+from .scripts import part_of
 
 OPTIONS = {
     "optlevel": "0, 1 or 2 (default): how much pnnx optimises",
@@ -131,35 +132,7 @@ def _holds_integer_bits(value: np.ndarray) -> bool:
 
 
 def script(options: Mapping[str, str], precision: str) -> str:
-    return f"""
-import importlib.util
-import re
-import subprocess
-
-import ncnn
-
-
-def run(model, inputs, expected):
-    pnnx = os.path.join(os.path.dirname(importlib.util.find_spec("pnnx").origin), "pnnx")
-    shutil.copy(model, "m.onnx")
-    subprocess.run([pnnx, "m.onnx", *{_flags(options, precision)!r}], check=True)
-    net = ncnn.Net()
-    for key, value in {_fields(options, precision)!r}.items():
-        setattr(net.opt, key, value)
-    assert not (net.load_param("m.ncnn.param") or net.load_model("m.ncnn.bin")), "ncnn cannot load the model"
-    batch = dict(re.findall(r"(\\w+)\\.numpy\\(.*?batch_index=(\\d+)", Path("m_ncnn.py").read_text()))
-    axis = lambda blob: {{"batch_index": int(batch[blob])}} if blob in batch else {{}}
-    extractor, outputs = net.create_extractor(), []
-    for i, x in enumerate(inputs.values()):
-        x = np.array(x, "float32" if x.dtype.kind == "f" else "int32", ndmin=1)
-        extractor.input(f"in{{i}}", ncnn.Mat(x, **axis(f"in{{i}}")).clone())
-    for i, want in enumerate(expected.values()):
-        status, mat = extractor.extract(f"out{{i}}")
-        assert not status, "ncnn cannot compute an output"
-        y = np.array(mat.numpy(**axis(f"out{{i}}")))
-        outputs.append(y.reshape(want.shape) if y.squeeze().shape == want.squeeze().shape else y)
-    return outputs
-"""
+    return part_of("ncnn", FLAGS=_flags(options, precision), FIELDS=_fields(options, precision))
 
 
 BACKEND = Backend(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .base import MODEL_FILE, Backend, Int8, Runner, Switch, Task, choose, others
+from .scripts import part_of
 
 CPU = "CPUExecutionProvider"
 OPTIONS = {
@@ -103,18 +104,7 @@ def _left_to_the_cpu(provider: str, profile: Path) -> list[str]:
 
 def script(options: Mapping[str, str], precision: str) -> str:
     level, entries, arguments = _settings(options)
-    configuration = "".join(f"\n    options.add_session_config_entry{entry!r}" for entry in entries.items())
-    return f"""
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-import onnxruntime
-
-
-def run(model, inputs, expected):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}{configuration}
-    session = onnxruntime.InferenceSession(model, options, **{arguments!r})
-    return session.run(list(expected), inputs)
-"""
+    return part_of("onnxruntime", LEVEL=level, ENTRIES=entries, ARGUMENTS=arguments)
 
 
 def requirements(version: str) -> list[str]:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from .base import MODEL_FILE, Artifact, Backend, Inputs, Int8, Readings, Runner, Task, others
+from .scripts import part_of
 
 ARTIFACT = "model.xml"
 OPTIONS = {
@@ -62,17 +63,8 @@ def start(task: Task) -> Runner:
 
 
 def script(options: Mapping[str, str], precision: str) -> str:
-    return f'''
-sys.modules["openvino_telemetry"] = None
-import openvino
-
-
-def run(model, inputs, expected):
-    core = openvino.Core()
-    openvino.save_model(core.read_model(model), "{ARTIFACT}", compress_to_fp16={precision == "fp16"})
-    compiled = core.compile_model("{ARTIFACT}", {options.get("device", "CPU")!r}, {_properties(options, precision)!r})
-    return [np.array(y) for y in compiled(list(inputs.values())).values()]
-'''
+    device, properties = options.get("device", "CPU"), _properties(options, precision)
+    return part_of("openvino", FP16_WEIGHTS=precision == "fp16", DEVICE=device, PROPERTIES=properties)
 
 
 BACKEND = Backend(

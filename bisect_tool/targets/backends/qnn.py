@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Mapping
-from typing import Any
 
-from .base import MODEL_FILE, Backend, Int8, Runner, Task, source_of
+from .base import MODEL_FILE, Backend, Int8, Runner, Task
+from .scripts import part_of
+from .scripts.qnn import session_of
 
 OPTIONS = {
     "soc_model, htp_arch": "the chip to build for (on x86, by default 57 and 75: the Snapdragon 8 Gen 3)",
@@ -27,21 +28,6 @@ def _settings(options: Mapping[str, str]) -> dict[str, str]:
     return {**(EMULATED if _is_emulated() else {}), "offload_graph_io_quantization": "0", **options}
 
 
-def session_of(model: str, settings: dict[str, str]) -> Any:
-    import onnxruntime
-    import onnxruntime_qnn as qnn
-
-    if not any(device.ep_name == qnn.EP_NAME for device in onnxruntime.get_ep_devices()):
-        onnxruntime.register_execution_provider_library(qnn.EP_NAME, qnn.get_library_path())
-    devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == qnn.EP_NAME]
-    options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")  # Or nodes silently run on the CPU.
-    options.add_provider_for_devices(devices[:1], {"backend_path": qnn.get_qnn_htp_path(), **settings})
-    session = onnxruntime.InferenceSession(model, options, enable_fallback=False)
-    session.disable_fallback()
-    return session
-
-
 def load() -> None:
     import onnxruntime  # noqa: F401
     import onnxruntime_qnn  # noqa: F401
@@ -60,16 +46,7 @@ def start(task: Task) -> Runner:
 
 
 def script(options: Mapping[str, str], precision: str) -> str:
-    return f"""from typing import Any
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
-
-{source_of(session_of)}
-
-def run(model, inputs, expected):
-    return session_of(model, {_settings(options)!r}).run(list(expected), inputs)
-"""
+    return part_of("qnn", SETTINGS=_settings(options))
 
 
 BACKEND = Backend(

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import errno
 import os
-import pprint
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from . import commands
 from .base import MODEL_FILE, Artifact, Backend, Died, Inputs, Int8, Readings, Runner, Task, Unfit
 from .commands import Commands
+from .scripts import part_of
 
 Recipe = Mapping[str, Any]
 NEVER_RUN = "This recipe is not marked as having run. `bisect-model targets --check` tries it on small models."
@@ -70,25 +69,7 @@ def _run_here(steps: Commands) -> None:
 
 def _script(recipe: Recipe, options: Mapping[str, str], precision: str) -> str:
     steps = {key: recipe[key] for key in ("convert", "run", "inputs", "outputs")}
-    body = Path(commands.__file__).read_text(encoding="utf-8").split('"""', 2)[2]
-    return f"""{body}
-
-RECIPE = {pprint.pformat(steps, width=120, sort_dicts=False)}
-VALUES = {values_of(recipe, options, precision)!r}
-
-
-def run(model, inputs, expected):
-    shapes = [{{name: (x.shape, x.dtype.name) for name, x in side.items()}} for side in (inputs, expected)]
-    steps = Commands(RECIPE, VALUES, Path.cwd(), *shapes)
-    try:
-        steps.convert(model)
-        steps.write_inputs(inputs)
-        steps.call(steps.fill(RECIPE["run"]["command"]), steps.environment("run"))
-    except subprocess.CalledProcessError as error:
-        sys.exit(f"RuntimeError: it ended with exit code {{error.returncode}}. {{error}}")
-    outputs = dict(steps.read_outputs())
-    return [outputs[name] for name in expected]
-"""
+    return part_of("recipe", RECIPE=steps, VALUES=values_of(recipe, options, precision))
 
 
 def backend_of(recipe: Recipe) -> Backend:

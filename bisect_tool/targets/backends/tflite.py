@@ -39,6 +39,7 @@ from .litert import (
     renamed,
     with_inner_outputs,
 )
+from .scripts import part_of
 
 OPTIONS = {
     "resolver": "xnnpack (default), builtin or reference: which kernels LiteRT uses",
@@ -187,44 +188,14 @@ def _settled(ambiguous: dict[str, list[np.ndarray]], inputs: Inputs, task: Task)
 
 
 def script(options: Mapping[str, str], precision: str) -> str:
-    as_onnx = choose(options, "input_layout", KEEPS_LAYOUT)
-    simplify = "onnxsim.simplify(onnx.load(model))[0]" if choose(options, "simplify", YES_OR_NO) else "onnx.load(model)"
-    keep = '\n        keep_shape_absolutely_input_names=[name.replace(":", "__") for name in inputs],'
-    move = "\n        x = np.moveaxis(x, 1, -1) if 3 <= x.ndim <= 5 else x"
-    return f"""
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-import onnx
-import onnx2tf
-import onnxsim
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-
-def run(model, inputs, expected):
-    onnx2tf.convert(
-        onnx_graph={simplify},
-        output_folder_path="out",{keep if as_onnx else ""}
-        **{_arguments(options)!r},
+    return part_of(
+        "tflite",
+        SIMPLIFY=choose(options, "simplify", YES_OR_NO),
+        KEEP_INPUT_LAYOUT=choose(options, "input_layout", KEEPS_LAYOUT),
+        ARGUMENTS=_arguments(options),
+        FILE=_file_name(precision),
+        RESOLVER=choose(options, "resolver", RESOLVERS),
     )
-    resolver = OpResolverType.{choose(options, "resolver", RESOLVERS)}
-    interpreter = Interpreter("out/{_file_name(precision)}", experimental_op_resolver_type=resolver)
-    feeds = {{}}
-    for detail, x in zip(interpreter.get_input_details(), inputs.values()):{"" if as_onnx else move}
-        x = feeds[detail["index"]] = np.array(x if x.ndim else x.reshape(detail["shape"]), detail["dtype"], order="C")
-        if x.shape != tuple(detail["shape"]):
-            interpreter.resize_tensor_input(detail["index"], x.shape)
-    interpreter.allocate_tensors()
-    for index, x in feeds.items():
-        interpreter.set_tensor(index, x)
-    interpreter.invoke()
-    outputs = [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
-    return [nearer_layout(y, want) for y, want in zip(outputs, expected.values())]
-
-
-def nearer_layout(y, want):
-    # An output may come back channel-last, which is not the fault shown here.
-    fitting = [each for each in (y, np.moveaxis(y, -1, 1) if y.ndim >= 3 else y) if each.shape == want.shape]
-    return max(fitting, key=lambda each: np.isclose(each, want, atol=1e-4).sum(), default=y)
-"""
 
 
 BACKEND = Backend(

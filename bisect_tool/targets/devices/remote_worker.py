@@ -118,7 +118,7 @@ class RemoteWorker:
 
     @cached_property
     def _sources(self) -> list[Path]:
-        return sorted(BACKENDS_FOLDER.glob("*.py"))
+        return sorted(BACKENDS_FOLDER.rglob("*.py"))
 
     def _follow(self, steps_of: recipe.Recipe, request: Json, seconds: float) -> Json:
         def execute(steps: Commands) -> None:

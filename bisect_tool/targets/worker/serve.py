@@ -74,8 +74,11 @@ def find_backend(target: str) -> Any:
     if target.endswith(".json"):
         recipe = json.loads(Path(target).read_text(encoding="utf-8"))
         return importlib.import_module(f"{PACKAGE}.recipe").backend_of(recipe)
-    if target.endswith(".py"):  # It imports `base` by its usual name, though we are not installed here.
-        sys.modules["bisect_tool.targets.backends.base"] = importlib.import_module(f"{PACKAGE}.base")
+    if target.endswith(".py"):  # It imports `base` by a public name, though we may not be installed here.
+        base = importlib.import_module(f"{PACKAGE}.base")
+        sys.modules["bisect_tool.plugin"] = sys.modules["bisect_tool.targets.backends.base"] = base
+        if not importlib.util.find_spec("bisect_tool"):
+            sys.modules["bisect_tool"] = types.SimpleNamespace(plugin=base)  # type: ignore[assignment]
         spec: Any = importlib.util.spec_from_file_location("bisect_plugin", target)
         plugin = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(plugin)

@@ -1,0 +1,35 @@
+"""The mnn target's part of a reproducer."""
+
+from pathlib import Path
+
+import numpy as np
+
+FLAGS = []
+RUNTIME = {}
+HINTS = {}
+
+
+def variable(array):
+    from MNN import expr
+
+    kind = "float" if array.dtype.kind == "f" else "uint8" if array.dtype == np.uint8 else "int"
+    data = np.array(array.ravel(), {"float": np.float32, "uint8": np.uint8, "int": np.int32}[kind])
+    x = expr.const(data, list(array.shape), expr.NCHW, getattr(expr, kind))
+    return expr.cast(x, expr.int8) if array.dtype == np.int8 else x  # The binding cannot make one.
+
+
+def run(model, inputs, expected):
+    import _tools  # the converter behind the mnnconvert command
+    from MNN import expr, nn
+
+    _tools.mnnconvert(["mnnconvert", "-f", "ONNX", "--modelFile", model, "--MNNModel", "model.mnn", *FLAGS])
+    assert Path("model.mnn").exists(), "the converter wrote no model"
+    runtime = nn.create_runtime_manager((RUNTIME,))
+    for hint, value in HINTS.items():
+        runtime.set_hint(hint, value)
+    names = [name for name in inputs if name in expr.load_as_dict("model.mnn")]
+    module = nn.load_module_from_file("model.mnn", names, list(expected), runtime_manager=runtime)
+    outputs = module.forward([variable(inputs[name]) for name in names])
+    assert outputs, "the runtime returned no output"
+    outputs = [expr.convert(y, expr.NCHW) if y.data_format == expr.NC4HW4 else y for y in outputs]
+    return [np.zeros(y.shape) if 0 in y.shape else np.array(y.read()).reshape(y.shape) for y in outputs]
