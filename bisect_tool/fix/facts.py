@@ -1,16 +1,15 @@
 """What is true of a model's tensors whatever its inputs are. A rewrite may bake in nothing else."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
-from functools import cached_property
 
 import numpy as np
 import onnx
 
 from bisect_tool.fix.rule import Sizes
+from bisect_tool.graph.inference import TensorType
 from bisect_tool.graph.model import SHAPE_OPS, Graph, Node
-from bisect_tool.graph.protos import declared_shape, default_opset, reads_of, subgraphs_of
+from bisect_tool.graph.nested import NestedGraph, Scope
+from bisect_tool.graph.protos import declared_shape, default_opset, subgraphs_of
 from bisect_tool.graph.slicing import DATA_DEPENDENT_OPS, Tensors
 
 # The values of their inputs after the first decide the shapes of their outputs.
@@ -39,108 +38,76 @@ def body_at(model: onnx.ModelProto, path: Path) -> onnx.GraphProto:
 
 def places_of(graph: Graph) -> dict[str, Place]:
     """Where each label is, in bodies too."""
+    scopes = _scopes(NestedGraph(graph).roots[0])
+    return {entry.label: (path, key_of(node.proto)) for path, scope in scopes for node, entry in scope.entries.items()}
 
-    def inside(body: onnx.GraphProto, path: Path, prefix: str) -> Iterator[tuple[str, Place]]:
-        for label, node in zip(graph.labeller.label(body.node, prefix), body.node, strict=True):
-            yield label, (path, key_of(node))
-            for attribute, inner in subgraphs_of(node):
-                yield from inside(inner, (*path, (key_of(node), attribute)), f"{label}/{attribute}/")
 
-    return dict(inside(graph.model.graph, (), ""))
+def _scopes(scope: Scope, path: Path = ()) -> Iterator[tuple[Path, Scope]]:
+    """Without the insides of functions, which all their calls share."""
+    yield path, scope
+    for node, entry in scope.entries.items():
+        for body in entry.bodies:
+            if body.name in dict(subgraphs_of(node.proto)):
+                yield from _scopes(body, (*path, (key_of(node.proto), body.name)))
 
 
 class Facts:
-    """The types, sizes and constants of a model that hold for every input that it accepts."""
+    """What holds for one model in every run, for each of its graphs."""
 
     def __init__(self, graph: Graph, values: Tensors) -> None:
         """`values` are the tensors of one run. They give types and ranks, and more only where nothing can vary."""
         self.graph, self.values = graph, values
-        self._scopes: dict[Path, BodyFacts] = {}
         self.fixed_shapes, self.fixed_values = _fixed(graph)
+        self._bodies = {path: BodyFacts(self, scope) for path, scope in _scopes(NestedGraph(graph).roots[0])}
 
     def scope(self, path: Path = ()) -> "BodyFacts":
-        if path not in self._scopes:
-            self._scopes[path] = BodyFacts(self, path)
-        return self._scopes[path]
-
-    @cached_property
-    def inferred(self) -> onnx.ModelProto:
-        """From the inputs alone: exporters declare inner shapes that only held while they traced."""
-        model = onnx.ModelProto()
-        model.CopyFrom(self.graph.model)
-        for value in model.graph.input:
-            for dim in value.type.tensor_type.shape.dim:
-                if dim.dim_value < 0:
-                    dim.Clear()
-        _forget_shapes(model.graph)
-        with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-            return onnx.shape_inference.infer_shapes(model, data_prop=True)
-        return model
+        return self._bodies[path]
 
 
 class BodyFacts:
-    """The facts as one graph sees them: the main one, or the body of an If or Loop."""
+    """The questions that a rewrite asks about the tensors that one graph can see."""
 
-    def __init__(self, facts: Facts, path: Path) -> None:
-        self._facts, self._path = facts, path
-        self._outer = facts.scope(path[:-1]) if path else None
+    def __init__(self, facts: Facts, scope: Scope) -> None:
+        self._facts, self._scope = facts, scope
         self.opset = default_opset(facts.graph.model)
-        body = body_at(facts.graph.model, path)
-        self.nodes = {key_of(node): node for node in body.node}
-        self._weights = {tensor.name: tensor for tensor in body.initializer}
-        self._own = {*self._weights, *(value.name for value in body.input), *(n for o in body.node for n in o.output)}
-        self._outputs = {value.name for value in body.output}
-        self._readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
-        for node in body.node:
-            for name in reads_of(node):
-                self._readers[name].append(node)
+        self.nodes = {key_of(node.proto): node.proto for node in scope.graph.nodes}
 
     def readers(self, name: str) -> list[onnx.NodeProto]:
-        return self._readers.get(name, [])
+        return [node.proto for node in self._scope.graph.consumers.get(name, ())]
 
     def writer(self, name: str) -> onnx.NodeProto | None:
         """The node whose first output this is."""
-        return self._outer.writer(name) if self._outer and name not in self._own else self.nodes.get(name)
+        node = self._scope.owner_of(name).graph.producer.get(name)
+        return node.proto if node and key_of(node.proto) == name else None
 
     def is_output(self, name: str) -> bool:
-        return name in self._outputs
+        return name in self._scope.graph.outputs
 
     def is_used(self, name: str) -> bool:
         return self.is_output(name) or bool(self.readers(name))
 
     def constant(self, name: str) -> np.ndarray | None:
-        facts = self._facts
-        if self._outer and name not in self._own:
-            return self._outer.constant(name)
-        if not self._outer and name not in facts.fixed_values:
+        facts, owner = self._facts, self._scope.owner_of(name)
+        if not owner.holder and name not in facts.fixed_values:
             return None
-        if name in self._weights:
-            return onnx.numpy_helper.to_array(self._weights[name], str(facts.graph.data_folder or ""))
-        if not self._outer:
+        if weight := owner.graph.initializers.get(name):
+            return onnx.numpy_helper.to_array(weight, str(facts.graph.data_folder or ""))
+        if not owner.holder:
             return facts.values.get(name)
-        node = self.nodes.get(name)
+        node = self.writer(name)
         return constant_of(node.attribute[0]) if node and node.op_type == "Constant" else None
 
     def type_of(self, name: str) -> tuple[np.dtype | None, Sizes | None]:
-        facts = self._facts
-        if self._outer and name not in self._own:
-            return self._outer.type_of(name)
-        if tensor := self._weights.get(name):
-            return _dtype(tensor.data_type), tuple(tensor.dims)
-        seen = facts.values.get(name)
-        if seen is not None and not self._outer and name in facts.fixed_shapes:
+        facts, owner = self._facts, self._scope.owner_of(name)
+        is_weight = name in owner.graph.initializers
+        seen = None if is_weight else facts.values.get(name)
+        if seen is not None and not owner.holder and name in facts.fixed_shapes:
             return seen.dtype, seen.shape
-        declared = self._declared.get(name, onnx.ValueInfoProto())
-        shape = declared_shape(declared)
-        sizes = None if shape is None else tuple(size if isinstance(size, int) else None for size in shape)
+        known = (owner.declared_types if is_weight else owner.inferred_types).get(name, TensorType())
+        sizes = None if known.shape is None else tuple(n if isinstance(n, int) else None for n in known.shape)
         if seen is None:
-            return _dtype(declared.type.tensor_type.elem_type), sizes
+            return known.dtype, sizes
         return seen.dtype, sizes if sizes is not None and len(sizes) == seen.ndim else (None,) * seen.ndim
-
-    @cached_property
-    def _declared(self) -> dict[str, onnx.ValueInfoProto]:
-        body = body_at(self._facts.inferred, self._path)
-        return {value.name: value for value in (*body.output, *body.value_info, *body.input)}
 
 
 def constant_of(attribute: onnx.AttributeProto) -> np.ndarray | None:
@@ -150,21 +117,6 @@ def constant_of(attribute: onnx.AttributeProto) -> np.ndarray | None:
         return onnx.numpy_helper.to_array(value)
     dtype = {"value_int": np.int64, "value_float": np.float32}.get(attribute.name.removesuffix("s"))
     return np.array(value, dtype) if dtype else None
-
-
-def _dtype(element: int) -> np.dtype | None:
-    known = element in onnx.helper.get_all_tensor_dtypes()
-    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element)) if known else None
-
-
-def _forget_shapes(body: onnx.GraphProto) -> None:
-    del body.value_info[:]
-    for value in body.output:
-        if value.type.HasField("tensor_type"):
-            value.type.tensor_type.ClearField("shape")
-    for node in body.node:
-        for _, inner in subgraphs_of(node):
-            _forget_shapes(inner)
 
 
 def _fixed(graph: Graph) -> tuple[set[str], set[str]]:
