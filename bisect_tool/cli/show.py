@@ -33,4 +33,4 @@ def show(
         if node is None:
             show_run(session, measure, as_json)
         else:
-            show_node(session, session.outline.find(node), measure, as_json)
+            show_node(session, session.find(node), measure, as_json)

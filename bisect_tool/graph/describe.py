@@ -4,7 +4,7 @@ import math
 
 import onnx
 
-from bisect_tool.graph.protos import declared_shape
+from bisect_tool.graph.inference import types_in
 from bisect_tool.text import listed, printable, shape_text
 
 SHOWN_VALUES = 8
@@ -17,10 +17,10 @@ def attributes_of(node: onnx.NodeProto) -> dict[str, str]:
 def attribute_text(attribute: onnx.AttributeProto) -> str:
     if attribute.ref_attr_name:
         return f"@{attribute.ref_attr_name}"
-    return _value_text(onnx.helper.get_attribute_value(attribute))
+    return value_text(onnx.helper.get_attribute_value(attribute))
 
 
-def _value_text(value: object) -> str:
+def value_text(value: object) -> str:
     match value:
         case bytes():
             return value.decode(errors="replace")
@@ -29,11 +29,11 @@ def _value_text(value: object) -> str:
         case int():
             return str(value)
         case list():
-            return f"[{listed(map(_value_text, value), most=12).replace(', ', ',')}]"
+            return f"[{listed(map(value_text, value), most=12).replace(', ', ',')}]"
         case onnx.GraphProto():
             return f"<graph of {len(value.node)} nodes>"
         case onnx.TensorProto() if math.prod(value.dims) <= SHOWN_VALUES and not value.external_data:
-            return _value_text(onnx.numpy_helper.to_array(value).ravel().tolist())
+            return value_text(onnx.numpy_helper.to_array(value).ravel().tolist())
         case onnx.TensorProto():
             return f"<tensor {shape_text(value.dims)}>"
     return f"<{type(value).__name__}>"
@@ -41,29 +41,21 @@ def _value_text(value: object) -> str:
 
 def graph_text(model: onnx.ModelProto, most_lines: int) -> list[str]:
     """In the manner of ONNX's text format, with the values of large weights left out."""
-    graph = model.graph
+    graph, types = model.graph, types_in(model.graph)
     opsets = ", ".join(f"{each.domain or 'ai.onnx'} {each.version}" for each in model.opset_import)
     lines = [f"ir_version {model.ir_version}, opset {opsets}"]
-    lines += [f"input  {_declaration(value)}" for value in graph.input]
+    lines += [f"input  {_name(value.name)}: {types[value.name]}" for value in graph.input]
     for tensor in graph.initializer:
-        values = f" = {_value_text(tensor)}" if math.prod(tensor.dims) <= SHOWN_VALUES else ""
-        lines.append(f"weight {_name(tensor.name)}: {_element(tensor.data_type)}{shape_text(tensor.dims)}{values}")
+        values = f" = {value_text(tensor)}" if math.prod(tensor.dims) <= SHOWN_VALUES else ""
+        lines.append(f"weight {_name(tensor.name)}: {types[tensor.name]}{values}")
     for node in graph.node:
         attributes = ", ".join(f"{name}={value}" for name, value in attributes_of(node).items())
         operator = f"{node.op_type}<{attributes}>" if attributes else node.op_type
         lines.append(f"{', '.join(map(_name, node.output))} = {operator}({', '.join(map(_name, node.input))})")
-    lines += [f"output {_declaration(value)}" for value in graph.output]
+    lines += [f"output {_name(value.name)}: {types[value.name]}" for value in graph.output]
     rest = [f"... and {len(lines) - most_lines:,} more lines"] if len(lines) > most_lines else []
     return [printable(line) for line in lines[:most_lines]] + rest
 
 
 def _name(name: str) -> str:
     return printable(name, 60) or '""'
-
-
-def _element(data_type: int) -> str:
-    return onnx.TensorProto.DataType.Name(data_type).lower()
-
-
-def _declaration(value: onnx.ValueInfoProto) -> str:
-    return f"{_name(value.name)}: {_element(value.type.tensor_type.elem_type)}{shape_text(declared_shape(value) or ())}"

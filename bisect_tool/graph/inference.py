@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from bisect_tool.graph.model import Graph
-from bisect_tool.graph.protos import Shape, declared_shape, subgraphs_of, walk
+from bisect_tool.graph.protos import Shape, all_graphs, declared_shape
 from bisect_tool.text import shape_text
 
 MOST_INFERRED_ELEMENTS = 1024  # Inference reads the values of shapes and axes, and only the type of a larger weight.
@@ -47,7 +47,7 @@ def infer_types(graph: Graph) -> onnx.GraphProto:
             light.graph.input.append(onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims))
     for dim in (dim for value in light.graph.input for dim in value.type.tensor_type.shape.dim if dim.dim_value < 0):
         dim.Clear()
-    for body in [light.graph, *(body for node in walk(light.graph.node) for _, body in subgraphs_of(node))]:
+    for body in all_graphs(light):
         del body.value_info[:]
         for value in body.output:
             if value.type.HasField("tensor_type"):

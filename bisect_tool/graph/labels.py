@@ -9,6 +9,8 @@ from bisect_tool.graph.protos import all_nodes
 
 
 class Labeller:
+    """Gives the nodes of one model labels that are unique in all its graphs."""
+
     def __init__(self, model: onnx.ModelProto) -> None:
         self._uses = Counter(node.name for node in all_nodes(model))
 

@@ -23,6 +23,8 @@ SHAPE_OPS = frozenset({"Shape", "Size"})
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """One node of a graph, at its `index` in running order."""
+
     index: int
     label: str
     op_type: str
@@ -40,6 +42,8 @@ class Node:
 
 
 class Graph:
+    """One graph's nodes and tensors. `NestedGraph` opens its bodies too."""
+
     def __init__(
         self,
         model: onnx.ModelProto,

@@ -28,16 +28,16 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
         yield from walk(function.node)
 
 
+def all_graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
+    return [model.graph, *(body for node in all_nodes(model) for _, body in subgraphs_of(node))]
+
+
 def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    graphs = [model.graph]
-    for node in all_nodes(model):
-        graphs.extend(body for _, body in subgraphs_of(node))
-        for attribute in node.attribute:
-            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-    for graph in graphs:
+    for attribute in (attribute for node in all_nodes(model) for attribute in node.attribute):
+        yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+    for graph in all_graphs(model):
         yield from graph.initializer
-        for sparse in graph.sparse_initializer:
-            yield from (sparse.values, sparse.indices)
+        yield from (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
 
 
 def captures_of(body: onnx.GraphProto) -> list[str]:

@@ -17,6 +17,8 @@ DATA_DEPENDENT_OPS = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Uni
 
 @dataclass(frozen=True)
 class Slice:
+    """A part of a graph as a model of its own, with the inputs that it is fed."""
+
     model: onnx.ModelProto
     feeds: dict[str, np.ndarray]
 

@@ -21,12 +21,16 @@ Specs = dict[str, InputSpec]
 
 
 class MnnInput(msgspec.Struct):
+    """One input in an MNN test folder's `input.json`. With a `value`, it is filled with that."""
+
     name: str
     shape: tuple[int, ...] | None = None
     value: float | None = None
 
 
 class MnnIndex(msgspec.Struct):
+    """An MNN test folder's `input.json`."""
+
     inputs: list[MnnInput]
 
 

@@ -25,7 +25,7 @@ LETTERBOX_GREY = "#727272"  # As in YOLO.
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """A float input gets `(pixel / 255 - mean) * scale`. An integer input gets the pixels as they are."""
+    """How an image becomes an input: `(pixel / 255 - mean) * scale` for floats, and plain pixels for integers."""
 
     fit: str = "resize"
     mean: tuple[float, ...] = (0.0,)

@@ -32,6 +32,8 @@ QUANTISED = (0.98, "quantize")
 
 @dataclass(frozen=True)
 class Input:
+    """One of a deployment file's `input_tensors`."""
+
     name: str
     shape: tuple[int, ...]
     channel_last: bool
@@ -46,6 +48,8 @@ class Input:
 
 @dataclass(frozen=True)
 class Deployment:
+    """What a MACE deployment file says of one model."""
+
     file: Path
     model: Path
     inputs: tuple[Input, ...]

@@ -26,6 +26,8 @@ Arrays = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Sample:
+    """One full set of a model's inputs, not yet read."""
+
     name: str
     load: Callable[[], Arrays]
 

@@ -18,6 +18,8 @@ EVERY_INPUT = ""
 
 @dataclass(frozen=True)
 class InputSpec:
+    """The name, element type and declared shape of one of a model's inputs."""
+
     name: str
     dtype: np.dtype
     shape: Shape | None

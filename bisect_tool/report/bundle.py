@@ -13,11 +13,11 @@ from bisect_tool.graph.model import Graph
 from bisect_tool.report import phrases
 from bisect_tool.report.files import HTML, MARKDOWN, write_reports
 from bisect_tool.report.redact import Redactor
-from bisect_tool.report.sources import graph_of, script_of
 from bisect_tool.report.staging import Part, Staging
 from bisect_tool.runs.error_folder import ERROR_FOLDER
 from bisect_tool.runs.folder import INPUTS, LOG, REPORT
 from bisect_tool.runs.reproducer import SCRIPT
+from bisect_tool.runs.stored import model_if_present, script_of
 from bisect_tool.search.result import Result
 from bisect_tool.text import counted, printable, quoted, size_text
 
@@ -39,6 +39,8 @@ PURPOSES = {
 
 @dataclass(frozen=True)
 class Bundle:
+    """A zip file that has been written."""
+
     size: int
     description: str
     """What is inside, and what is not. It is also the bundle's README."""
@@ -59,7 +61,7 @@ def write_bundle(result: Result, output: Path, kept: Sequence[str] | None = None
     assert result.folder
     check_output(output)
     redact = Redactor(result)
-    graph = graph_of(result)
+    graph = model_if_present(result)
     if graph:
         redact.model(graph.model)
         graph = Graph(graph.model)

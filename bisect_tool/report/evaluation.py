@@ -26,6 +26,8 @@ Table = tuple[list[str], list[list[str]]]
 
 @dataclass(frozen=True)
 class Picture:
+    """A sample's image as base64, for the page."""
+
     png: str
     width: int
     height: int

@@ -11,11 +11,13 @@ from markupsafe import Markup
 from bisect_tool.graph.model import Graph
 from bisect_tool.report import phrases
 from bisect_tool.report.environment import environment_rows
-from bisect_tool.report.heat import heat_maps
+from bisect_tool.report.heat_maps import heat_maps
+from bisect_tool.report.markdown import worst_rows
 from bisect_tool.report.node_rows import as_script_text, node_data
 from bisect_tool.report.pages import render_page
-from bisect_tool.report.sources import script_of
+from bisect_tool.runs.stored import script_of
 from bisect_tool.search.result import NOBODYS_FAULT, Result, Step
+from bisect_tool.text import shape_text
 
 MOST_FINDINGS = 20
 MOST_STEPS = 600
@@ -37,6 +39,8 @@ PHASES = {
 
 @dataclass(frozen=True)
 class Phase:
+    """The consecutive steps of one phase of the search."""
+
     name: str
     steps: list[Step]
 
@@ -53,6 +57,8 @@ def render_html(result: Result, graph: Graph | None) -> str:
         nobodys_fault=NOBODYS_FAULT,
         has_script=lambda finding: script_of(result, finding) is not None,
         has_unblamed_peaks=_has_unblamed_peaks(result),
+        shape_text=shape_text,
+        worst_rows=worst_rows,
         heat=heat_maps(result),
         phases=_phases(result),
         purposes=PHASES,

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from bisect_tool.compare.difference import Difference
 from bisect_tool.graph.describe import graph_text
 from bisect_tool.report import phrases
 from bisect_tool.report.environment import environment_rows
-from bisect_tool.report.markup import bullets, cell, code, escaped, fenced, table
-from bisect_tool.report.sources import reproducer_graph, script_of
+from bisect_tool.report.markdown_text import bullets, cell, code, escaped, fenced, table
 from bisect_tool.runs.reproducer import SCRIPT
+from bisect_tool.runs.stored import reproducer_graph, script_of
 from bisect_tool.search.result import Finding, Result, Support
 from bisect_tool.text import NAME_LIMIT, counted, listed, printable, quoted
 
@@ -118,10 +119,14 @@ def _values(finding: Finding) -> Iterator[str]:
         return
     heading = "### Expected and actual\n\n"
     for difference in [each for each in finding.differences if each.differs][:3]:
-        rows = [[str(list(each.index)), each.reference, each.target] for each in difference.worst[:MOST_ROWS]]
+        rows = worst_rows(difference)
         worst = f"\n\n{table(['index', 'expected', 'actual'], rows)}" if rows else ""
         yield f"{heading}{code(difference.tensor)}: {escaped(str(difference))}.{worst}"
         heading = ""
+
+
+def worst_rows(difference: Difference) -> list[list[str]]:
+    return [[str(list(each.index)), each.reference, each.target] for each in difference.worst[:MOST_ROWS]]
 
 
 def _how_to_reproduce(result: Result, finding: Finding) -> Iterator[str]:

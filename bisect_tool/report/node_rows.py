@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 from bisect_tool.graph.describe import attributes_of
 from bisect_tool.graph.model import Graph
-from bisect_tool.report.outline import Entry, Tensor, outline_of
-from bisect_tool.search.result import NOBODYS_FAULT, NodeError, Result
+from bisect_tool.graph.nested import Entry
+from bisect_tool.runs.drilldown.ports import Port, ports_of
+from bisect_tool.runs.drilldown.reported_graph import OUTPUT, nested_graph_of
+from bisect_tool.search.result import NOBODYS_FAULT, NodeError, Operator, Result
 from bisect_tool.text import NAME_LIMIT, printable
 
 MOST_ROWS = 3_000
@@ -21,32 +23,27 @@ Json = dict[str, Any]
 
 
 def node_data(result: Result, graph: Graph | None) -> Json:
-    entries = outline_of(result, graph)
+    entries = [e for e in nested_graph_of(result, graph).entries if not e.is_constant and e.op_type != OUTPUT]
+    operators = {each.node: each for finding in (*result.findings, *result.harmless) for each in finding.operators}
     errors = {each.node: each for each in result.survey}
-    positions = {entry: position for position, entry in enumerate(entries, 1)}
     # Counted as the findings count them: a node in a body has the number of the node that holds it.
-    places: dict[Entry, int] = {}
-    outer = 0
-    for entry in entries:
-        outer += entry.within is None
-        places[entry] = outer
+    places = dict(zip(entries, accumulate(entry.holder is None for entry in entries), strict=True))
     most = MOST_ROWS
     while True:
-        kept = sorted(_worth_showing(result, entries, errors, most), key=positions.__getitem__)
-        rows = {entry: row for row, entry in enumerate(kept)}
-        nodes = [_row(entry, places[entry], errors.get(entry.label), rows) for entry in kept]
+        kept = list(filter(_worth_showing(result, entries, errors, most).__contains__, entries))
+        rows = {entry.label: row for row, entry in enumerate(kept)}
+        nodes = [_row(e, int(places[e]), errors.get(e.label), operators.get(e.label), rows) for e in kept]
         size = len(as_script_text(nodes))
         if size <= MOST_BYTES:
             break
         most = int(len(kept) * 0.9 * MOST_BYTES / size)
-    by_label = {entry.label: row for entry, row in rows.items()}
     findings = [
         {
             "kind": finding.kind,
             "fault": finding.kind not in NOBODYS_FAULT,
-            "rows": [by_label[label] for label in finding.nodes if label in by_label],
+            "rows": [rows[label] for label in finding.nodes if label in rows],
             "wrong": [printable(each.tensor, NAME_LIMIT) for each in finding.differences[:MOST_PORTS] if each.differs],
-            "sites": [by_label[label] for site in finding.sites for label in site if label in by_label],
+            "sites": [rows[label] for site in finding.sites for label in site if label in rows],
         }
         for finding in result.findings
     ]
@@ -79,27 +76,18 @@ def _around_findings(result: Result, entries: Sequence[Entry]) -> Iterator[Entry
     ring = [each for each in entries if each.label in labels]
     yield from ring
     for _ in range(2):
-        inside = set(ring)
-        before = [read.source for each in ring for read in each.reads[:MOST_NEIGHBOURS] if read.source]
-        after = (each for each in entries if any(read.source in inside for read in each.reads))
-        ring = [*before, *islice(after, MOST_NEIGHBOURS * len(ring))]
+        ring = [
+            each for entry in ring for side in (entry.producers, entry.consumers) for each in side[:MOST_NEIGHBOURS]
+        ]
         yield from ring
     sites = {label for finding in result.findings for site in finding.sites for label in site}
     yield from (each for each in entries if each.label in sites)
 
 
-def _row(entry: Entry, place: int, error: NodeError | None, rows: Mapping[Entry, int]) -> Json:
-    operator = entry.operator
-    attributes = attributes_of(entry.proto) if entry.proto else operator.attributes if operator else {}
-    reads, writes = ([_port(each, rows) for each in side[:MOST_PORTS]] for side in (entry.reads, entry.writes))
-    if operator:
-        given = [form for form in operator.inputs if form != "none"]
-        for ports, forms in ((reads, given), (writes, operator.outputs)):
-            ports += [{"name": ""} for _ in forms[len(ports) : MOST_PORTS]]
-            if len(ports) == len(forms[:MOST_PORTS]):
-                for port, form in zip(ports, forms, strict=False):
-                    port |= {"form": printable(form.removeprefix("const "), 80)} if form != "?" else {}
-                    port |= {"constant": True} if form.startswith("const ") and ports is reads else {}
+def _row(entry: Entry, place: int, error: NodeError | None, operator: Operator | None, rows: Mapping[str, int]) -> Json:
+    attributes = attributes_of(entry.node.proto) if entry.node else operator.attributes if operator else {}
+    reads, writes = ports_of(entry, operator)
+    in_model = bool(entry.scope and not entry.scope.reproducer and not entry.holder)
     row: Json = {
         "name": printable(entry.label, NAME_LIMIT),
         "op": printable(entry.op_type, 60),
@@ -107,16 +95,15 @@ def _row(entry: Entry, place: int, error: NodeError | None, rows: Mapping[Entry,
         "own": error and error.own,
         "total": error and error.total,
         "attributes": [[printable(k, 60), printable(v, 200)] for k, v in islice(attributes.items(), MOST_ATTRIBUTES)],
-        "reads": reads,
-        "writes": [{key: value for key, value in port.items() if key != "from"} for port in writes],
-        "more": max(len(entry.reads) - MOST_PORTS, 0) + max(len(entry.writes) - MOST_PORTS, 0) or None,
-        "within": rows.get(entry.within) if entry.within else None,
+        "reads": [_port(each, "constant", each.kind == "constant", rows) for each in reads[:MOST_PORTS]],
+        "writes": [_port(e, "returned", in_model and e.kind == "graph output", {}) for e in writes[:MOST_PORTS]],
+        "more": max(len(reads) - MOST_PORTS, 0) + max(len(writes) - MOST_PORTS, 0) or None,
+        "within": rows.get(entry.holder.label) if entry.holder else None,
     }
     return {key: value for key, value in row.items() if value is not None}
 
 
-def _port(tensor: Tensor, rows: Mapping[Entry, int]) -> Json:
-    port: Json = {"name": printable(tensor.name, NAME_LIMIT), "form": printable(tensor.form, 80)}
-    if tensor.source and tensor.source in rows:
-        port["from"] = rows[tensor.source]
-    return port | {flag: True for flag in ("constant", "returned") if getattr(tensor, flag)}
+def _port(port: Port, flag: str, is_set: bool, rows: Mapping[str, int]) -> Json:
+    source = {"from": rows[port.nodes[0]]} if port.nodes and port.nodes[0] in rows else {}
+    named = {"name": printable(port.tensor, NAME_LIMIT), "form": printable(port.type, 80)}
+    return named | source | ({flag: True} if is_set else {})

@@ -31,7 +31,7 @@ FREE_TEXT = ("doc_string", "metadata_props", "training_info", "denotation")
 
 
 class Redactor:
-    """The same text always gets the same replacement, and two folders never do. So names stay matched and distinct."""
+    """Replaces paths and user names: equal ones equally and different ones differently, so that names stay matched."""
 
     def __init__(self, result: Result) -> None:
         places = {str(each) for each in _places(result) if each.parent != each}

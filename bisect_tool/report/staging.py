@@ -5,6 +5,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,14 +15,14 @@ from google.protobuf.message import DecodeError
 
 from bisect_tool.errors import UsageError
 from bisect_tool.report.redact import Redactor
-from bisect_tool.report.sources import MOST_MODEL_BYTES, KeptSide, KeptTensor, kept_tensors, script_of
 from bisect_tool.runs.error_folder import ERROR_FOLDER, FORMAT, INDEX
 from bisect_tool.runs.folder import INPUTS, LOG, place_in
 from bisect_tool.runs.reproducer import SCRIPT
+from bisect_tool.runs.stored import StoredArray, StoredTensor, script_of, stored_tensors
 from bisect_tool.search.result import Finding, Result
 from bisect_tool.text import printable, quoted
 
-MOST_FILE_BYTES = MOST_MODEL_BYTES  # Real tensors this large never compress to an attachment.
+MOST_FILE_BYTES = 256 * 2**20  # Real tensors this large never compress to an attachment.
 MODELS = ("model.onnx", "model.fp16.onnx")
 ARRAYS = (INPUTS, "expected.npz", "actual.npz")
 LEFT_OUT = "Left out of this bundle for its size."
@@ -38,9 +39,11 @@ class Part:
 
 
 class Staging:
+    """Copies a run's files into `folder`, without user names or absolute paths."""
+
     def __init__(self, source: Result, folder: Path, redact: Redactor) -> None:
         self._source, self._folder, self._redact = source, folder, redact
-        self._tensors: list[KeptTensor] = []
+        self._tensors: list[StoredTensor] = []
 
     def reproducer(self, finding: Finding, place: str) -> Part:
         """Only the files that we wrote: the user may have left anything in that folder since."""
@@ -97,14 +100,19 @@ class Staging:
         (self._folder / ERROR_FOLDER).mkdir()
         exact: list[tuple[bool, Part]] = []
         texts: list[Part] = []
-        for number, kept in enumerate(kept_tensors(self._source), 1):
-            name, stem = self._redact(kept.tensor), kept.target.npy.removesuffix(".npy")
-            if name != kept.tensor or self._redact(stem) != stem or printable(Path(stem).name) != stem or "\\" in stem:
+        for number, stored in enumerate(stored_tensors(self._source), 1):
+            name, stem = self._redact(stored.tensor), stored.target.npy.removesuffix(".npy")
+            if (
+                name != stored.tensor
+                or self._redact(stem) != stem
+                or printable(Path(stem).name) != stem
+                or "\\" in stem
+            ):
                 stem = f"tensor+{number}"  # No stem that a run makes has a plus.
-            target, reference = _named(kept.target, stem), _named(kept.reference, f"{stem}.reference")
-            self._tensors.append(KeptTensor(name, kept.role, target, reference))
-            pairs = ((kept.target, target), (kept.reference, reference))
-            exact += [(kept.role != "culprit", each) for each in self._values([(a.npy, b.npy) for a, b in pairs])]
+            target, reference = _named(stored.target, stem), _named(stored.reference, f"{stem}.reference")
+            self._tensors.append(StoredTensor(name, stored.role, target, reference))
+            pairs = ((stored.target, target), (stored.reference, reference))
+            exact += [(stored.role != "culprit", each) for each in self._values([(a.npy, b.npy) for a, b in pairs])]
             texts += self._values([(a.text, b.text) for a, b in pairs if a.text and b.text])
         return [part for _, part in sorted(exact, key=lambda each: each[0])], texts
 
@@ -122,8 +130,8 @@ class Staging:
         def has(file: str | None) -> bool:
             return f"{ERROR_FOLDER}/{file}" in present
 
-        def side(kept: KeptSide) -> KeptSide:
-            return replace(kept, text=None, note=LEFT_OUT) if kept.text and not has(kept.text) else kept
+        def side(stored: StoredArray) -> StoredArray:
+            return replace(stored, text=None, note=LEFT_OUT) if stored.text and not has(stored.text) else stored
 
         tensors = [replace(each, target=side(each.target), reference=side(each.reference)) for each in self._tensors]
         index = {"format": FORMAT, "tensors": msgspec.to_builtins([each for each in tensors if has(each.target.npy)])}
@@ -131,7 +139,7 @@ class Staging:
         return f"{ERROR_FOLDER}/{INDEX}"
 
 
-def _named(side: KeptSide, stem: str) -> KeptSide:
+def _named(side: StoredArray, stem: str) -> StoredArray:
     return replace(side, npy=f"{stem}.npy", text=side.text and f"{stem}.txt")
 
 
@@ -141,9 +149,6 @@ def _may_fit(*paths: Path) -> bool:
 
 def _unpacked_size(path: Path) -> int:
     if path.suffix == ".npz":
-        try:
-            with zipfile.ZipFile(path) as archive:
-                return sum(member.file_size for member in archive.infolist())
-        except zipfile.BadZipFile:
-            pass  # Copying it says so.
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:  # Copying a damaged one says so.
+            return sum(member.file_size for member in archive.infolist())
     return path.stat().st_size

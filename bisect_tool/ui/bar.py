@@ -11,6 +11,8 @@ LOG_SECONDS = 30
 
 
 class Bar:
+    """Shows how many of `total` items are done, while it is entered as a context."""
+
     def __init__(self, console: Console, total: int) -> None:
         self._console, self._logged = console, time.monotonic()
         columns = (

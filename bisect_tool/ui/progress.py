@@ -18,6 +18,8 @@ MINOR_PHASES = frozenset({"reduce", "cause"})
 
 
 class LiveProgress(Progress):
+    """Prints each step as it ends. Its spinner turns while it is entered as a context."""
+
     def __init__(self, console: Console, on_verdict: Callable[["Result"], None] = lambda _: None) -> None:
         self._console, self._on_verdict = console, on_verdict
         self._spinner = Status("Starting", console=console) if console.is_terminal else None

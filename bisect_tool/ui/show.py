@@ -1,7 +1,6 @@
 """A run's nodes, or one of them, as text or JSON for a pipe."""
 
 import json
-import math
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -13,15 +12,15 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from bisect_tool.errors import BisectError, SetupError, UsageError
+from bisect_tool.graph.nested import Entry
 from bisect_tool.runs.drilldown.facts import NodeFacts, facts_of
-from bisect_tool.runs.drilldown.outline import Entry
+from bisect_tool.runs.drilldown.node_errors import UNKNOWN
 from bisect_tool.runs.drilldown.session import Session
-from bisect_tool.runs.drilldown.standing import UNKNOWN
 from bisect_tool.search.result import Kind
 from bisect_tool.text import printable
 from bisect_tool.ui.console import make_console
-from bisect_tool.ui.node import charts, story, tables
-from bisect_tool.ui.node.words import DISTURBED, error_text, name_text, tensor_heading
+from bisect_tool.ui.node import charts, explanation, tables
+from bisect_tool.ui.node.formatting import DISTURBED, error_text, name_text, tensor_heading
 from bisect_tool.ui.summary import summary
 
 FORMAT = 1
@@ -48,7 +47,7 @@ def show_node(session: Session, entry: Entry, measure: bool, as_json: bool) -> N
     elif facts.lacks_values and not failing and session.can_measure_unasked(entry):
         with _progress(session), suppress(BisectError):  # The facts then say why it has no values.
             session.measure(entry)
-    facts = facts_of(session, entry) if session.looks or session.setbacks else facts
+    facts = facts_of(session, entry) if session.looks or session.failures else facts
     if as_json:
         _print([node_json(session, facts)])
     else:
@@ -80,8 +79,7 @@ def _measure_all(session: Session) -> None:
     """The model must be measurable. A body that is not, such as a branch that cannot run, just stays unknown."""
     if not session.has_model:
         raise UsageError("--measure needs the run's model. Name it with --model PATH.")
-    firsts = {entry.scope: entry for entry in reversed(session.outline.entries) if not entry.is_constant}
-    for entry in sorted(firsts.values(), key=lambda each: each.index):
+    for entry in {each.scope: each for each in session.graph.entries if not each.is_constant}.values():
         with suppress(*[SetupError] if entry.holder else []):
             session.measure(entry)
 
@@ -89,10 +87,10 @@ def _measure_all(session: Session) -> None:
 def node_lines(session: Session) -> Iterator[str]:
     """One line a node, with its name last and whole, for grep, sort and awk."""
     yield f"{'own':>7} {'total':>7} {'finding':<16} {'operator':<20} node"
-    for entry in session.outline.entries:
-        errors, blame = session.errors.get(entry, UNKNOWN), session.blames.get(entry)
+    for entry in session.graph.entries:
+        errors, site = session.errors.get(entry, UNKNOWN), session.sites.get(entry)
         own, total = (error_text(each, errors.disturbed) for each in (errors.own, errors.total))
-        kind = "-" if blame is None else "harmless" if blame.harmless else blame.finding.kind
+        kind = "-" if site is None else "harmless" if site.harmless else site.finding.kind
         op_type = printable(entry.op_type, 60).replace(" ", "_")
         yield f"{own:>7} {total:>7} {kind:<16} {op_type:<20} {printable(entry.label)}"
 
@@ -101,7 +99,7 @@ def run_notes(session: Session) -> list[str]:
     notes = list(session.notes)
     if any(each.disturbed for each in session.errors.values()):
         notes.append(DISTURBED)
-    if not session.result.survey and (first := session.outline.entries[:1]) and session.can_measure_unasked(*first):
+    if not session.result.survey and (first := session.graph.entries[:1]) and session.can_measure_unasked(*first):
         notes.append("The run did not keep every node's error. --measure computes them.")
     return notes
 
@@ -110,11 +108,11 @@ def node_page(session: Session, entry: Entry, facts: NodeFacts, width: int) -> I
     yield Text.assemble(name_text(entry.label, "bold cyan"), "  ", (printable(entry.op_type, 60), "bold"))
     if facts.finding:
         yield Text()
-        if facts.finding in session.result.findings[:1]:  # The story gives the summary of any other.
+        if facts.finding in session.result.findings[:1]:  # The explanation gives the summary of any other.
             yield Text(f"{facts.finding.kind}: {printable(facts.finding.summary)} {printable(facts.finding.meaning)}")
         if facts.finding.kind is not Kind.DRIFT:
-            yield story.error_line(session, facts)
-    yield from (Text(), story.why(session, entry, facts, width), Text(), tables.node_table(facts))
+            yield explanation.error_line(session, facts)
+    yield from (Text(), explanation.why(session, entry, facts, width), Text(), tables.node_table(facts))
     for tensor in facts.tensors:
         yield from (Text(), tensor_heading(tensor), tables.values_table(tensor, width))
         if tensor.reference:
@@ -130,24 +128,18 @@ def run_json(session: Session) -> str:
             "op_type": entry.op_type,
             "inside": entry.holder.label if entry.holder else None,
             "errors": session.errors.get(entry, UNKNOWN),
-            "finding": blame.finding.kind if (blame := session.blames.get(entry)) and not blame.harmless else None,
+            "finding": site.finding.kind if (site := session.sites.get(entry)) and not site.harmless else None,
         }
-        for entry in session.outline.entries
+        for entry in session.graph.entries
     ]
     return _json({"verdict": session.result.verdict, "nodes": nodes, "unavailable": session.notes})
 
 
 def node_json(session: Session, facts: NodeFacts) -> str:
-    return _json({**msgspec.to_builtins(facts), "unavailable": [*facts.unavailable, *session.notes]})
+    fields = {"duels" if name == "choices" else name: value for name, value in msgspec.to_builtins(facts).items()}
+    return _json({**fields, "unavailable": [*facts.unavailable, *session.notes]})
 
 
 def _json(fields: dict[str, Any]) -> str:
-    return json.dumps({"format": FORMAT, **_strict(msgspec.to_builtins(fields))}, indent=1, allow_nan=False)
-
-
-def _strict(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _strict(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(each) for each in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    strict = json.loads(json.dumps(msgspec.to_builtins(fields)), parse_constant=lambda _: None)  # NaN becomes null.
+    return json.dumps({"format": FORMAT, **strict}, indent=1)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from bisect_tool.suite.matrix import Matrix
 from bisect_tool.suite.result import Entry, Status
 from bisect_tool.text import counted, listed, printable
+from bisect_tool.ui.tables import badge_line, table
 
 MOST_ROWS = 30
 MOST_DETAILS = 10
@@ -16,34 +16,25 @@ COLOURS = {"passes": "green", "fails": "red", "inconclusive": "yellow"}
 
 
 def suite_summary(matrix: Matrix) -> RenderableType:
-    badge = Text(f" {matrix.verdict.upper()} ", f"bold reverse {COLOURS[matrix.verdict]}")
     parts: list[RenderableType] = [Text(), *_cases(matrix), *_details(matrix)]
     if matrix.gone:
         names = listed((printable(f"{each.case} on {each.target}", 80) for each in matrix.gone), most=4)
         gone = f"{counted(len(matrix.gone), 'known finding')} did not occur: {names}. --save-baseline drops them."
         parts += [Text(gone, "green"), Text()]
-    return Group(*parts, Text.assemble(badge, " ", (matrix.headline, "bold")))
-
-
-def _table(first: str, matrix: Matrix, counts: bool = False) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="dim", padding=(0, 2, 0, 0))
-    table.add_column(first, overflow="fold")
-    for target in matrix.targets:
-        table.add_column(Text(printable(target, 40)), justify="right" if counts else "left")
-    return table
+    return Group(*parts, badge_line(matrix.verdict, COLOURS[matrix.verdict], matrix.headline))
 
 
 def _cases(matrix: Matrix) -> Iterator[RenderableType]:
-    table = _table("case", matrix)
-    for case, row in list(matrix.rows.items())[:MOST_ROWS]:
-        cells = (Text(matrix.label(each), matrix.tone(each)) if each else Text() for each in row)
-        table.add_row(Text(printable(case, 80)), *cells)
-    yield table
+    targets = [printable(target, 40) for target in matrix.targets]
+    rows = (
+        [printable(case, 80), *(Text(matrix.label(each), matrix.tone(each)) if each else "" for each in row)]
+        for case, row in list(matrix.rows.items())[:MOST_ROWS]
+    )
+    yield table(["case", *targets], rows)
     if len(matrix.rows) > MOST_ROWS:
-        totals = _table("in all", matrix, counts=True)
-        for word, counts in matrix.totals.items():
-            totals.add_row(word, *(f"{count:,}" for count in counts))
-        yield from (Text(f"and {counted(len(matrix.rows) - MOST_ROWS, 'more case')}", "dim"), Text(), totals)
+        totals = ([word, *(f"{count:,}" for count in counts)] for word, counts in matrix.totals.items())
+        yield Text(f"and {counted(len(matrix.rows) - MOST_ROWS, 'more case')}\n", "dim")
+        yield table(["in all", *targets], totals, numeric=True)
     yield Text()
 
 

@@ -10,6 +10,7 @@ from rich.text import Text
 from bisect_tool.report import phrases
 from bisect_tool.search.result import NOBODYS_FAULT, Finding, Result, Support, Verdict
 from bisect_tool.text import NAME_LIMIT, counted, listed, printable
+from bisect_tool.ui.tables import Row, badge_line, grid, table
 
 VERDICT_COLOURS = {
     Verdict.MATCH: "green",
@@ -22,22 +23,23 @@ MOST_NODES = 10
 MOST_CONTESTS = 3
 MOST_NOISY = 6
 
-Row = tuple[str, RenderableType]
+
+def verdict_line(result: Result) -> Text:
+    return badge_line(result.verdict, VERDICT_COLOURS[result.verdict], phrases.headline(result))
 
 
 def summary(result: Result) -> RenderableType:
-    badge = Text(f" {result.verdict.upper()} ", f"bold reverse {VERDICT_COLOURS[result.verdict]}")
-    parts: list[RenderableType] = [Text(), Text.assemble(badge, " ", (phrases.headline(result), "bold"))]
+    parts: list[RenderableType] = [Text(), verdict_line(result)]
     if result.verdict is Verdict.INCONCLUSIVE:
         parts.append(_lines((result.reason or "").splitlines()))
     if result.outputs or result.samples:
-        parts.append(_grid(_overview(result)))
+        parts.append(grid(_overview(result)))
     for number, finding in enumerate(result.findings, 1):
         parts.append(finding_panel(finding, f"{number}. " if len(result.findings) > 1 else ""))
     if result.quantisation:
-        parts.append(_grid(_quantisation(result)))
+        parts.append(grid(_quantisation(result)))
     if remarks := phrases.remarks(result):
-        parts.append(_grid(("Note", Text(printable(remark), "dim")) for remark in remarks))
+        parts.append(grid(("Note", Text(printable(remark), "dim")) for remark in remarks))
     return Group(*parts)
 
 
@@ -52,7 +54,7 @@ def _overview(result: Result) -> Iterator[Row]:
 
 def _quantisation(result: Result) -> Iterator[Row]:
     headings, rows = phrases.noise_table(result)
-    yield "Noise", _table(headings, rows[:MOST_NOISY])
+    yield "Noise", table(headings, rows[:MOST_NOISY])
     if line := phrases.keep_float_line(result):
         yield "Float", Text(line)
 
@@ -63,13 +65,13 @@ def footer(result: Result) -> RenderableType:
         places = [str(result.folder / each.reproducer) for each in result.findings if each.reproducer]
         rows += [("Repro", _lines(places))] if places else []
         rows.append(("Report", Text(f"{printable(str(result.folder / 'report.md'))}  ({phrases.cost(result)})")))
-    return _grid(rows)
+    return grid(rows)
 
 
 def finding_panel(finding: Finding, prefix: str = "") -> Panel:
     colour = "yellow" if finding.kind in NOBODYS_FAULT else "red"
     title = Text(f"{prefix}{finding.kind}{'' if finding.proved else ', not proved'}", f"bold {colour}")
-    body = Group(Text(printable(finding.summary), "bold"), _grid(_rows(finding)))
+    body = Group(Text(printable(finding.summary), "bold"), grid(_rows(finding)))
     return Panel(body, title=title, title_align="left", border_style=colour, padding=(0, 1))
 
 
@@ -84,7 +86,8 @@ def _rows(finding: Finding) -> Iterator[Row]:
     if finding.tie:
         yield "Tie", Text(phrases.tie_facts(finding))
         if finding.tie.contests:
-            yield "", contest_table(finding, MOST_CONTESTS)
+            headings, rows = phrases.contest_table(finding)
+            yield "Tie", table(headings, rows[:MOST_CONTESTS])
     if finding.contributors:
         yield "Shares", Text(phrases.contributors_text(finding))
     if finding.causes:
@@ -97,18 +100,6 @@ def _rows(finding: Finding) -> Iterator[Row]:
     yield "Evidence", evidence
     yield "Meaning", Text(printable(finding.meaning))
     yield "Next", _lines(finding.advice)
-
-
-def contest_table(finding: Finding, most: int) -> Table:
-    headings, rows = phrases.contest_table(finding)
-    return _table(headings, rows[:most])
-
-
-def _table(headings: list[str], rows: list[list[str]]) -> Table:
-    table = Table(*headings, box=None, pad_edge=False, header_style="dim")
-    for row in rows:
-        table.add_row(*map(Text, row))
-    return table
 
 
 def _nodes(finding: Finding) -> RenderableType:
@@ -125,12 +116,3 @@ def _nodes(finding: Finding) -> RenderableType:
 
 def _lines(lines: Iterable[str]) -> Text:
     return Text("\n".join(map(printable, lines)), overflow="fold")
-
-
-def _grid(rows: Iterable[Row]) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="dim", no_wrap=True, min_width=8)
-    grid.add_column(overflow="fold")
-    for label, content in rows:
-        grid.add_row(label, content)
-    return grid

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
-from rich.table import Table
 from rich.text import Text
 
 from bisect_tool.errors import SetupError
@@ -17,6 +16,7 @@ from bisect_tool.targets.recipes import read_recipe, shipped_recipes
 from bisect_tool.targets.registry import BACKENDS, TargetChoice
 from bisect_tool.text import printable
 from bisect_tool.ui.console import make_console
+from bisect_tool.ui.tables import Row, grid
 
 if TYPE_CHECKING:
     from bisect_tool.targets.conformance import Check
@@ -63,14 +63,9 @@ def _target(backend: Backend) -> Iterator[RenderableType]:
     others = [version for version in versions if version != backend.version or not default.needs_environment]
     also = f" (also installed: {', '.join(others)})" if others else ""
     yield Text.assemble((f"{backend.name:<12} ", "bold"), f"{backend.summary}. ", state, also)
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="dim", min_width=30)
-    if backend.caveat:
-        grid.add_row("caution", Text(backend.caveat, "yellow"))
+    rows: list[Row] = [("caution", Text(backend.caveat, "yellow"))] if backend.caveat else []
     if backend.package:
-        grid.add_row("packages", Text(f"{' '.join(backend.requirements(backend.version))} on Python {backend.python}"))
+        rows.append(("packages", f"{' '.join(backend.requirements(backend.version))} on Python {backend.python}"))
     offered = (each for each in backend.precisions if each != "int8" or backend.int8 is not Int8.NONE)
-    grid.add_row("precisions", ", ".join(offered))
-    for key, meaning in backend.options.items():
-        grid.add_row(Text(f"--option {key}"), Text(meaning))
-    yield Padding(grid, (0, 0, 1, 2), expand=False)
+    rows += [("precisions", ", ".join(offered)), *((f"--option {key}", text) for key, text in backend.options.items())]
+    yield Padding(grid(rows, label_width=30), (0, 0, 1, 2), expand=False)

@@ -5,7 +5,7 @@ from rich.text import Text
 
 from bisect_tool.search.result import Answer, Release, Result
 from bisect_tool.text import printable
-from bisect_tool.ui.fix import labelled
+from bisect_tool.ui.tables import grid
 
 WORDS = {Answer.GOOD: ("right", "green"), Answer.BAD: ("wrong", "red"), Answer.UNTESTABLE: ("skipped", "yellow")}
 
@@ -26,5 +26,5 @@ def releases_summary(result: Result) -> RenderableType:
             for answer, (word, _) in WORDS.items():
                 tried = [each.version for each in finding.releases.tried if each.answer is answer]
                 rows += [(word.capitalize(), ", ".join(tried))] if tried else []
-        parts += [Text(), Text(printable(finding.summary), "bold"), labelled(rows)]
-    return Group(*parts, labelled([("Report", str(result.folder / "report.md"))] if result.folder else []))
+        parts += [Text(), Text(printable(finding.summary), "bold"), grid(rows)]
+    return Group(*parts, grid([("Report", str(result.folder / "report.md"))] if result.folder else []))

@@ -12,7 +12,8 @@ from PIL import Image
 
 from bisect_tool.compare.difference import compare
 from bisect_tool.compare.tolerance import Tolerance
-from bisect_tool.report.heat import MOST_CELLS, NEGATIVE, NONFINITE, POSITIVE, maps_of
+from bisect_tool.report.heat_maps import MOST_CELLS, NEGATIVE, NONFINITE, POSITIVE, maps_of
+from bisect_tool.runs.stored import TensorPair
 
 
 def pixels(address):
@@ -20,7 +21,7 @@ def pixels(address):
 
 
 def maps(reference, target):
-    return maps_of("t", "output", reference, target, compare("t", reference, target, Tolerance(1e-3)))
+    return maps_of("t", "output", TensorPair(reference, target), Tolerance(1e-3))
 
 
 def test_signs_sizes_and_nans_have_their_own_colours():
@@ -30,7 +31,7 @@ def test_signs_sizes_and_nans_have_their_own_colours():
         [[*POSITIVE, 127], [*POSITIVE, 255]],
     ]
     assert pixels(shown.target)[1, 1].tolist() == [*NONFINITE, 255]
-    assert pixels(shown.gap)[..., 3].tolist() == [[0, 0], [0, 255]]
+    assert pixels(shown.errors)[..., 3].tolist() == [[0, 0], [0, 255]]
 
 
 def test_one_wrong_value_in_a_large_tensor_shows_where_it_is():
@@ -39,12 +40,19 @@ def test_one_wrong_value_in_a_large_tensor_shows_where_it_is():
     target[0, 2, 905, 13] += 4
     shown = maps(reference, target)
     assert "[0, 2, :, 0:1092]" in shown.view
-    assert np.argwhere(pixels(shown.gap)[..., 3]).tolist() == [[90, 1]]
+    assert np.argwhere(pixels(shown.errors)[..., 3]).tolist() == [[90, 1]]
+
+
+def test_wrong_scores_show_beside_boxes_that_are_far_more_wrong():
+    reference = np.tile(np.float32([600, 400, 0.5]), (10, 1))
+    target = reference.copy()
+    target[2, 0], target[7, 2], target[4, 1] = 100, 0.45, 400.01
+    assert np.argwhere(pixels(maps(reference, target).errors)[..., 3] > 100).tolist() == [[0, 2], [2, 7]]
 
 
 def test_another_shape_has_two_pictures_and_no_difference():
     shown = maps(noise(4, 6), noise(6, 4))
-    assert (pixels(shown.reference).shape[:2], pixels(shown.target).shape[:2], shown.gap) == ((4, 6), (6, 4), None)
+    assert (pixels(shown.reference).shape[:2], pixels(shown.target).shape[:2], shown.errors) == ((4, 6), (6, 4), None)
 
 
 @given(
@@ -53,8 +61,8 @@ def test_another_shape_has_two_pictures_and_no_difference():
 )
 def test_any_tensor_has_pictures_and_they_differ_when_it_does(reference, place):
     target = reference.copy()
-    assert not pixels(maps_of("t", "output", reference, target, None).gap)[..., 3].any()
+    assert not pixels(maps(reference, target).errors)[..., 3].any()
     target.flat[place % target.size] = not reference.flat[place % target.size]
-    gap = pixels(maps_of("t", "output", reference, target, None).gap)[..., 3]
+    gap = pixels(maps(reference, target).errors)[..., 3]
     assert gap.shape[0] <= MOST_CELLS[0]
-    assert gap.any() != np.array_equal(reference, target)
+    assert (gap.max() > 100) == compare("t", reference, target, Tolerance(1e-3)).differs

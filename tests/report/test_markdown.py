@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from reported_runs import HOSTILE, fusion, healthy, hostile, refused, run_of, tie, wrong_operator
 
 from bisect_tool.report.markdown import CUT_SHORT, render_markdown
-from bisect_tool.report.markup import bullets, escaped, fenced, table
+from bisect_tool.report.markdown_text import bullets, escaped, fenced, table
 from bisect_tool.search.result import Cause
 from bisect_tool.text import printable
 

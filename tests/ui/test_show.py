@@ -132,8 +132,8 @@ def test_a_bundle_falls_back_from_the_error_folder_to_the_reproducer_to_the_repo
 
 
 def test_a_bundle_keeps_a_ties_scores_and_a_bodys_culprit(show):
-    [duel] = show(unpacked(runs.tie), "y", "--json")["duels"]
-    assert [(each["reference"], each["target"]) for each in duel["scores"]] == [("1", "1"), ("0.99999994", "1")]
+    [choice] = show(unpacked(runs.tie), "y", "--json")["duels"]
+    assert [(each["reference"], each["target"]) for each in choice["scores"]] == [("1", "1"), ("0.99999994", "1")]
     assert "wrong together" in show(unpacked(runs.bodies), "product")
 
 

@@ -10,16 +10,16 @@ from rich.console import Console
 
 from bisect_tool.compare.choices import Contest
 from bisect_tool.compare.tolerance import Tolerance
-from bisect_tool.runs.drilldown.duels import duels_of
-from bisect_tool.runs.drilldown.kept import Pair
 from bisect_tool.runs.drilldown.tensors import tensor_facts
+from bisect_tool.runs.drilldown.tie_scores import contested_choices
+from bisect_tool.runs.stored import TensorPair
 from bisect_tool.search.result import Operator, Tie
 from bisect_tool.ui.node import charts, tables
-from bisect_tool.ui.node.words import error_text, tail
+from bisect_tool.ui.node.formatting import error_text, tail
 
 
 def facts(reference, target):
-    return tensor_facts("t", "output", "", Pair(reference, target), Tolerance(1e-3))
+    return tensor_facts("t", "output", "", TensorPair(reference, target), Tolerance(1e-3))
 
 
 @st.composite
@@ -61,10 +61,10 @@ def test_the_heat_map_and_the_worst_elements_find_a_planted_error():
 def test_two_choices_that_swapped_places_are_one_duel_with_all_four_scores():
     contests = (Contest((0, 0), "2", "1", "0.75", "0.5", "0.625"), Contest((0, 1), "1", "2", "0.5", "0.75", "0.25"))
     operator = Operator("top", "TopK", {}, (), ())
-    kept = Pair(np.float32([[0, 0.5, 0.75]]), np.float32([[0, 0.625, 0.25]]))
+    kept = TensorPair(np.float32([[0, 0.5, 0.75]]), np.float32([[0, 0.625, 0.25]]))
     for listed, scores in ((contests, None), (contests[:1], kept)):
-        [duel] = duels_of(Tie(2, 2, 0.25, 0.5, True, listed), operator, scores)
-        assert [(s.name, s.reference, s.target) for s in duel.scores] == [
+        [choice] = contested_choices(Tie(2, 2, 0.25, 0.5, True, listed), operator, scores)
+        assert [(s.name, s.reference, s.target) for s in choice.scores] == [
             ("#2", "0.75", "0.25"),
             ("#1", "0.5", "0.625"),
         ]

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from bisect_tool.errors import SetupError
-from bisect_tool.graph.protos import all_nodes, subgraphs_of
+from bisect_tool.graph.protos import all_graphs, all_nodes
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.report.scrub.values import is_integral
 
@@ -34,6 +34,8 @@ FLOAT_LISTS = frozenset({"OneHot", "Resize", "Upsample"})
 
 @dataclass(frozen=True)
 class Keepable:
+    """The tensors whose real values a scrubbed model may keep."""
+
     defining: frozenset[str]
     """Always kept."""
     integers: tuple[str, ...]
@@ -70,13 +72,8 @@ def is_uniform(value: np.ndarray) -> bool:
 
 
 def constants_of(model: onnx.ModelProto) -> Iterator[tuple[str, np.ndarray]]:
-    graphs = [model.graph]
-    for node in all_nodes(model):
-        graphs += [body for _, body in subgraphs_of(node)]
-        if is_constant(node):
-            yield node.output[0], constant_value(node)
-    for graph in graphs:
-        yield from ((each.name, array_of(each)) for each in graph.initializer)
+    yield from ((node.output[0], constant_value(node)) for node in all_nodes(model) if is_constant(node))
+    yield from ((each.name, array_of(each)) for graph in all_graphs(model) for each in graph.initializer)
 
 
 def is_constant(node: onnx.NodeProto) -> bool:

@@ -26,6 +26,8 @@ LEARNT_ATTRIBUTES = frozenset({"RegexFullMatch", "StringNormalizer", "TfIdfVecto
 
 @dataclass(frozen=True)
 class Scrubbed:
+    """A model and its inputs with random values and names."""
+
     model: onnx.ModelProto
     feeds: dict[str, np.ndarray]
     kept: tuple[str, ...]
@@ -50,6 +52,8 @@ def side_by_side(parts: Sequence[Scrubbed]) -> Scrubbed:
 
 
 class _Rewriter:
+    """Builds one scrubbed model, and records every value that it keeps."""
+
     def __init__(self, source: onnx.ModelProto, keep: Collection[str], style: Style, number: int) -> None:
         self._source, self._keep, self._style = source, keep, style
         self._naming = np.random.default_rng([SEED, number])

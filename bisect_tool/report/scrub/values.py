@@ -10,7 +10,7 @@ LEVELS = 4
 
 
 class Style(Enum):
-    """Faults are choosy about values, so there is more than one way to draw them."""
+    """How random values are drawn. A fault may show on only one kind."""
 
     NORMAL = auto()
     WIDE = auto()

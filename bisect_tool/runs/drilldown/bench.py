@@ -12,12 +12,12 @@ from pathlib import Path
 
 from bisect_tool.errors import BisectError, SetupError
 from bisect_tool.graph.model import Node
+from bisect_tool.graph.nested import Entry, Scope
 from bisect_tool.graph.slicing import inferred_shapes
 from bisect_tool.graph.tensors import TemporaryFolder
 from bisect_tool.inputs.read import read_inputs
 from bisect_tool.inputs.specs import input_specs
 from bisect_tool.runs.drilldown.looks import Stage
-from bisect_tool.runs.drilldown.outline import Entry, Scope
 from bisect_tool.runs.folder import INPUTS, place_in
 from bisect_tool.runs.reopen import Case, prober_of, target_of
 from bisect_tool.runs.reproducer import write_reproducer
@@ -199,7 +199,7 @@ class Bench:
 
 
 def _inputs_of(scope: Scope) -> str:
-    return f"{scope.reproducer.reproducer}/{INPUTS}" if scope.reproducer else INPUTS
+    return f"{scope.reproducer}/{INPUTS}" if scope.reproducer else INPUTS
 
 
 def _whole(prober: Prober) -> Probe:

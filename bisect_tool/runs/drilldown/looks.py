@@ -8,9 +8,9 @@ import numpy as np
 
 from bisect_tool.errors import SetupError
 from bisect_tool.graph.model import Node
+from bisect_tool.graph.nested import Entry
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import LazyTensors
-from bisect_tool.runs.drilldown.outline import Entry
 from bisect_tool.search.prober import Probe, Prober
 from bisect_tool.search.replay import Replay
 from bisect_tool.search.result import NodeError

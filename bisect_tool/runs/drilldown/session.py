@@ -1,45 +1,45 @@
 """A run opened for looking into: its nodes, their errors, and what has been computed since."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+import difflib
 from pathlib import Path
 
-from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import SetupError, UsageError
-from bisect_tool.graph.files import file_hash, load_graph
 from bisect_tool.graph.model import Graph
+from bisect_tool.graph.nested import Entry, Scope
 from bisect_tool.runs.drilldown.bench import Bench, Probed, Saved
-from bisect_tool.runs.drilldown.kept import Kept
 from bisect_tool.runs.drilldown.looks import Look, look_at_all, look_at_one
-from bisect_tool.runs.drilldown.outline import Entry, Outline, Scope
-from bisect_tool.runs.drilldown.ports import Ports
-from bisect_tool.runs.drilldown.standing import UNKNOWN, Errors, blames_of, merged, reported_errors
-from bisect_tool.runs.folder import place_in, read_run, tolerance_of
-from bisect_tool.search.result import Finding, Kind
-from bisect_tool.text import printable, quoted
+from bisect_tool.runs.drilldown.node_errors import UNKNOWN, Errors, finding_sites, merged, reported_errors
+from bisect_tool.runs.drilldown.reported_graph import nested_graph_of
+from bisect_tool.runs.folder import read_run
+from bisect_tool.runs.stored import TensorPair, load_model, stored_pair, stored_tensors, usable_tolerance
+from bisect_tool.search.result import Kind
+from bisect_tool.text import NAME_LIMIT, listed, printable, quoted
 
 KEPT_PROBES = 64
+MOST_GUESSED = 20_000
 
 
 class Session:
-    """Opening it runs nothing. `measure`, `probe` and `save` do, one at a time, while other threads may read."""
+    """A finished run. Only `measure`, `probe` and `save` run anything: one at a time, while other threads may read."""
 
     def __init__(self, path: Path, python: Path | None = None, model: Path | None = None) -> None:
         self.result = result = read_run(path)
-        setup = result.setup
-        usable = 1e-30 < setup.tolerance < 1e30 and 0 < setup.floor < 1e30  # A report may be a stranger's.
-        self.tolerance = tolerance_of(self.result) if usable else Tolerance.of("fp32")
+        self.tolerance = usable_tolerance(result)
         self.notes: list[str] = []
         """What is unavailable, and why."""
-        graph = self._model(model)
+        graph = self._load_model(model)
         self.has_model = graph is not None
-        self.outline = Outline.of_model(graph) if graph else Outline.of_report(result, list(self._reproducers()))
-        self.kept, self.ports, self.bench = Kept(result), Ports(self.outline), Bench(result, python)
-        self.blames = blames_of(result, self.outline)
-        self.errors = self._reported = reported_errors(result, self.outline, self.blames, self.tolerance.relative)
+        self.graph = nested_graph_of(result, graph)
+        unread = {each.reproducer for each in result.findings} - {each.reproducer for each in self.graph.roots}
+        for folder in () if graph else sorted(filter(None, unread)):
+            self.notes.append(f"The model in {printable(folder, 80)} is missing or cannot be read.")
+        self.bench = Bench(result, python)
+        self.sites = finding_sites(result, self.graph)
+        self.errors = self._reported = reported_errors(result, self.graph)
+        self._stored = {(each.tensor, each.role): each for each in stored_tensors(result)}
         self.looks: dict[Scope | Entry, Look] = {}
         self.probes: dict[Entry, Probed] = {}
-        self.setbacks: dict[Scope, str] = {}
+        self.failures: dict[Scope, str] = {}
         """Why a graph could not be measured."""
 
     @property
@@ -51,7 +51,21 @@ class Session:
             for site in (finding.nodes, *finding.sites)
             for label in (site if finding.kind is Kind.DRIFT else reversed(site))
         )
-        return [self.outline.by_label[label] for label in dict.fromkeys(labels) if label in self.outline.by_label]
+        return [self.graph.by_label[label] for label in dict.fromkeys(labels) if label in self.graph.by_label]
+
+    def find(self, name: str) -> Entry:
+        """A node by its label, or by the label as it is printed."""
+        labels = self.graph.by_label
+        if found := labels.get(name) or next((labels[each] for each in labels if printable(each) == name), None):
+            return found
+        close = [label for label in labels if name.casefold() in label.casefold()]
+        close = close or difflib.get_close_matches(name[:NAME_LIMIT], list(labels)[:MOST_GUESSED], n=3)
+        guess = f" Did you mean {listed(map(quoted, close), most=3)}?" if close else ""
+        raise UsageError(f"The run has no node {quoted(name)}.{guess} Without NODE, show lists them all.")
+
+    def stored(self, tensor: str, role: str) -> TensorPair | None:
+        """Its values in `.error/`."""
+        return stored_pair(self.result, found) if (found := self._stored.get((tensor, role))) else None
 
     def look_for(self, entry: Entry) -> Look | None:
         """The look at this node that is most to be trusted."""
@@ -60,21 +74,23 @@ class Session:
 
     def can_measure_unasked(self, entry: Entry) -> bool:
         """A folder without its model may be a stranger's, and its target starts only when the user says so."""
-        tried = entry.scope in self.looks or entry.scope in self.setbacks
+        tried = entry.scope in self.looks or entry.scope in self.failures
         return self.has_model and not tried and self.bench.obstacle(entry) is None
 
     def measure(self, entry: Entry, closely: bool = False) -> Look:
         """Every node of this node's graph. `closely` goes on to this node alone if that gave no true values for it."""
         scope = self._runnable(entry)
         assert entry.node
-        blamed = [(node, self.blames[each]) for node, each in scope.entries.items() if each in self.blames]
+        blamed = [(node, self.sites[each]) for node, each in scope.entries.items() if each in self.sites]
         try:
             stage = self.bench.stage(scope, [node for node, each in scope.entries.items() if self._fails(each)])
-            if scope not in self.looks and scope not in self.setbacks:
-                inner = [n for n, b in blamed if b.finding.kind is Kind.FUSION and scope.entries[n].label != b.site[-1]]
+            if scope not in self.looks and scope not in self.failures:
+                inner = [
+                    n for n, b in blamed if b.finding.kind is Kind.FUSION and scope.entries[n].label != b.nodes[-1]
+                ]
                 self._add(scope, look_at_all(stage, [stage.prober.graph.by_label[node.label] for node in inner]))
         except (SetupError, UsageError) as error:
-            self.setbacks[scope] = str(error)
+            self.failures[scope] = str(error)
             if not closely or isinstance(error, UsageError):
                 raise
             stage = self.bench.stage(scope, [])
@@ -82,7 +98,7 @@ class Session:
         if closely and entry not in self.looks and not (look and look.faithful and look.outputs_of(entry)):
             self._add(entry, look_at_one(stage, stage.prober.graph.by_label[entry.node.label]))
         if (look := self.look_for(entry)) is None:
-            raise SetupError(self.setbacks[scope])
+            raise SetupError(self.failures[scope])
         return look
 
     def probe(self, entry: Entry) -> Probed:
@@ -93,9 +109,9 @@ class Session:
 
     def save(self, entry: Entry) -> Saved:
         """A node that is only wrong together with others is saved with them."""
-        scope, blame = self._runnable(entry), self.blames.get(entry)
-        together = blame and blame.finding.kind not in (Kind.DRIFT, Kind.UNEXPLAINED)
-        group = [each for each in scope.entries.values() if blame and each.label in blame.site] if together else []
+        scope, site = self._runnable(entry), self.sites.get(entry)
+        together = site and site.finding.kind not in (Kind.DRIFT, Kind.UNEXPLAINED)
+        group = [each for each in scope.entries.values() if site and each.label in site.nodes] if together else []
         return self.bench.save(group or [entry], entry.label)
 
     def _runnable(self, entry: Entry) -> Scope:
@@ -105,9 +121,9 @@ class Session:
         return entry.scope
 
     def _fails(self, entry: Entry) -> bool:
-        blame = self.blames.get(entry)
-        inside = (each for body in self.outline.bodies.get(entry, ()) for each in body.entries.values())
-        return bool(blame and blame.finding.kind in (Kind.UNSUPPORTED, Kind.CRASH)) or any(map(self._fails, inside))
+        site = self.sites.get(entry)
+        inside = (each for body in entry.bodies for each in body.entries.values())
+        return bool(site and site.finding.kind in (Kind.UNSUPPORTED, Kind.CRASH)) or any(map(self._fails, inside))
 
     def _add(self, key: Scope | Entry, look: Look) -> None:
         """Replaces `looks` and `errors` instead of changing them, since another thread may be reading."""
@@ -121,34 +137,16 @@ class Session:
             row = best.errors.get(entry.node.label)
             measured = Errors(row.own, row.total, not best.faithful) if row and row.total is not None else UNKNOWN
             reported = self._reported.get(entry, UNKNOWN)
-            stands = entry in self.blames or not best.faithful or self.bench.other_version is not None
+            stands = entry in self.sites or not best.faithful or self.bench.other_version is not None
             errors[entry] = merged(reported, measured, stands, self.tolerance.relative)
         errors = {entry: each for entry, each in errors.items() if each != UNKNOWN}
         self.errors = errors
 
-    def _model(self, moved_to: Path | None) -> Graph | None:
-        path = moved_to or Path(self.result.model.path)
-        shown = quoted(str(moved_to or path.name))
+    def _load_model(self, moved_to: Path | None) -> Graph | None:
         try:
-            if not path.is_file():
-                problem = f"The model {shown} is not here."
-            elif file_hash(path) != self.result.model.sha256:
-                problem = f"{shown} is not the model that this run was made from."
-            else:
-                return load_graph(path)
-        except OSError as error:
-            problem = f"The model {shown} cannot be read: {error.strerror}."
+            return load_model(self.result, moved_to)
         except UsageError as error:
-            problem = str(error)
-        if moved_to:
-            raise UsageError(f"--model: {problem} Expected the file whose SHA-256 is in report.json.")
-        self.notes.append(f"{problem} This is what the report and the reproducers hold; --model PATH adds the graph.")
-        return None
-
-    def _reproducers(self) -> Iterator[tuple[Finding, Graph]]:
-        for finding in self.result.findings:
-            if finding.reproducer:
-                with suppress(UsageError, OSError, ValueError):
-                    yield finding, load_graph(place_in(self.result, f"{finding.reproducer}/model.onnx"))
-                    continue
-                self.notes.append(f"The model in {printable(finding.reproducer, 80)} is missing or cannot be read.")
+            if moved_to:
+                raise UsageError(f"--model: {error} Expected the file whose SHA-256 is in report.json.") from None
+            self.notes.append(f"{error} This is what the report and the reproducers hold; --model PATH adds the graph.")
+            return None

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bisect_tool.compare.difference import UNBOUNDED, Difference, Element, compare, element_errors
+from bisect_tool.compare.difference import UNBOUNDED, Difference, compare, element_errors
 from bisect_tool.compare.patterns import error_pattern
 from bisect_tool.compare.tolerance import Tolerance
-from bisect_tool.runs.drilldown.kept import Pair
+from bisect_tool.runs.stored import TensorPair
 
-WORST_ELEMENTS = 8
+WORST = 8
 VALUE_BINS = 32
 MAP_ROWS, MAP_COLUMNS = 10, 32
 DECADES = range(-3, 3)  # Around the tolerance, so that it is always the edge of a bin.
@@ -19,7 +19,7 @@ MOST_PATTERN_ELEMENTS = 2**21
 
 @dataclass(frozen=True)
 class Summary:
-    """Of one side's finite values."""
+    """The range and mean of one side's finite values."""
 
     least: float | None
     mean: float | None
@@ -29,6 +29,8 @@ class Summary:
 
 @dataclass(frozen=True)
 class Metrics:
+    """How far apart the finite values of the two sides are."""
+
     max_abs: float | None
     mean_abs: float | None
     cosine: float | None
@@ -36,6 +38,8 @@ class Metrics:
 
 @dataclass(frozen=True)
 class ErrorBin:
+    """One bar of the histogram of errors."""
+
     up_to: float
     """It counts the errors above the bin before, up to and including this."""
     count: int
@@ -43,6 +47,8 @@ class ErrorBin:
 
 @dataclass(frozen=True)
 class ValueHistogram:
+    """Both sides' counts of values, in equal bins from `low` to `high`."""
+
     low: float
     high: float
     reference: tuple[int, ...]
@@ -51,6 +57,8 @@ class ValueHistogram:
 
 @dataclass(frozen=True)
 class MapRow:
+    """One row of a heat map, for the channels or elements from `first` to `last`."""
+
     first: int
     last: int
     cells: tuple[float, ...]
@@ -59,6 +67,8 @@ class MapRow:
 
 @dataclass(frozen=True)
 class HeatMap:
+    """Where in a tensor its errors are."""
+
     axis: int | None
     """The axis that the rows divide. None for a vector, which is wrapped over the rows."""
     rows: tuple[MapRow, ...]
@@ -69,6 +79,8 @@ class HeatMap:
 
 @dataclass(frozen=True)
 class TensorFacts:
+    """One tensor of a node. Without its values, it has only what the report says."""
+
     role: str
     """`output` or `input`, of the node."""
     source: str
@@ -87,7 +99,7 @@ class TensorFacts:
     heat_map: HeatMap | None = None
 
 
-def tensor_facts(name: str, role: str, source: str, pair: Pair, tolerance: Tolerance) -> TensorFacts:
+def tensor_facts(name: str, role: str, source: str, pair: TensorPair, tolerance: Tolerance) -> TensorFacts:
     reference, target = pair.reference, pair.target
     limit = min(tolerance.relative, UNBOUNDED / 2) if reference.dtype.kind == "f" else 0.0
     with np.errstate(all="ignore"):
@@ -108,7 +120,8 @@ def tensor_facts(name: str, role: str, source: str, pair: Pair, tolerance: Toler
         errors = np.asarray(element_errors(reference, target, tolerance))
         return replace(
             facts,
-            difference=replace(difference, worst=_worst(pair, errors)),
+            # Also those below the tolerance, which is where drift is.
+            difference=replace(difference, worst=compare(name, reference, target, tolerance.at(0), WORST).worst),
             metrics=_metrics(reference, target),
             errors=_error_bins(errors, limit),
             heat_map=_heat_map(errors, limit),
@@ -135,17 +148,6 @@ def _metrics(reference: np.ndarray, target: np.ndarray) -> Metrics:
     gaps = np.abs(first - second)
     cosine = np.dot(first, second) / (np.linalg.norm(first) * np.linalg.norm(second))
     return Metrics(_finite(gaps.max()), _finite(gaps.mean()), _finite(cosine))
-
-
-def _worst(pair: Pair, errors: np.ndarray) -> tuple[Element, ...]:
-    """Also below the tolerance, which is where drift is."""
-    flat = errors.ravel()
-    off = np.flatnonzero(flat)
-    if off.size > WORST_ELEMENTS:
-        least = np.partition(flat[off], -WORST_ELEMENTS)[-WORST_ELEMENTS]
-        off = np.concatenate([np.flatnonzero(flat > least), np.flatnonzero(flat == least)])[:WORST_ELEMENTS]
-    places = (tuple(map(int, np.unravel_index(i, errors.shape))) for i in sorted(off, key=lambda i: (-flat[i], i)))
-    return tuple(Element(at, str(pair.reference[at]), str(pair.target[at])) for at in places)
 
 
 def _error_bins(errors: np.ndarray, limit: float) -> tuple[ErrorBin, ...]:

@@ -12,23 +12,25 @@ from textual.containers import Horizontal, Vertical
 from textual.timer import Timer
 from textual.widgets import Input, Static
 
+from bisect_tool.graph.nested import Entry, Scope
 from bisect_tool.report import phrases
-from bisect_tool.runs.drilldown.outline import Entry, Scope
+from bisect_tool.runs.drilldown.node_errors import UNKNOWN
 from bisect_tool.runs.drilldown.session import Session
-from bisect_tool.runs.drilldown.standing import UNKNOWN
 from bisect_tool.text import printable
-from bisect_tool.ui.explorer.background import Background, Finished, Progressed, Read, Unreadable
+from bisect_tool.ui.explorer.background import Background, Finished, Read, Status
 from bisect_tool.ui.explorer.banner import COLOURS, banner, key_line
 from bisect_tool.ui.explorer.details import TENSOR_VIEWS, VIEWS, Details
 from bisect_tool.ui.explorer.dialogs import Chooser, Help
 from bisect_tool.ui.explorer.node_list import ORDERS, NodeList
-from bisect_tool.ui.node.words import error_text, look_text, name_text, probe_text, saved_text
+from bisect_tool.ui.node.formatting import error_text, look_text, name_text, probe_text, saved_text
 
 REST_SECONDS = 0.4  # A node that is only passed over is no demand for its values.
 STALE_SECONDS = 0.15
 
 
 class Explorer(App[None]):
+    """The full-screen application: the list of nodes beside the selected node's details."""
+
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = "NodeList, OptionList, Help > VerticalScroll"
     TITLE = "bisect-model"
@@ -57,7 +59,7 @@ class Explorer(App[None]):
         super().__init__()
         self.session = session
         self.ansi_theme_dark = COLOURS
-        self.nodes = NodeList(session, next(iter([*session.culprits, *session.outline.entries[:1]]), None))
+        self.nodes = NodeList(session, next(iter([*session.culprits, *session.graph.entries[:1]]), None))
         self.details = Details(session)
         self.background = Background(session, self.post_message)
         self._search = Input(placeholder="name or operator", id="search", compact=True, max_length=200)
@@ -112,11 +114,8 @@ class Explorer(App[None]):
             self.details.show(message.entry, message.facts)
             self.on_tabs_tab_activated()
 
-    def on_unreadable(self, message: Unreadable) -> None:
-        self._say(Text.assemble(name_text(message.entry.label), " cannot be shown. ", message.text))
-
-    def on_progressed(self, message: Progressed) -> None:
-        self._say(Text(f"{printable(message.text)}…", "italic"))
+    def on_status(self, message: Status) -> None:
+        self._say(message.text)
 
     def on_finished(self, message: Finished) -> None:
         self.background.pending.discard(message.task)
@@ -152,15 +151,14 @@ class Explorer(App[None]):
 
     def action_walk(self, direction: int) -> None:
         if entry := self.nodes.selected:
-            outline, word = self.session.outline, "producer" if direction < 0 else "consumer"
-            found = outline.producers(entry) if direction < 0 else outline.consumers(entry)
+            word, found = ("producer", entry.producers) if direction < 0 else ("consumer", entry.consumers)
             partly = not entry.scope or entry.scope.reproducer
             none = f"Its {word}s are not known without the model." if partly else f"It has no {word}."
             self._choose(f"Which {word}?", [(self._described(each), each) for each in found], none)
 
     def action_enter(self) -> None:
         if entry := self.nodes.selected:
-            bodies = [each for each in self.session.outline.bodies.get(entry, ()) if each.entries]
+            bodies = [each for each in entry.bodies if each.entries]
             choices = [(Text(printable(each.name, 60)), next(iter(each.entries.values()))) for each in bodies]
             self._choose("Which body?", choices, "It has no body to go into.")
 
@@ -197,7 +195,7 @@ class Explorer(App[None]):
         )
 
     def action_save(self) -> None:
-        self._ask("save", lambda entry: saved_text(self.session.save(entry), self.session.blames.get(entry)))
+        self._ask("save", lambda entry: saved_text(self.session.save(entry), self.session.sites.get(entry)))
 
     def _ask(self, name: str, work: Callable[[Entry], Text]) -> None:
         if (entry := self.nodes.selected) is None:

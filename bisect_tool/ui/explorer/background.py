@@ -8,11 +8,12 @@ from rich.text import Text
 from textual.message import Message
 
 from bisect_tool.errors import BisectError
+from bisect_tool.graph.nested import Entry
 from bisect_tool.runs.drilldown.facts import NodeFacts, facts_of
-from bisect_tool.runs.drilldown.outline import Entry
 from bisect_tool.runs.drilldown.session import Session
 from bisect_tool.text import printable
-from bisect_tool.ui.explorer.lane import Lane
+from bisect_tool.ui.explorer.serial_thread import SerialThread
+from bisect_tool.ui.node.formatting import name_text
 
 QUIT_SECONDS = 2
 
@@ -21,33 +22,33 @@ Task = tuple[str, Entry]
 
 @dataclass
 class Read(Message):
+    """A node's facts are ready."""
+
     entry: Entry
     facts: NodeFacts
 
 
 @dataclass
-class Progressed(Message):
-    text: str
+class Status(Message):
+    """A line for the status bar."""
+
+    text: Text
 
 
 @dataclass
 class Finished(Message):
+    """An experiment has ended, and `text` says how."""
+
     task: Task
     text: Text
 
 
-@dataclass
-class Unreadable(Message):
-    entry: Entry
-    text: Text
-
-
 class Background:
-    """Two lanes, so that a long conversion does not keep the other nodes from being shown."""
+    """Reads facts and runs experiments on a thread each, so that a long conversion holds up no other node."""
 
     def __init__(self, session: Session, post: Callable[[Message], object]) -> None:
         self._session, self._post = session, post
-        self._reading, self._running = Lane("reading"), Lane("running")
+        self._reading, self._running = SerialThread("reading"), SerialThread("running")
         self._wanted: Entry | None = None
         self._closed = False
         self.pending: set[Task] = set()
@@ -59,7 +60,7 @@ class Background:
                 if entry is self._wanted:
                     self._post(Read(entry, facts_of(self._session, entry)))
             except Exception as error:
-                self._post(Unreadable(entry, _trouble(error)))
+                self._post(Status(Text.assemble(name_text(entry.label), " cannot be shown. ", _error_text(error))))
 
         self._wanted = entry
         self._reading.submit(work)
@@ -69,7 +70,7 @@ class Background:
             try:
                 text = experiment()
             except Exception as error:
-                text = _trouble(error)
+                text = _error_text(error)
             self._post(Finished(task, text))
 
         if task not in self.pending:
@@ -89,10 +90,10 @@ class Background:
         self._session.bench.close()
 
     def _progress(self, text: str) -> None:
-        self._post(Progressed(text))
+        self._post(Status(Text(f"{printable(text)}…", "italic")))
 
 
-def _trouble(error: Exception) -> Text:
+def _error_text(error: Exception) -> Text:
     if isinstance(error, BisectError | OSError):
         return Text(printable(" ".join(str(error).split()), 400), "yellow")
     if isinstance(error, MemoryError):

@@ -4,35 +4,18 @@ from rich.color import parse_rgb_hex
 from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 
-from bisect_tool.report import phrases
 from bisect_tool.search.result import NOBODYS_FAULT, Result
 from bisect_tool.text import counted, printable
-from bisect_tool.ui.summary import VERDICT_COLOURS
+from bisect_tool.ui.explorer.dialogs import KEYS
+from bisect_tool.ui.summary import verdict_line
 
 # What `red` and the other named colours become. Textual's own red is pink, and hard to read on the cursor.
 NAMED = ("1a1a1a", "ff6b61", "6fcf7b", "f2c14e", "6ca8ff", "d68cf5", "62d0e8", "e0e0e0")
 COLOURS = TerminalTheme((18, 18, 18), (224, 224, 224), [parse_rgb_hex(each) for each in NAMED])
 
-# With how much each is needed: a narrow terminal loses the highest numbers first.
-KEYS = (
-    ("←→", "walk", 1),
-    ("Enter", "body", 4),
-    ("Tab", "view", 1),
-    ("Space", "scroll", 3),
-    ("/", "find", 1),
-    ("o", "order", 2),
-    ("c", "culprit", 3),
-    ("m", "measure", 4),
-    ("p", "probe", 1),
-    ("s", "save", 1),
-    ("?", "keys", 0),
-    ("q", "quit", 0),
-)
-
 
 def banner(result: Result) -> Text:
-    badge = (f" {result.verdict.upper()} ", f"bold reverse {VERDICT_COLOURS[result.verdict]}")
-    text = Text.assemble(badge, " ", (phrases.headline(result), "bold"))
+    text = verdict_line(result)
     if result.findings:
         finding = result.findings[0]
         colour = "yellow" if finding.kind in NOBODYS_FAULT else "red"
@@ -49,7 +32,7 @@ def banner(result: Result) -> Text:
 
 def key_line(width: int) -> Text:
     for need in (4, 3, 2, 1, 0):
-        keys = (Text.assemble((key, "bold yellow"), f" {does}") for key, does, rank in KEYS if rank <= need)
+        keys = (Text.assemble((key, "bold yellow"), f" {does}") for key, _, does, rank in KEYS if rank <= need)
         if (line := Text("  ").join(keys)).cell_len <= width:
             break
     return line

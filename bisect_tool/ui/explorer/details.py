@@ -6,18 +6,20 @@ from textual.app import ComposeResult
 from textual.containers import Vertical, VerticalScroll
 from textual.widgets import Static, Tab, Tabs
 
+from bisect_tool.graph.nested import Entry
 from bisect_tool.runs.drilldown.facts import NodeFacts
-from bisect_tool.runs.drilldown.outline import Entry
 from bisect_tool.runs.drilldown.session import Session
 from bisect_tool.text import printable
-from bisect_tool.ui.node import charts, story, tables
-from bisect_tool.ui.node.words import tail, tensor_heading
+from bisect_tool.ui.node import charts, explanation, tables
+from bisect_tool.ui.node.formatting import tail, tensor_heading
 
 TENSOR_VIEWS = {"Values": tables.values_table, "Histogram": charts.histogram, "Heat map": charts.heat_map}
 VIEWS = ("Why", "Node", *TENSOR_VIEWS)
 
 
 class Details(Vertical):
+    """The right pane: the selected node's name, a tab for each view, and the view."""
+
     DEFAULT_CSS = """
     Details { width: 1fr; padding-left: 1; }
     Details #title { height: 1; }
@@ -74,7 +76,7 @@ class Details(Vertical):
     def draw(self) -> None:
         width = max(self.size.width - 1, 20)
         if self.entry is None:
-            self._body.update(Text("" if self.session.outline.entries else "This run has no nodes to show."))
+            self._body.update(Text("" if self.session.graph.entries else "This run has no nodes to show."))
             return
         op_type = printable(self.entry.op_type, 24)
         name = tail(self.entry.label, max(width - len(op_type) - 1, 4))
@@ -84,7 +86,9 @@ class Details(Vertical):
 
     def _content(self, entry: Entry, facts: NodeFacts, width: int) -> RenderableType:
         if self.view == "Why":
-            return Group(story.why(self.session, entry, facts, width), *self._hint(entry, facts, errors_only=True))
+            return Group(
+                explanation.why(self.session, entry, facts, width), *self._hint(entry, facts, errors_only=True)
+            )
         if self.view == "Node":
             return tables.node_table(facts)
         if not facts.tensors:

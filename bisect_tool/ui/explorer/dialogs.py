@@ -11,22 +11,25 @@ from textual.containers import Vertical, VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import OptionList, Static
 
-from bisect_tool.runs.drilldown.outline import Entry
-from bisect_tool.ui.node.words import grid
+from bisect_tool.graph.nested import Entry
+from bisect_tool.ui.tables import compact_grid
 
+# A key, what it does, its word in the bottom line, and its rank there: a narrow terminal drops the highest first.
 KEYS = (
-    ("↑ ↓", "Select a node. Also j, k, PgUp, PgDn, Home, End and a click."),
-    ("← →", "Walk to a producer, or to a consumer."),
-    ("Enter", "Go into an If, a Loop or a function. Backspace comes out."),
-    ("c", "Go to the culprit, then to the findings' other nodes."),
-    ("/", "Search names and operators. Esc ends the search."),
-    ("o", "Order by the graph, by own error or by total error."),
-    ("Tab, 1-5", "Change the view. Space scrolls it."),
-    ("t", "Show the node's next tensor."),
-    ("m", "Measure: get values that the run did not keep."),
-    ("p", "Probe: convert this node alone, and run it on right inputs."),
-    ("s", "Save this node's reproducer in the run folder."),
-    ("q", "Quit."),
+    ("↑↓", "Select a node. Also j, k, PgUp, PgDn, Home, End and a click.", "", 5),
+    ("←→", "Walk to a producer, or to a consumer.", "walk", 1),
+    ("Enter", "Go into an If, a Loop or a function. Backspace comes out.", "body", 4),
+    ("Tab", "Change the view. So do 1 to 5.", "view", 1),
+    ("Space", "Scroll the view.", "scroll", 3),
+    ("/", "Search names and operators. Esc ends the search.", "find", 1),
+    ("o", "Order by the graph, by own error or by total error.", "order", 2),
+    ("c", "Go to the culprit, then to the findings' other nodes.", "culprit", 3),
+    ("t", "Show the node's next tensor.", "", 5),
+    ("m", "Measure: get values that the run did not keep.", "measure", 4),
+    ("p", "Probe: convert this node alone, and run it on right inputs.", "probe", 1),
+    ("s", "Save this node's reproducer in the run folder.", "save", 1),
+    ("?", "Show or hide this list.", "keys", 0),
+    ("q", "Quit.", "quit", 0),
 )
 TERMS = (
     ("own", "The error that a node makes itself, on the target's inputs."),
@@ -45,6 +48,8 @@ DIALOG = """
 
 
 class Chooser(ModalScreen[Entry]):
+    """A dialog that asks which of several nodes to go to."""
+
     DEFAULT_CSS = DIALOG.format(name="Chooser") + "Chooser OptionList { max-height: 16; }"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q", "dismiss", show=False)]
 
@@ -62,6 +67,8 @@ class Chooser(ModalScreen[Entry]):
 
 
 class Help(ModalScreen[None]):
+    """A dialog with the keys, the marks and the run's notes."""
+
     DEFAULT_CSS = DIALOG.format(name="Help")
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q,question_mark,enter", "dismiss", show=False)]
 
@@ -70,6 +77,6 @@ class Help(ModalScreen[None]):
         self._notes = notes
 
     def compose(self) -> ComposeResult:
-        rows = grid((key, Text(meaning)) for key, meaning in (*KEYS, ("", ""), *TERMS))
+        rows = compact_grid((*(key[:2] for key in KEYS), ("", ""), *TERMS))
         with VerticalScroll():
             yield Static(Group(rows, *(Text(f"\n{note}", "yellow") for note in self._notes)))

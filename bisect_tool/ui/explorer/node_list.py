@@ -11,11 +11,11 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from bisect_tool.runs.drilldown.outline import Entry
+from bisect_tool.graph.nested import Entry
+from bisect_tool.runs.drilldown.node_errors import UNKNOWN
 from bisect_tool.runs.drilldown.session import Session
-from bisect_tool.runs.drilldown.standing import UNKNOWN
 from bisect_tool.text import printable
-from bisect_tool.ui.node.words import blame_colour, error_style, error_text, tail
+from bisect_tool.ui.node.formatting import error_style, error_text, site_colour, tail
 
 ORDERS = ("graph", "own", "total")
 ERRORS_WIDTH = 16
@@ -25,6 +25,8 @@ MOST_INDENT = 6
 
 
 class NodeList(ScrollView, can_focus=True):
+    """The left pane: the nodes with their errors, filtered and sorted."""
+
     COMPONENT_CLASSES: ClassVar[set[str]] = {"node-list--cursor"}
     DEFAULT_CSS = """
     NodeList { height: 1fr; overflow: hidden scroll; scrollbar-size-vertical: 1; }
@@ -49,7 +51,7 @@ class NodeList(ScrollView, can_focus=True):
         self.rows: list[Entry] = []
         self._places: dict[Entry, int] = {}
         self._limit = session.tolerance.relative
-        self._searched = [f"{printable(each.label)} {each.op_type}".casefold() for each in session.outline.entries]
+        self._searched = {each: f"{printable(each.label)} {each.op_type}".casefold() for each in session.graph.entries}
 
     def on_mount(self) -> None:
         self.arrange_rows()
@@ -60,9 +62,9 @@ class NodeList(ScrollView, can_focus=True):
     def arrange_rows(self) -> None:
         """Filter and sort anew. The selected node stays so if it is still listed."""
         words, errors = self.words.casefold().split(), self.session.errors
-        rows: Iterable[Entry] = self.session.outline.entries
+        rows: Iterable[Entry] = self.session.graph.entries
         for word in words:
-            rows = [each for each in rows if word in self._searched[each.index]]
+            rows = [each for each in rows if word in self._searched[each]]
         if self.order != "graph":
             known = {entry: getattr(each, self.order) for entry, each in errors.items()}
             rows = sorted(rows, key=lambda each: 1 if (error := known.get(each)) is None else -error)
@@ -100,7 +102,7 @@ class NodeList(ScrollView, can_focus=True):
             self.select(self.rows[place])
 
     def heading(self) -> Text:
-        total = len(self.session.outline.entries)
+        total = len(self.session.graph.entries)
         count = f"{total:,} nodes" if len(self.rows) == total else f"{len(self.rows):,} of {total:,}"
         own, whole = (f"{'▼' if self.order == each else ''}{each}" for each in ORDERS[1:])
         return Text(f"  {count}".ljust(self._width - ERRORS_WIDTH) + f"{own:>8}{whole:>8}", "bold", no_wrap=True)
@@ -123,15 +125,15 @@ class NodeList(ScrollView, can_focus=True):
 
     def _row(self, entry: Entry) -> Text:
         session, width = self.session, self._width
-        errors, blame = session.errors.get(entry, UNKNOWN), session.blames.get(entry)
-        mark = ("●", blame_colour(blame)) if blame else ("▾" if entry in session.outline.bodies else " ", "dim")
+        errors, site = session.errors.get(entry, UNKNOWN), session.sites.get(entry)
+        mark = ("●", site_colour(site)) if site else ("▾" if entry.bodies else " ", "dim")
         indent = "│" * min(entry.depth, MOST_INDENT) if self.order == "graph" else ""
         operator = Text(" " + printable(entry.op_type, 40), "dim")
         operator.truncate(OPERATOR_WIDTH if width >= ROOM_FOR_OPERATOR else 0, pad=True)
         room = max(width - 2 - len(indent) - operator.cell_len - ERRORS_WIDTH, 1)
         name = tail(entry.label, room)
         name.truncate(room, pad=True)
-        name.stylize(blame_colour(blame) if blame else "dim" if entry.is_constant else "")
+        name.stylize(site_colour(site) if site else "dim" if entry.is_constant else "")
         numbers = (
             (error_text(each, errors.disturbed).rjust(8), error_style(each, self._limit))
             for each in (errors.own, errors.total)

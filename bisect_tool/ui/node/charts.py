@@ -8,9 +8,9 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from bisect_tool.compare.difference import UNBOUNDED
-from bisect_tool.runs.drilldown.standing import Errors
+from bisect_tool.runs.drilldown.node_errors import Errors
 from bisect_tool.runs.drilldown.tensors import HeatMap, TensorFacts, ValueHistogram
-from bisect_tool.ui.node.words import error_style, number
+from bisect_tool.ui.node.formatting import error_style, number
 
 RISING = " ▁▂▃▄▅▆▇█"
 WIDENING = " ▏▎▍▌▋▊▉█"

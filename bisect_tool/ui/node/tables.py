@@ -1,16 +1,18 @@
 """A node's attributes and connections, and a tensor's metrics and worst elements."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from bisect_tool.compare.difference import Element
 from bisect_tool.runs.drilldown.facts import NodeFacts
 from bisect_tool.runs.drilldown.ports import Port
-from bisect_tool.runs.drilldown.tensors import Summary, TensorFacts
+from bisect_tool.runs.drilldown.tensors import TensorFacts
 from bisect_tool.text import counted, listed, printable, shape_text
-from bisect_tool.ui.node.words import error_style, error_text, grid, number
+from bisect_tool.ui.node.formatting import error_style, error_text, number
+from bisect_tool.ui.tables import compact_grid, table
 
 MOST_PORTS = 50
 
@@ -19,14 +21,14 @@ def node_table(facts: NodeFacts) -> RenderableType:
     parts: list[RenderableType] = []
     if facts.attributes:
         rows = ((name, Text(printable(value, 300))) for name, value in facts.attributes.items())
-        parts += [Text("Attributes", "bold"), grid(rows)]
+        parts += [Text("Attributes", "bold"), compact_grid(rows)]
     for title, ports, word in (("Inputs", facts.inputs, "from"), ("Outputs", facts.outputs, "to")):
         if ports:
             parts += [Text(title, "bold"), *(_port(port, word) for port in ports[:MOST_PORTS])]
             parts += [Text(f"and {len(ports) - MOST_PORTS:,} more", "dim")] if len(ports) > MOST_PORTS else []
     if facts.bodies:
         rows = ((body.name, Text(counted(body.nodes, "node"))) for body in facts.bodies)
-        parts += [Text("Bodies", "bold"), grid(rows)]
+        parts += [Text("Bodies", "bold"), compact_grid(rows)]
     return Group(*parts) if parts else Text("Its attributes and connections are in the model, which is not here.")
 
 
@@ -38,41 +40,32 @@ def _port(port: Port, word: str) -> Table:
         lines.append(Text(described, "dim" if lines else ""))
     if port.nodes and port.kind != "constant":
         lines.append(Text.assemble((f"{word} ", "dim"), (listed(printable(each, 200) for each in port.nodes), "cyan")))
-    return grid([("-", Text("\n", overflow="fold").join(lines))])
+    return compact_grid([("-", Text("\n", overflow="fold").join(lines))])
 
 
 def values_table(facts: TensorFacts, width: int) -> RenderableType:
     difference = facts.difference
     parts: list[RenderableType] = [
-        Text(str(difference), _verdict(facts)),
+        Text(str(difference), "bold red" if difference.differs else "green"),
         *([Text(printable(facts.pattern))] if facts.pattern else []),
     ]
     if difference.worst:
-        worst = _columns("worst at", "reference", "target")
-        for each in difference.worst:
-            worst.add_row(
-                *(Text(printable(text, 60)) for text in (shape_text(each.index), each.reference, each.target))
-            )
-        parts.append(worst)
-    parts += [Text(), grid(_metrics(facts))]
+        parts.append(worst_values_table(difference.worst))
+    parts += [Text(), compact_grid(_metrics(facts))]
     if facts.reference and facts.target:
-        sides = _columns("", "least", "mean", "most", *(["NaN, Inf"] if _any_nonfinite(facts) else []))
-        for label, side in (("reference", facts.reference), ("target", facts.target)):
-            sides.add_row(Text(label, "dim"), *_summary(side)[: len(sides.columns) - 1])
-        parts += [Text(), sides]
+        sides = {"reference": facts.reference, "target": facts.target}
+        shown = 5 if any(side.nonfinite for side in sides.values()) else 4
+        rows = [
+            [label, *map(number, (side.least, side.mean, side.most)), f"{side.nonfinite:,}"][:shown]
+            for label, side in sides.items()
+        ]
+        parts += [Text(), table(["", "least", "mean", "most", "NaN, Inf"][:shown], rows, numeric=True)]
     return Group(*parts)
 
 
-def _verdict(facts: TensorFacts) -> str:
-    return "bold red" if facts.difference.differs else "green"
-
-
-def _any_nonfinite(facts: TensorFacts) -> bool:
-    return any(side and side.nonfinite for side in (facts.reference, facts.target))
-
-
-def _summary(side: Summary) -> list[Text]:
-    return [*(Text(number(each)) for each in (side.least, side.mean, side.most)), Text(f"{side.nonfinite:,}")]
+def worst_values_table(worst: Iterable[Element]) -> Table:
+    rows = ([shape_text(each.index), printable(each.reference, 30), printable(each.target, 30)] for each in worst)
+    return table(["worst at", "reference", "target"], rows, numeric=True)
 
 
 def _metrics(facts: TensorFacts) -> Iterator[tuple[str, Text]]:
@@ -83,11 +76,3 @@ def _metrics(facts: TensorFacts) -> Iterator[tuple[str, Text]]:
     if (metrics := facts.metrics) and facts.limit:
         yield "difference", Text(f"max {number(metrics.max_abs, 3)}, mean {number(metrics.mean_abs, 3)}")
         yield "cosine", Text(number(metrics.cosine, 8))
-
-
-def _columns(first: str, *others: str) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="dim", collapse_padding=True, padding=(0, 2))
-    table.add_column(first, overflow="fold")
-    for heading in others:
-        table.add_column(heading, justify="right", overflow="fold")
-    return table

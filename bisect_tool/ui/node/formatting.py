@@ -1,16 +1,13 @@
 """Numbers, colours and sentences that the views of a node share."""
 
 import math
-from collections.abc import Iterable
 
-from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from bisect_tool.compare.difference import UNBOUNDED
 from bisect_tool.runs.drilldown.bench import Probed, Saved
 from bisect_tool.runs.drilldown.looks import Look
-from bisect_tool.runs.drilldown.standing import Blame
+from bisect_tool.runs.drilldown.node_errors import FindingSite
 from bisect_tool.runs.drilldown.tensors import TensorFacts
 from bisect_tool.search.result import NOBODYS_FAULT, Answer
 from bisect_tool.text import NAME_LIMIT, counted, printable
@@ -48,17 +45,8 @@ def tail(name: str, width: int) -> Text:
     return Text(text)
 
 
-def blame_colour(blame: Blame) -> str:
-    return "yellow" if blame.harmless or blame.finding.kind in NOBODYS_FAULT else "red"
-
-
-def grid(rows: Iterable[tuple[str, RenderableType]]) -> Table:
-    table = Table.grid(padding=(0, 1))
-    table.add_column(style="dim", overflow="fold", max_width=20)
-    table.add_column(overflow="fold")
-    for label, content in rows:
-        table.add_row(Text(printable(label, 60)), content)
-    return table
+def site_colour(site: FindingSite) -> str:
+    return "yellow" if site.harmless or site.finding.kind in NOBODYS_FAULT else "red"
 
 
 def tensor_heading(facts: TensorFacts) -> Text:
@@ -83,13 +71,13 @@ def probe_text(probed: Probed) -> Text:
     return Text(f"Wrong alone, on right inputs: {worst}.", "red")
 
 
-def saved_text(saved: Saved, blame: Blame | None) -> Text:
+def saved_text(saved: Saved, site: FindingSite | None) -> Text:
     what = "it" if saved.nodes == 1 else f"the finding's {counted(saved.nodes, 'node')}"
     place = f"Saved {what} in {printable(str(saved.folder))}"
     if saved.has_script:
         return Text(f"{place}. Its reproduce.py shows it.", "green")
     why = "a fresh process did not show the fault" if saved.shows_fault else "it is right alone"
-    better = blame.finding.reproducer if blame else None
+    better = site.finding.reproducer if site else None
     see = f" The finding's own reproducer is {printable(better, 60)}." if better else ""
     return Text(f"{place}, without a script: {why}.{see}", "yellow")
 

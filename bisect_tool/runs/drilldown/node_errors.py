@@ -1,9 +1,9 @@
-"""Where each node stands: the finding that names it, and its own and total error."""
+"""For each node, the finding that names it, and its own and total error."""
 
-from collections.abc import Container
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from bisect_tool.runs.drilldown.outline import OUTPUT, Entry, Outline
+from bisect_tool.graph.nested import Entry, NestedGraph
+from bisect_tool.runs.drilldown.reported_graph import OUTPUT
 from bisect_tool.search.result import Finding, Kind, Result
 
 # The report's differences for these are the nodes' own, from converting them alone on right inputs.
@@ -12,6 +12,8 @@ SHOWN_ALONE = (Kind.OPERATOR, Kind.FUSION, Kind.PRECISION, Kind.REFERENCE, Kind.
 
 @dataclass(frozen=True)
 class Errors:
+    """A node's own error, and its total error with what it inherits. None where it was not measured."""
+
     own: float | None = None
     total: float | None = None
     disturbed: bool = False
@@ -22,23 +24,25 @@ UNKNOWN = Errors()
 
 
 @dataclass(frozen=True)
-class Blame:
+class FindingSite:
+    """One place where a finding occurs."""
+
     finding: Finding
-    site: tuple[str, ...]
+    nodes: tuple[str, ...]
     harmless: bool
 
 
-def blames_of(result: Result, outline: Outline) -> dict[Entry, Blame]:
-    blames: dict[Entry, Blame] = {}
+def finding_sites(result: Result, graph: NestedGraph) -> dict[Entry, FindingSite]:
+    sites: dict[Entry, FindingSite] = {}
     for harmless, findings in ((False, result.findings), (True, result.harmless)):
         for finding in findings:
             for site in (finding.nodes, *finding.sites):
-                for entry in filter(None, map(outline.by_label.get, site)):
-                    blames.setdefault(entry, Blame(finding, site, harmless))
-    return blames
+                for entry in filter(None, map(graph.by_label.get, site)):
+                    sites.setdefault(entry, FindingSite(finding, site, harmless))
+    return sites
 
 
-def reported_errors(result: Result, outline: Outline, blames: Container[Entry], limit: float) -> dict[Entry, Errors]:
+def reported_errors(result: Result, graph: NestedGraph) -> dict[Entry, Errors]:
     """The survey's, and where there was none, what the findings and the outputs tell."""
     disturbed = any(
         each.name == "survey" and each.outcome == "inconclusive" for f in result.findings for each in f.experiments
@@ -46,23 +50,24 @@ def reported_errors(result: Result, outline: Outline, blames: Container[Entry], 
     errors = {
         entry: Errors(row.own, row.total, disturbed)
         for row in result.survey
-        if (entry := outline.by_label.get(row.node)) and (row.own, row.total) != (None, None)
+        if (entry := graph.by_label.get(row.node)) and (row.own, row.total) != (None, None)
     }
+    sites, limit = finding_sites(result, graph), result.setup.tolerance
     for reader, known in list(errors.items()):
         # Right against the reference, and wrong on the input that was read: that name held another value.
-        if reader not in blames and _over(known.own, limit) and known.total is not None and known.total <= limit:
-            for source in outline.producers(reader):
-                if source not in blames and _over(errors.get(source, UNKNOWN).own, limit):
+        if reader not in sites and (known.own or 0) > limit and known.total is not None and known.total <= limit:
+            for source in reader.producers:
+                if source not in sites and (errors.get(source, UNKNOWN).own or 0) > limit:
                     del errors[source]
-                    errors[reader] = replace(known, own=None)
+                    errors[reader] = Errors(None, known.total, disturbed)
     surveyed = set(errors)
     for finding in (*result.findings, *result.harmless):
-        entry = outline.by_label.get(finding.nodes[-1]) if finding.nodes else None
+        entry = graph.by_label.get(finding.nodes[-1]) if finding.nodes else None
         if entry and entry not in surveyed and finding.kind in SHOWN_ALONE and finding.differences:
             errors[entry] = Errors(max(each.error for each in finding.differences))
     for output in result.outputs:
-        makers = (scope.entries[node] for scope in outline.roots if (node := scope.graph.producer.get(output.tensor)))
-        named = (outline.by_label.get(label) for label in (f"{output.tensor} {OUTPUT}", output.tensor))
+        makers = (scope.entries[node] for scope in graph.roots if (node := scope.graph.producer.get(output.tensor)))
+        named = (graph.by_label.get(label) for label in (f"{output.tensor} {OUTPUT}", output.tensor))
         entry = next(makers, None) or next((each for each in named if each and each.op_type == OUTPUT), None)
         if entry and entry not in surveyed:
             known = errors.get(entry, UNKNOWN)
@@ -75,14 +80,10 @@ def merged(reported: Errors, measured: Errors, report_stands: bool, limit: float
     if reported == UNKNOWN:
         return measured
     if measured == UNKNOWN:
-        return UNKNOWN if not report_stands and _over(reported.own, limit) else reported
+        return UNKNOWN if not report_stands and (reported.own or 0) > limit else reported
     if not report_stands:
         return measured
     if measured.disturbed or reported.disturbed:
         return reported
     own = measured.own if reported.own is None else reported.own
     return Errors(own, measured.total if reported.total is None else reported.total)
-
-
-def _over(error: float | None, limit: float) -> bool:
-    return error is not None and error > limit

@@ -3,118 +3,93 @@
 import base64
 import io
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 from PIL import Image
 
-from bisect_tool.compare.difference import Difference
-from bisect_tool.report.sources import kept_tensors, values_of
+from bisect_tool.compare.difference import Difference, compare, element_errors
+from bisect_tool.compare.tolerance import Tolerance
+from bisect_tool.runs.stored import TensorPair, stored_pair, stored_tensors, usable_tolerance
 from bisect_tool.search.result import Result
-from bisect_tool.text import shape_text
 
 MOST_TENSORS = 4
 MOST_CELLS = (96, 160)  # Rows and columns. Every cell stays a pixel wide or more on a small screen.
 MOST_ELEMENTS = 2**20
 SHORT_LINE = 32
 STEPS = 100
+DARKEST_RIGHT, FAINTEST_WRONG = 0.1, 0.45  # Opacities on either side of the tolerance.
+DARKEST_WRONG = 1000  # Times the tolerance.
 NEGATIVE, POSITIVE, WRONG, NONFINITE = (37, 116, 240), (232, 140, 0), (229, 40, 55), (200, 40, 230)
 
 
 @dataclass(frozen=True)
 class HeatMaps:
-    tensor: str
+    """Pictures of one plane of a tensor, as data URLs."""
+
     role: str
-    facts: str
+    difference: Difference
     view: str
     """Which part of the tensor is shown, and how it is laid out."""
     reference: str
-    """A picture as a data URL, as are the next two."""
     target: str
-    gap: str | None
+    errors: str | None
     """None when the shapes differ."""
     low: float
     high: float
-    widest_gap: float
     has_nonfinite: bool
-    difference: Difference | None
 
 
 def heat_maps(result: Result) -> list[HeatMaps]:
-    return list(islice(_all_maps(result), MOST_TENSORS))
+    # A tie also stores its inputs, which agree. The first output is never crowded out.
+    wrong = {each.tensor for finding in result.findings for each in finding.differences if each.differs}
+    stored, tolerance = stored_tensors(result), usable_tolerance(result)
+    culprits = [each for each in stored if each.role == "culprit"]
+    culprits = [each for each in culprits if each.tensor in wrong] or culprits
+    maps = (
+        maps_of(each.tensor, each.role, pair, tolerance if each.role == "output" else tolerance.inside())
+        for each in [*culprits[: MOST_TENSORS - 1], *(each for each in stored if each.role == "output")]
+        if (pair := stored_pair(result, each)) and pair.reference.size and pair.target.size
+    )
+    return list(islice(maps, MOST_TENSORS))
 
 
-def _all_maps(result: Result) -> Iterator[HeatMaps]:
-    at_culprits = {each.tensor: each for finding in result.findings for each in finding.differences}
-    at_outputs = {each.tensor: each for each in result.outputs}
-    kept = kept_tensors(result)
-    # A tie also keeps its inputs, which agree. The first output is never crowded out.
-    culprits = [each for each in kept if each.role == "culprit"]
-    culprits = [
-        each for each in culprits if each.tensor in at_culprits and at_culprits[each.tensor].differs
-    ] or culprits
-    for each in [*culprits[: MOST_TENSORS - 1], *(each for each in kept if each.role == "output")]:
-        reference, target = values_of(result, each.reference), values_of(result, each.target)
-        if reference is None or target is None or not (reference.size and target.size):
-            continue
-        known = (at_outputs if each.role == "output" else at_culprits).get(each.tensor)
-        yield maps_of(
-            each.tensor, each.role, reference, target, known if known and known.shape == reference.shape else None
-        )
-
-
-def maps_of(tensor: str, role: str, reference: np.ndarray, target: np.ndarray, known: Difference | None) -> HeatMaps:
-    facts = f"{reference.dtype}{shape_text(reference.shape)}"
-    gaps = None
-    if reference.shape == target.shape:
-        index = _window(reference.shape, _worst_place(reference, target, known))
-        (first, view), (second, _) = _plane(reference, index), _plane(target, index)
-        gaps = _gaps(first, second)
-        cells = _pooled(gaps)
-        view += "; a cell shows the worst of several values" if cells.size < gaps.size else ""
-        first, second, gaps = (plane.ravel()[cells] for plane in (first, second, gaps))
+def maps_of(tensor: str, role: str, pair: TensorPair, tolerance: Tolerance) -> HeatMaps:
+    sides, shades = (pair.reference, pair.target), None
+    if pair.reference.shape == pair.target.shape:
+        errors = np.asarray(element_errors(*sides, tolerance))
+        index = _window(errors.shape, tuple(map(int, np.unravel_index(errors.argmax(), errors.shape))))
+        errors, view = _plane(errors, index)
+        cells = _pooled(errors)
+        view += "; a cell shows the worst of several values" if cells.size < errors.size else ""
+        first, second = (_plane(side, index)[0].ravel()[cells] for side in sides)
+        shades = _shades(errors.ravel()[cells], tolerance.relative if pair.reference.dtype.kind == "f" else 0)
     else:
-        planes = (_plane(side, _window(side.shape, (0,) * side.ndim))[0] for side in (reference, target))
+        planes = (_plane(side, _window(side.shape, (0,) * side.ndim))[0] for side in sides)
         first, second = (plane.ravel()[_pooled(np.nan_to_num(np.abs(plane)))] for plane in planes)
         view = "The first plane of each"
     # One wild value of the target's would leave both pictures blank, so the reference sets the scale.
     finite = next((values for side in (first, second) if (values := side[np.isfinite(side)]).any()), np.zeros(1))
     peak = float(np.abs(finite).max())
-    low, high = (-peak if (first < 0).any() or (second < 0).any() else 0.0), peak
-    widest = 0.0 if gaps is None else float(gaps[np.isfinite(gaps)].max(initial=0))
     return HeatMaps(
-        tensor,
         role,
-        facts,
+        compare(tensor, *sides, tolerance),
         view,
         _picture(first, peak, POSITIVE),
         _picture(second, peak, POSITIVE),
-        None if gaps is None else _picture(gaps, widest, WRONG),
-        low,
-        high,
-        widest,
+        None if shades is None else _picture(shades, 1, WRONG),
+        -peak if (first < 0).any() or (second < 0).any() else 0.0,
+        peak,
         not (np.isfinite(first).all() and np.isfinite(second).all()),
-        known,
     )
 
 
-def _gaps(reference: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Infinite where a NaN or Inf is out of place."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        gaps = np.abs(reference.astype(np.float64) - target)
-    same = (reference == target) | (np.isnan(reference) & np.isnan(target))
-    return np.where(same, 0, np.where(np.isnan(gaps), np.inf, gaps))
-
-
-def _worst_place(reference: np.ndarray, target: np.ndarray, known: Difference | None) -> tuple[int, ...]:
-    if known and known.worst and len(index := known.worst[0].index) == reference.ndim:
-        return tuple(at % size for at, size in zip(index, reference.shape, strict=True))
-    # Without a hint, a large tensor is sampled.
-    stride = -(-reference.size // MOST_ELEMENTS)
-    gaps = _gaps(reference.reshape(-1)[::stride], target.reshape(-1)[::stride])
-    return tuple(map(int, np.unravel_index(int(gaps.argmax()) * stride, reference.shape)))
+def _shades(errors: np.ndarray, limit: float) -> np.ndarray:
+    """Errors are relative, as in the verdict, and any that is over the tolerance is plain to see beside a huge one."""
+    with np.errstate(all="ignore"):
+        over = FAINTEST_WRONG + (1 - FAINTEST_WRONG) * np.log(errors / limit) / np.log(DARKEST_WRONG)
+        return np.where(errors > limit, np.minimum(over, 1), DARKEST_RIGHT * np.nan_to_num(errors / limit))
 
 
 def _window(shape: tuple[int, ...], place: tuple[int, ...]) -> tuple[int | slice, ...]:

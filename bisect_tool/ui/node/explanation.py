@@ -4,29 +4,32 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from rich.console import Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from bisect_tool.runs.drilldown.duels import Duel
+from bisect_tool.graph.nested import Entry
 from bisect_tool.runs.drilldown.facts import WHOLE_MODEL, NodeFacts
-from bisect_tool.runs.drilldown.outline import OUTPUT, Entry
+from bisect_tool.runs.drilldown.node_errors import UNKNOWN, FindingSite
+from bisect_tool.runs.drilldown.reported_graph import OUTPUT
 from bisect_tool.runs.drilldown.session import Session
-from bisect_tool.runs.drilldown.standing import UNKNOWN, Blame
+from bisect_tool.runs.drilldown.tie_scores import ContestedChoice
 from bisect_tool.search.result import Finding, Kind, Support, Tie
 from bisect_tool.text import counted, listed, printable, shape_text
 from bisect_tool.ui.node import charts
-from bisect_tool.ui.node.words import (
+from bisect_tool.ui.node.formatting import (
     DISTURBED,
-    blame_colour,
     error_style,
     error_text,
-    grid,
     name_text,
     number,
     probe_text,
+    site_colour,
     tail,
 )
+from bisect_tool.ui.node.tables import worst_values_table
 from bisect_tool.ui.summary import MARKS
+from bisect_tool.ui.tables import compact_grid
 
 MOST_GROUP_NODES = 12
 
@@ -37,22 +40,24 @@ def why(session: Session, entry: Entry, facts: NodeFacts, width: int) -> Rendera
         parts += [probe_text(probed), Text()]
     if facts.inside:
         parts.append(Text.assemble((f"In {printable(facts.body or '', 60)} of ", "dim"), name_text(facts.inside)))
-    if blame := session.blames.get(entry):
-        parts += _blamed(session, entry, facts, blame, width)
+    if site := session.sites.get(entry):
+        parts += _named_node(session, entry, facts, site, width)
     else:
-        parts += _bystander(session, entry, facts, width)
+        parts += _unnamed_node(session, entry, facts, width)
     return Group(*parts)
 
 
-def _blamed(session: Session, entry: Entry, facts: NodeFacts, blame: Blame, width: int) -> Iterator[RenderableType]:
-    finding = blame.finding
-    first_site = blame.site == finding.nodes
+def _named_node(
+    session: Session, entry: Entry, facts: NodeFacts, site: FindingSite, width: int
+) -> Iterator[RenderableType]:
+    finding = site.finding
+    first_site = site.nodes == finding.nodes
     if not first_site:
         yield Text.assemble("Another site of the finding at ", *map(name_text, finding.nodes[-1:]), ".")
-    if blame.harmless or finding is not session.result.findings[0]:
-        yield Text(printable(finding.summary), f"bold {blame_colour(blame)}")
+    if site.harmless or finding is not session.result.findings[0]:
+        yield Text(printable(finding.summary), f"bold {site_colour(site)}")
     if finding.tie and first_site:
-        yield from _tie(finding, finding.tie, facts.duels)
+        yield from _tie(finding, finding.tie, facts.choices)
     elif finding.kind is Kind.FUSION and first_site:
         yield from _fusion(session, entry, finding, width)
     elif finding.kind is Kind.DRIFT:
@@ -67,7 +72,7 @@ def _blamed(session: Session, entry: Entry, facts: NodeFacts, blame: Blame, widt
     else:
         yield error_line(session, facts)
     yield Text()
-    yield grid(_reasons(finding, blame.harmless))
+    yield compact_grid(_reasons(finding, site.harmless))
 
 
 def _reasons(finding: Finding, harmless: bool) -> Iterator[tuple[str, RenderableType]]:
@@ -76,12 +81,10 @@ def _reasons(finding: Finding, harmless: bool) -> Iterator[tuple[str, Renderable
     yield from (("Cause", Text(printable(cause.text))) for cause in finding.causes)
     if finding.advice:
         yield "Next", Text("\n".join(map(printable, finding.advice)))
-    for position, experiment in enumerate(finding.experiments):
-        mark = Text.assemble(MARKS[experiment.outcome], " ", printable(experiment.text))
-        yield "" if position else "Checks", mark
+    yield from (("Checks", Text.assemble(MARKS[e.outcome], " ", printable(e.text))) for e in finding.experiments)
 
 
-def _tie(finding: Finding, tie: Tie, duels: tuple[Duel, ...]) -> Iterator[RenderableType]:
+def _tie(finding: Finding, tie: Tie, choices: tuple[ContestedChoice, ...]) -> Iterator[RenderableType]:
     effect = "only in order" if finding.effect == "order" else "to another result"
     yield Text(f"{tie.moved:,} of {counted(tie.choices, 'choice')} moved, {effect}.", "bold")
     if tie.gap == 0:
@@ -92,29 +95,29 @@ def _tie(finding: Finding, tie: Tie, duels: tuple[Duel, ...]) -> Iterator[Render
         yield Text("The target's own values could not be read.")
     elif tie.noise:
         yield Text(f"The target's noise reaches {number(tie.noise, 2)}.")
-    if duels:
+    if choices:
         yield Text()
-        yield duel_table(duels)
+        yield choice_table(choices)
 
 
-def duel_table(duels: tuple[Duel, ...]) -> Table:
+def choice_table(choices: tuple[ContestedChoice, ...]) -> Table:
     table = Table(box=None, pad_edge=False, collapse_padding=True, padding=(0, 2))
-    for heading in ("◀ chosen" if duels[0].ranked else "", "reference", "target"):
+    for heading in ("◀ chosen" if choices[0].ranked else "", "reference", "target"):
         table.add_column(Text(heading, "bold" if heading.isalpha() else "not bold dim"), overflow="fold")
-    for duel in duels:
-        table.add_row(Text(f"at {shape_text(duel.position)}", "dim"))
-        texts = [each for score in duel.scores for each in (score.reference, score.target) if each]
+    for choice in choices:
+        table.add_row(Text(f"at {shape_text(choice.position)}", "dim"))
+        texts = [each for score in choice.scores for each in (score.reference, score.target) if each]
         shared = len(list(takewhile(lambda digits: len(set(digits)) == 1, zip(*texts, strict=False))))
         shared = shared if len(set(texts)) > 1 else 0
-        for rank, score in enumerate(duel.scores):
+        for rank, score in enumerate(choice.scores):
             sides = (
-                _score(text, shared, duel.ranked and rank == side)
+                _score(text, shared, choice.ranked and rank == side)
                 for side, text in enumerate((score.reference, score.target))
             )
             table.add_row(Text(f" {printable(score.name, 20)}"), *sides)
-        if not duel.ranked:
-            choices = (duel.reference_choice, duel.target_choice)
-            table.add_row(Text(" gives"), *(Text(printable(each, 30), "bold yellow") for each in choices))
+        if not choice.ranked:
+            chosen = (choice.reference_choice, choice.target_choice)
+            table.add_row(Text(" gives"), *(Text(printable(each, 30), "bold yellow") for each in chosen))
     return table
 
 
@@ -130,7 +133,7 @@ def _fusion(session: Session, entry: Entry, finding: Finding, width: int) -> Ite
     shown = finding.nodes[:MOST_GROUP_NODES]
     table = Table.grid(padding=(0, 1))
     for position, label in enumerate(shown):
-        known = session.outline.by_label.get(label)
+        known = session.graph.by_label.get(label)
         op_type = printable(known.op_type if known else "?", 18)
         name = tail(
             label, max(width - 34, 8) + 18 - max(len(each.op_type[:18]) for each in finding.operators or [entry])
@@ -151,15 +154,11 @@ def _wrong_values(finding: Finding, title: str) -> Iterator[RenderableType]:
     worst = max(finding.differences, key=lambda each: (each.differs, each.error))
     yield Text(f"  {worst}")
     if worst.worst:
-        table = Table("  at", "reference", "target", box=None, pad_edge=False, header_style="dim")
-        for each in worst.worst[:3]:
-            values = (Text(printable(each.reference, 30)), Text(printable(each.target, 30), "red"))
-            table.add_row(Text(f"  {shape_text(each.index)}", "dim"), *values)
-        yield table
+        yield Padding(worst_values_table(worst.worst[:3]), (0, 0, 0, 2), expand=False)
 
 
-def _bystander(session: Session, entry: Entry, facts: NodeFacts, width: int) -> Iterator[RenderableType]:
-    yield Text(_reading(session, entry, facts), "bold")
+def _unnamed_node(session: Session, entry: Entry, facts: NodeFacts, width: int) -> Iterator[RenderableType]:
+    yield Text(_status(session, entry, facts), "bold")
     if not entry.is_constant:
         yield error_line(session, facts)
     if (look := session.look_for(entry)) and look.stage.where != WHOLE_MODEL:
@@ -175,13 +174,13 @@ def _bystander(session: Session, entry: Entry, facts: NodeFacts, width: int) -> 
     yield from _chart(session, entry, width)
 
 
-def _reading(session: Session, entry: Entry, facts: NodeFacts) -> str:
+def _status(session: Session, entry: Entry, facts: NodeFacts) -> str:
     own, total, limit = facts.errors.own, facts.errors.total, session.tolerance.relative
     if entry.is_constant:
         return "A constant: it holds a weight."
     if entry.op_type == OUTPUT:
         return "One of the model's outputs."
-    if any(_holds(entry, each) for each in session.blames):
+    if any(_holds(entry, each) for each in session.sites):
         return "A finding is inside its body."
     if total is None or facts.errors.disturbed:
         return "No finding names this node."
@@ -204,7 +203,7 @@ def error_line(session: Session, facts: NodeFacts) -> Text:
 
 def _chart(session: Session, entry: Entry, width: int) -> Iterator[RenderableType]:
     known = session.errors
-    peers = [e for e in session.outline.entries if e.holder is entry.holder and (not e.is_constant or e is entry)]
+    peers = [e for e in session.graph.entries if e.holder is entry.holder and (not e.is_constant or e is entry)]
     errors = [known.get(each, UNKNOWN) for each in peers]
     if chart := charts.growth(errors, peers.index(entry), session.tolerance.relative, width):
         yield chart

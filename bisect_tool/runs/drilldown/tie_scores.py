@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 from bisect_tool.compare.choices import COMPARING, RANKING, Contest
-from bisect_tool.runs.drilldown.kept import Pair
+from bisect_tool.runs.stored import TensorPair
 from bisect_tool.search.result import Operator, Tie
 
 
 @dataclass(frozen=True)
 class Score:
+    """One candidate's value on both sides."""
+
     name: str
     reference: str
     target: str
@@ -16,7 +18,9 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Duel:
+class ContestedChoice:
+    """One place where the reference and the target chose differently."""
+
     position: tuple[int, ...]
     reference_choice: str
     target_choice: str
@@ -25,13 +29,13 @@ class Duel:
     scores: tuple[Score, ...]
 
 
-def duels_of(tie: Tie, operator: Operator | None, scores: Pair | None) -> tuple[Duel, ...]:
-    """`scores` is the node's first input. Two choices that swapped places are one duel."""
+def contested_choices(tie: Tie, operator: Operator | None, scores: TensorPair | None) -> tuple[ContestedChoice, ...]:
+    """`scores` is the node's first input. Two candidates that swapped places are listed once."""
     op_type = operator.op_type if operator else ""
     ranked = op_type in RANKING or op_type == "NonMaxSuppression"
-    duels: list[Duel] = []
+    choices: list[ContestedChoice] = []
     for contest in tie.contests:
-        if ranked and any(_mirrors(each, contest) for each in duels):
+        if ranked and any(_mirrors(each, contest) for each in choices):
             continue
         if ranked:
             saw = _targets_score(operator, contest, scores) if operator and op_type in RANKING and scores else ""
@@ -42,12 +46,14 @@ def duels_of(tie: Tie, operator: Operator | None, scores: Pair | None) -> tuple[
         else:
             rows = [Score("input", contest.reference_score, contest.target_saw)] if contest.reference_score else []
             rows += [Score("against", contest.rival_score, "")] if op_type in COMPARING else []
-        duels.append(Duel(contest.position, contest.reference_choice, contest.target_choice, ranked, tuple(rows)))
-    return tuple(duels)
+        choices.append(
+            ContestedChoice(contest.position, contest.reference_choice, contest.target_choice, ranked, tuple(rows))
+        )
+    return tuple(choices)
 
 
-def _mirrors(duel: Duel, contest: Contest) -> bool:
-    rivals = [(score.name[1:], score.reference) for score in duel.scores]
+def _mirrors(choice: ContestedChoice, contest: Contest) -> bool:
+    rivals = [(score.name[1:], score.reference) for score in choice.scores]
     return rivals == [(contest.target_choice, contest.rival_score), (contest.reference_choice, contest.reference_score)]
 
 
@@ -58,7 +64,7 @@ def _from_mirror(tie: Tie, contest: Contest) -> str:
     return same.pop() if len(same) == 1 else ""
 
 
-def _targets_score(operator: Operator, contest: Contest, scores: Pair) -> str:
+def _targets_score(operator: Operator, contest: Contest, scores: TensorPair) -> str:
     try:
         rank = scores.reference.ndim
         axis = range(rank)[int(operator.attributes.get("axis", 0 if operator.op_type.startswith("Arg") else -1))]

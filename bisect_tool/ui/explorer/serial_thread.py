@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable
 
 
-class Lane:
-    """Textual's own thread workers run side by side, which a converter cannot bear, and hold up quitting."""
+class SerialThread:
+    """A queue with one thread. Textual's workers run side by side, which a converter cannot, and hold up quitting."""
 
     def __init__(self, name: str) -> None:
         self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
