@@ -21,7 +21,9 @@ NUMBER = re.compile(r"\+?[0-9]{1,9}([.,]0{1,2}|(\.[0-9]+)?[eE]\+[0-9]{1,2})?")
 
 
 @dataclass(frozen=True)
-class Item:
+class LabelledSample:
+    """A sample, its file, and its label if it has one."""
+
     sample: Sample
     file: Path
     label: str = ""
@@ -35,9 +37,11 @@ class Item:
 
 
 @dataclass(frozen=True)
-class Data:
+class DataSet:
+    """The samples of `--data`, with what a config says of them."""
+
     source: Path
-    items: list[Item]
+    items: list[LabelledSample]
     preprocessing: Preprocessing
     names: Path | None = None
     top_k: int | None = None
@@ -45,13 +49,15 @@ class Data:
 
 @dataclass(frozen=True)
 class Labels:
+    """The samples' classes as numbers, and the classes' names."""
+
     numbers: list[int] | None = None
     """Each item's class."""
     names: list[str] | None = None
     note: str = ""
 
 
-def read_data(path: Path, specs: Specs, image: Mapping[str, Any]) -> Data:
+def read_data(path: Path, specs: Specs, image: Mapping[str, Any]) -> DataSet:
     """`image` has the user's keywords for `Preprocessing`, which win over a config's."""
     if not path.exists():
         raise UsageError(f"--data {quoted(str(path))} does not exist. Expected a folder, a list or a config.txt.")
@@ -70,26 +76,28 @@ def read_data(path: Path, specs: Specs, image: Mapping[str, Any]) -> Data:
     return replace(data, names=config.names, top_k=config.top_k)
 
 
-def _from_folder(path: Path, specs: Specs, preprocessing: Preprocessing) -> Data:
+def _from_folder(path: Path, specs: Specs, preprocessing: Preprocessing) -> DataSet:
     items = []
     for sample in read_samples([path], specs, preprocessing):
         name = sample.name.removeprefix(f"{path.name or path}/")
         folder, nested, _ = name.partition("/")
-        items.append(Item(replace(sample, name=name), path / name if path.is_dir() else path, folder * bool(nested)))
-    return Data(path, items, preprocessing)
+        items.append(
+            LabelledSample(replace(sample, name=name), path / name if path.is_dir() else path, folder * bool(nested))
+        )
+    return DataSet(path, items, preprocessing)
 
 
-def _from_list(path: Path, rows: list[Row], specs: Specs, preprocessing: Preprocessing) -> Data:
+def _from_list(path: Path, rows: list[Row], specs: Specs, preprocessing: Preprocessing) -> DataSet:
     def load(file: Path) -> Arrays:
         return read_samples([file], specs, preprocessing)[0].load()
 
     files = [path.parent / row.file for row in rows]
     pairs = zip(rows, files, strict=True)
-    items = [Item(Sample(row.file, partial(load, file)), file, row.label, row.line) for row, file in pairs]
-    return Data(path, items, preprocessing)
+    items = [LabelledSample(Sample(row.file, partial(load, file)), file, row.label, row.line) for row, file in pairs]
+    return DataSet(path, items, preprocessing)
 
 
-def labels_of(data: Data, classes: int | None, names_file: Path | None) -> Labels:
+def labels_of(data: DataSet, classes: int | None, names_file: Path | None) -> Labels:
     """`classes` is how many the model has, if it is a classifier."""
     listed, given = data.items[0].line is not None, {item.label for item in data.items}
     if classes is None:

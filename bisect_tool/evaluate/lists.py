@@ -21,6 +21,8 @@ EXPECTED = "Expected a file and its class on each line, as in: images/0001.jpg 7
 
 @dataclass(frozen=True)
 class Row:
+    """A line of a list: a file and its label."""
+
     line: int
     file: str
     label: str

@@ -16,6 +16,8 @@ SETTING = re.compile(r"""\s*["']?([\w-]+)["']?(?:\s*[:=]|[\s;,])\s*(.*?)(?:\s+#.
 
 @dataclass(frozen=True)
 class PaddleConfig:
+    """What a config names and sets."""
+
     samples: Path
     names: Path | None
     image: dict[str, Any]

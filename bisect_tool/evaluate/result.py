@@ -1,13 +1,16 @@
-"""What an evaluation finds. `evaluation.json` is an `Evaluation`, and a line of `samples.jsonl` a `Judged`."""
+"""What an evaluation finds. `evaluation.json` is an `Evaluation`, and a line of `samples.jsonl` a `SampleResult`."""
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
+
+from bisect_tool.search.result import Result
 
 Z_95 = 1.959964
 
 
 @dataclass(frozen=True)
-class Guess:
+class Prediction:
     """A class, or a detection."""
 
     label: int
@@ -18,7 +21,9 @@ class Guess:
 
 
 @dataclass(frozen=True)
-class Judged:
+class SampleResult:
+    """What the two sides made of one sample."""
+
     index: int
     agrees: bool
     """The same class or boxes, or where there are neither, values within the tolerance."""
@@ -26,8 +31,8 @@ class Judged:
     """Whether every output is within the tolerance."""
     gap: float = 0.0
     """How far apart the two are, for ranking."""
-    reference: tuple[Guess, ...] = ()
-    target: tuple[Guess, ...] = ()
+    reference: tuple[Prediction, ...] = ()
+    target: tuple[Prediction, ...] = ()
     failure: str | None = None
     """What the target said, if it did not run."""
     name: str = ""
@@ -36,6 +41,8 @@ class Judged:
 
 @dataclass(frozen=True)
 class TopK:
+    """Top-k accuracy on both sides."""
+
     k: int
     reference: int
     target: int
@@ -55,6 +62,8 @@ class TopK:
 
 @dataclass(frozen=True)
 class BoxCounts:
+    """Detections on each side, and those that only one side has."""
+
     reference: int
     target: int
     missing: int
@@ -63,7 +72,7 @@ class BoxCounts:
 
 @dataclass(frozen=True)
 class Timing:
-    """In seconds."""
+    """A runtime's latency, in seconds."""
 
     load: float
     first: float
@@ -74,19 +83,25 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Unusable:
+class UnreadableSample:
+    """A sample that was left out."""
+
     name: str
     why: str
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The result of `evaluate`."""
+
     model: str
     target: str
     precision: str
     data: str
     read_as: str
     tolerance: float
+    converted: str | None = None
+    metric: str = "default"
     failure: str | None = None
     """Why the target does not run the model at all."""
     complete: bool = True
@@ -99,6 +114,9 @@ class Evaluation:
     boxes: BoxCounts | None = None
     reference_time: Timing | None = None
     target_time: Timing | None = None
-    worst: tuple[Judged, ...] = ()
-    unreadable: tuple[Unusable, ...] = ()
+    worst: tuple[SampleResult, ...] = ()
+    unreadable: tuple[UnreadableSample, ...] = ()
     notes: tuple[str, ...] = ()
+    folder: Path | None = None
+    bisected: Result | None = None
+    """The run on the worst sample, if one was asked for. Neither it nor `folder` is stored."""

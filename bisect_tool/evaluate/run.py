@@ -1,165 +1,125 @@
 """One evaluation: read the data here, and hand it to an executor in batches."""
 
 import json
-import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from bisect_tool.errors import SetupError, UsageError
-from bisect_tool.evaluate.bench import Batch, Plan, judge_batch, open_bench
+from bisect_tool.evaluate.comparison import Batch, compare_batch, convert_and_time
 from bisect_tool.evaluate.data import labels_of, read_data
-from bisect_tool.evaluate.reading import CLASSES, reading_of
-from bisect_tool.evaluate.result import Evaluation, Judged, Unusable
-from bisect_tool.evaluate.setting import Setting
+from bisect_tool.evaluate.outputs import CLASSES, reader_for
+from bisect_tool.evaluate.result import Evaluation, SampleResult, UnreadableSample
 from bisect_tool.evaluate.tally import Tally
-from bisect_tool.executors.file_set import FileSet, model_files
-from bisect_tool.executors.local import Executor
+from bisect_tool.executors.local import LOST, Executor
+from bisect_tool.executors.portable import PortableSpec
 from bisect_tool.graph.files import load_graph
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.specs import input_specs, with_shapes
+from bisect_tool.progress import Progress
 from bisect_tool.reference.runtime import load_reference
 from bisect_tool.runs.arrays import save_npz
+from bisect_tool.spec import RunSpec
 from bisect_tool.targets.quantise.calibration import MOST_SAMPLES
 from bisect_tool.text import counted, quoted
 
 SAMPLES = "samples.jsonl"
 CALIBRATION = "calibration"
-EXAMPLES = 8
+EXAMPLES = 8  # Whose outputs show what kind of model it is.
 MOST_BATCH_SAMPLES = 64
 MOST_BATCH_BYTES = 64 * 2**20
 MOST_TRIES_TO_START = 100
-LOST = "Every process that tried it died. Memory may have run out."
-
-
-@dataclass(frozen=True)
-class Wishes:
-    """The command's options."""
-
-    model: Path
-    data: Path
-    labels: Path | None = None
-    image: Mapping[str, Any] = field(default_factory=dict)
-    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    read_as: str | None = None
-    top_k: int | None = None
-    least_score: float = 0.25
-    warmup: int = 3
-    repeats: int = 20
-    calibration: str | None = None
-    keep_float: Sequence[str] = ()
 
 
 class Evaluator:
-    """Making one checks all that can be checked without the target."""
+    """Compares a spec's target with the reference over a data set. Making one checks all that needs no target."""
 
-    def __init__(self, wishes: Wishes, target: str, setting: Setting) -> None:
-        self.wishes, self.target, self.setting = wishes, target, setting
-        graph = load_graph(wishes.model)
-        if (wishes.calibration or wishes.keep_float) and setting.precision != "int8":
-            raise UsageError("--calibration and --keep-float need --precision int8.")
-        if unknown := [label for label in wishes.keep_float if label not in graph.by_label]:
-            raise UsageError(f"--keep-float {quoted(unknown[0])} is no node of the model.")
-        self._keep_float = tuple(graph.by_label[label].writes[0] for label in wishes.keep_float)
-        self.specs = with_shapes(input_specs(graph), wishes.shapes)
-        self.data = data = read_data(wishes.data, self.specs, wishes.image)
-        if wishes.image and not any(item.is_image for item in data.items):
+    def __init__(
+        self, spec: RunSpec, path: Path, labels: Path | None, read_as: str | None, top_k: int | None, min_score: float
+    ) -> None:
+        self.spec, graph = spec, load_graph(spec.model)
+        self.specs = with_shapes(input_specs(graph), spec.shapes)
+        self.data = data = read_data(path, self.specs, spec.image)
+        if spec.image and not any(item.is_image for item in data.items):
             raise UsageError("--fit, --mean, --scale and --bgr say how to read an image, and --data has none.")
         self.unreadable: dict[int, str] = {}
-        examples = list(islice(self._loaded(self._spread(MOST_TRIES_TO_START)), EXAMPLES))
+        examples = list(islice(self._loaded(MOST_TRIES_TO_START), EXAMPLES))
         if not examples:
             raise UsageError(f"No sample of --data could be read. {self.unreadable[0]}")
-        self.first, self._example = examples[0]
+        self.first = examples[0][0]
         reference = load_reference(graph.model, graph.data_folder)
         outputs = [reference(feeds) for _, feeds in examples]
         if odd := [name for name in graph.outputs if name not in outputs[0]]:
             raise SetupError(f"Only tensors of numbers can be compared, and {quoted(odd[0])} is none.")
         self._output_bytes = sum(value.nbytes for value in outputs[0].values())
-        reading = reading_of(outputs, wishes.read_as, data.items[self.first].is_image, setting.limit)
-        top_k = min(wishes.top_k or data.top_k or reading.top_k, reading.classes or 1)
-        self.reading = replace(reading, top_k=top_k, least_score=wishes.least_score)
-        self.labels = labels_of(data, reading.classes, wishes.labels)
-        self._tally = Tally(self.reading)
-        notes = [self.labels.note]
-        if reading.kind == CLASSES and len(graph.outputs) > 1:
-            notes.append(f"The classes are read from the output {quoted(reading.output)}.")
-        paths = str(wishes.model), target, setting.precision, str(wishes.data)
-        self._head = Evaluation(*paths, reading.kind, setting.limit.relative, complete=False)
-        self._note(*notes)
+        reader = reader_for(outputs, read_as, data.items[self.first].is_image)
+        top_k = min(top_k or data.top_k or reader.top_k, reader.classes or 1)
+        self._tally = Tally(replace(reader, top_k=top_k, least_score=min_score))
+        self.labels = labels_of(data, reader.classes, labels)
+        self._notes = [self.labels.note]
+        if reader.kind == CLASSES and len(graph.outputs) > 1:
+            self._notes.append(f"The classes are read from the output {quoted(reader.output)}.")
+        converted = str(spec.given) if spec.given else None
+        self._head = Evaluation(str(spec.model), "", "", str(path), reader.kind, 0, converted, complete=False)
 
-    def run(self, executor: Executor, folder: Path, advance: Callable[[int, str], None]) -> None:
-        plan, wishes = self._plan(folder, executor.shares_files), self.wishes
-        advance(0, "Converting the model, and timing it")
-        [(_, opening)] = executor.map(open_bench, plan, [(self._example, wishes.warmup, wishes.repeats)])
-        if opening is None:
+    def run(self, executor: Executor, folder: Path, warmup: int, repeats: int, progress: Progress) -> None:
+        if self.spec.precision == "int8" and not self.spec.given:
+            self._save_calibration(folder / CALIBRATION)
+        portable = PortableSpec.of(replace(self.spec_for(self.first), cache=False))
+        portable = portable if executor.shares_files else portable.packed()
+        progress.status("Converting the model, and timing it")
+        [(_, fields)] = executor.map(convert_and_time, portable, [(warmup, repeats)])
+        if fields is None:
             raise SetupError(f"The model could not be started. {LOST}")
-        self._head = replace(
-            self._head,
-            target=opening.target,
-            failure=opening.failure,
-            reference_time=opening.reference_time,
-            target_time=opening.target_time,
-        )
-        self._note(*opening.notes)
+        self._head, counts = replace(self._head, **fields), self._tally.counts
+        batches = () if self._head.failure else self._batches()
         with (folder / SAMPLES).open("w", encoding="ascii") as log:
-            shown = 0
-            for batch, results in executor.map(judge_batch, plan, () if opening.failure else self._batches()):
+            for batch, results in executor.map(compare_batch, (portable, self._tally.reader), batches):
                 for each in results or [(index, LOST) for index, _ in batch]:
-                    if isinstance(each, Judged):
+                    if isinstance(each, SampleResult):
                         log.write(f"{json.dumps(msgspec.to_builtins(self._counted(each)))}\n")
                     else:
                         self.unreadable[each[0]] = each[1]
-                counts, done = self._tally.counts, self._tally.counts["samples"] + len(self.unreadable)
-                advance(done - shown, f"{counts['samples'] - counts['agreeing']:,} disagree")
-                shown = done
+                said = f"{counts['samples'] - counts['agreeing']:,} disagree"
+                progress.count(counts["samples"] + len(self.unreadable), len(self.data.items), said)
         self._head = replace(self._head, complete=True)
+
+    def spec_for(self, index: int) -> RunSpec:
+        """The run on one sample, with the calibration that all of them get."""
+        return replace(self.spec, inputs=self.data.items[index].sample.load(), image={}, shapes={})
 
     def result(self) -> Evaluation:
         """Of the samples so far."""
-        items = self.data.items
-        unreadable = tuple(Unusable(items[index].sample.name, why) for index, why in sorted(self.unreadable.items()))
-        return self._tally.filled_in(replace(self._head, unreadable=unreadable))
+        left_out = (
+            UnreadableSample(self.data.items[at].sample.name, why) for at, why in sorted(self.unreadable.items())
+        )
+        notes = (*filter(None, self._notes), *self._head.notes)
+        return self._tally.filled_in(replace(self._head, unreadable=tuple(left_out), notes=notes))
 
-    def discard(self, folder: Path) -> None:
-        """Nothing was measured, so leave `folder` free for the next try."""
-        shutil.rmtree(folder / CALIBRATION, ignore_errors=True)
-        (folder / SAMPLES).unlink()
-        with suppress(OSError):
-            folder.rmdir()
+    def _counted(self, sample: SampleResult) -> SampleResult:
+        label = self.labels.numbers[sample.index] if self.labels.numbers else None
+        sample = replace(sample, name=self.data.items[sample.index].sample.name, label=label)
+        self._tally.add(sample)
+        return sample
 
-    def _note(self, *notes: str) -> None:
-        self._head = replace(self._head, notes=(*self._head.notes, *filter(None, notes)))
+    def _save_calibration(self, place: Path) -> None:
+        """As arrays, which a cluster's workers can be sent."""
+        samples, source = (feeds for _, feeds in self._loaded(MOST_SAMPLES)), "this same data"
+        if other := self.spec.calibrate_on:
+            items, source = read_data(other, self.specs, self.spec.image).items, quoted(str(other))
+            samples = (item.sample.load() for item in items[:: -(-len(items) // MOST_SAMPLES)])
+        place.mkdir()
+        for number, feeds in enumerate(samples):
+            save_npz(place / f"{number:03}.npz", feeds)
+        self._notes.append(f"It was calibrated on {counted(number + 1, 'sample')} of {source}.")
+        self.spec = replace(self.spec, calibrate_on=place)
 
-    def _counted(self, judged: Judged) -> Judged:
-        label = self.labels.numbers[judged.index] if self.labels.numbers else None
-        judged = replace(judged, name=self.data.items[judged.index].sample.name, label=label)
-        self._tally.add(judged)
-        return judged
-
-    def _plan(self, folder: Path, here: bool) -> Plan:
-        wishes, calibration = self.wishes, None
-        model = FileSet.of(wishes.model.parent, model_files(wishes.model))
-        if self.setting.precision == "int8":
-            (place := folder / CALIBRATION).mkdir()
-            for number, (_, feeds) in enumerate(self._loaded(self._spread(MOST_SAMPLES))):
-                save_npz(place / f"{number:03}.npz", feeds)
-            calibration = FileSet.of(place, sorted(place.iterdir()))
-            self._note(f"It was calibrated on {counted(len(calibration.names), 'sample')} of this same data.")
-        if not here:
-            model, calibration = model.packed(), calibration and calibration.packed()
-        return Plan(self.target, self.setting, model, self.reading, calibration, wishes.calibration, self._keep_float)
-
-    def _spread(self, most: int) -> range:
-        """Data is often sorted by class."""
-        return range(0, len(self.data.items), -(-len(self.data.items) // most))
-
-    def _loaded(self, indices: range) -> Iterator[tuple[int, Tensors]]:
-        for index in indices:
+    def _loaded(self, most: int) -> Iterator[tuple[int, Tensors]]:
+        """Spread evenly, since data is often sorted by class."""
+        for index in range(0, len(self.data.items), -(-len(self.data.items) // most)):
             try:
                 yield index, self.data.items[index].sample.load()
             except UsageError as error:
@@ -167,7 +127,7 @@ class Evaluator:
 
     def _batches(self) -> Iterator[Batch]:
         batch, size = [], 0
-        for index, feeds in self._loaded(range(len(self.data.items))):
+        for index, feeds in self._loaded(len(self.data.items)):
             batch.append((index, feeds))
             size += max(sum(value.nbytes for value in feeds.values()), self._output_bytes)
             if len(batch) >= MOST_BATCH_SAMPLES or size >= MOST_BATCH_BYTES:

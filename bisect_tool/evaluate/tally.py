@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from bisect_tool.evaluate.boxes import LAYOUTS
-from bisect_tool.evaluate.reading import Reading
-from bisect_tool.evaluate.result import BoxCounts, Evaluation, Judged, TopK
+from bisect_tool.evaluate.outputs import OutputReader
+from bisect_tool.evaluate.result import BoxCounts, Evaluation, SampleResult, TopK
 
 MOST_SHOWN = 12
 ENOUGH_OF_A_CLASS = 5
@@ -13,42 +13,44 @@ ENOUGH_OF_A_CLASS = 5
 
 @dataclass
 class Tally:
-    reading: Reading
+    """The running totals of an evaluation."""
+
+    reader: OutputReader
     counts: Counter[str] = field(default_factory=Counter)
     ranks: Counter[tuple[int, int]] = field(default_factory=Counter)
     """Where the reference and the target rank the right class. Past the top k is all one rank."""
     picks: Counter[tuple[int, int]] = field(default_factory=Counter)
     """The label, and the reference's class."""
-    worst: list[Judged] = field(default_factory=list)
+    worst: list[SampleResult] = field(default_factory=list)
 
-    def add(self, judged: Judged) -> None:
+    def add(self, sample: SampleResult) -> None:
         self.counts.update(
             samples=1,
-            agreeing=int(judged.agrees),
-            close=int(judged.close),
-            failed=int(judged.failure is not None),
-            reference=len(judged.reference),
-            target=len(judged.target),
-            missing=sum(not each.matched for each in judged.reference),
-            extra=sum(not each.matched for each in judged.target),
+            agreeing=int(sample.agrees),
+            close=int(sample.close),
+            failed=int(sample.failure is not None),
+            reference=len(sample.reference),
+            target=len(sample.target),
+            missing=sum(not each.matched for each in sample.reference),
+            extra=sum(not each.matched for each in sample.target),
         )
-        if judged.label is not None:
+        if sample.label is not None:
             ours, theirs = (
-                next((rank for rank, each in enumerate(side) if each.label == judged.label), self.reading.top_k)
-                for side in (judged.reference, judged.target)
+                next((rank for rank, each in enumerate(side) if each.label == sample.label), self.reader.top_k)
+                for side in (sample.reference, sample.target)
             )
             self.ranks[ours, theirs] += 1
-            self.picks.update((judged.label, each.label) for each in judged.reference[:1])
-        if not (judged.agrees and judged.close):
-            self.worst.append(judged)
+            self.picks.update((sample.label, each.label) for each in sample.reference[:1])
+        if not (sample.agrees and sample.close):
+            self.worst.append(sample)
             self.worst.sort(key=lambda each: (each.failure is None, each.agrees, -each.gap, each.index))
             del self.worst[MOST_SHOWN:]
 
     def filled_in(self, evaluation: Evaluation) -> Evaluation:
         counts, notes = self.counts, [*self._doubts(), *evaluation.notes]
-        top_k = tuple(map(self._top, range(1, self.reading.top_k + 1))) if self.ranks else ()
+        top_k = tuple(map(self._top, range(1, self.reader.top_k + 1))) if self.ranks else ()
         boxes = None
-        if self.reading.kind in LAYOUTS:
+        if self.reader.kind in LAYOUTS:
             boxes = BoxCounts(counts["reference"], counts["target"], counts["missing"], counts["extra"])
             if not boxes.reference:
                 notes.append("The reference finds no box at all, so agreement says little. Try a lower --min-score.")
@@ -79,7 +81,7 @@ class Tally:
                 f"another, such as {swapped[0][0]} for {swapped[0][1]}. Check --labels, --mean and --scale."
             ]
         right = sum(count for (label, pick), count in self.picks.items() if label == pick)
-        if right < self.picks.total() * min(2 / (self.reading.classes or 1) + 0.02, 0.6):
+        if right < self.picks.total() * min(2 / (self.reader.classes or 1) + 0.02, 0.6):
             return ["The reference itself does little better than chance. Check the labels, --mean and --scale."]
         return []
 

@@ -12,8 +12,7 @@ from distributed import Client, KilledWorker, as_completed
 from distributed.comm.addressing import get_address_host_port
 
 from bisect_tool.errors import SetupError, UsageError
-from bisect_tool.evaluate.setting import SESSION
-from bisect_tool.executors.workers import close_workers
+from bisect_tool.executors.workers import SESSION, close_workers
 from bisect_tool.text import listed, printable, quoted
 
 T = TypeVar("T")
@@ -63,6 +62,8 @@ def _kept(value: T) -> T:
 
 
 class Cluster:
+    """The executor that sends tasks to a Dask scheduler."""
+
     shares_files = False
 
     def __init__(self, client: Client) -> None:

@@ -13,6 +13,8 @@ from bisect_tool.text import quoted
 
 @dataclass(frozen=True)
 class FileSet:
+    """Files under one folder, by name, or once `packed` by content."""
+
     root: str
     names: tuple[str, ...]
     """Under `root`, with forward slashes."""

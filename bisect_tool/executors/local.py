@@ -8,18 +8,24 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from bisect_tool.errors import UsageError
+from bisect_tool.progress import Progress
+from bisect_tool.search.result import Step
 from bisect_tool.text import quoted
 
 T = TypeVar("T")
 R = TypeVar("R")
 MOST_JOBS = 256
 TRIES = 2
+LOST = "Every process that tried it died. The reference may crash on it, or memory may have run out."
 
 
 class Executor(Protocol):
+    """Runs tasks side by side. Unless it `shares_files`, a task must carry the files that it needs."""
+
     shares_files: bool
 
     def map(self, function: Callable[[Any, T], R], common: object, tasks: Iterable[T]) -> Iterator[tuple[T, R | None]]:
@@ -29,8 +35,12 @@ class Executor(Protocol):
         """
 
 
+def announce(progress: Progress, text: str) -> None:
+    progress.step(Step("prepare", text, None, 0))
+
+
 @contextmanager
-def executor_for(jobs: int | None, cluster: str | None, announce: Callable[[str], None]) -> Iterator[Executor]:
+def executor_for(jobs: int | None, cluster: str | None, progress: Progress) -> Iterator[Executor]:
     if jobs is not None and not 0 < jobs <= MOST_JOBS:
         raise UsageError(f"--jobs is {jobs}. Expected 1 to {MOST_JOBS}.")
     if cluster is None:
@@ -43,12 +53,12 @@ def executor_for(jobs: int | None, cluster: str | None, announce: Callable[[str]
         from bisect_tool.executors.cluster import connected
     except ModuleNotFoundError:
         raise UsageError(f"--cluster {quoted(cluster)} needs Dask: pip install distributed") from None
-    with connected(cluster.strip(), announce) as remote:
+    with connected(cluster.strip(), partial(announce, progress)) as remote:
         yield remote
 
 
 class Processes:
-    """A pool of one for each job, so that a reference which segfaults takes only its own task down."""
+    """The executor for this machine. Each job has its own pool, so that a segfault takes only its own task down."""
 
     shares_files = True
 

@@ -2,11 +2,13 @@
 
 import atexit
 import threading
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+SESSION = uuid.uuid4().hex  # Tells our running targets from other users' on a cluster's worker.
 MOST_USES = 200  # A converter that works in its worker's own process may leak.
 
 _lock = threading.Lock()

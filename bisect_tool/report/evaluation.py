@@ -3,14 +3,14 @@
 import base64
 import io
 import json
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path, PurePath
 
 import msgspec
 
 from bisect_tool.errors import UsageError
-from bisect_tool.evaluate.reading import CLASSES, VALUES
-from bisect_tool.evaluate.result import Evaluation, Judged
+from bisect_tool.evaluate.outputs import CLASSES, VALUES
+from bisect_tool.evaluate.result import Evaluation, SampleResult
 from bisect_tool.evaluate.run import Evaluator
 from bisect_tool.inputs.images import fitted_image
 from bisect_tool.report.files import HTML
@@ -36,7 +36,9 @@ class Picture:
 
 def headline(result: Evaluation) -> str:
     precision = "" if result.precision == "fp32" else f" in {result.precision}"
-    subject = f"{printable(PurePath(result.model).name, 80)} on {printable(result.target, 80)}{precision}"
+    subject = (
+        f"{printable(PurePath(result.converted or result.model).name, 80)} on {printable(result.target, 80)}{precision}"
+    )
     if result.failure:
         return f"{subject} does not run"
     return f"{subject}, over {counted(result.samples, 'sample')}{'' if result.complete else ' before it was stopped'}"
@@ -65,7 +67,8 @@ def conclusions(result: Evaluation) -> list[str]:
             f"The target misses {boxes.missing:,} of the reference's {boxes.reference:,} boxes, "
             f"and adds {boxes.extra:,}. The outputs were read as {result.read_as}."
         )
-    lines.append(f"Outputs within the tolerance of {result.tolerance:g} on {share(result.close)}.")
+    limit = "tolerance" if result.metric == "default" else f"{result.metric} threshold"
+    lines.append(f"Outputs within the {limit} of {result.tolerance:g} on {share(result.close)}.")
     if result.failed:
         lines.append(f"The target did not run on {counted(result.failed, 'sample')}, which count as wrong.")
     return lines
@@ -94,8 +97,9 @@ def tables(result: Evaluation) -> list[Table]:
     return [table for table in found if table[1]]
 
 
-def write_evaluation(result: Evaluation, evaluator: Evaluator, folder: Path) -> Path:
-    fields = {"format": FORMAT, **msgspec.to_builtins(result)}
+def write_evaluation(result: Evaluation, evaluator: Evaluator, folder: Path) -> None:
+    fields = {"format": FORMAT, **msgspec.to_builtins(replace(result, folder=None))}
+    del fields["folder"], fields["bisected"]
     replace_file(folder / JSON, json.dumps(fields, indent=1, allow_nan=False).encode() + b"\n")
     names = evaluator.labels.names
     page = render_page(
@@ -108,11 +112,10 @@ def write_evaluation(result: Evaluation, evaluator: Evaluator, folder: Path) -> 
         name_of=lambda label: names[label] if names else f"class {label}",
     )
     replace_file(folder / HTML, page.encode())
-    return folder / HTML
 
 
-def _picture(judged: Judged, evaluator: Evaluator) -> Picture | None:
-    item = evaluator.data.items[judged.index]
+def _picture(sample: SampleResult, evaluator: Evaluator) -> Picture | None:
+    item = evaluator.data.items[sample.index]
     if not item.is_image:
         return None
     try:

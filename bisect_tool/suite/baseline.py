@@ -20,7 +20,9 @@ UNSTEADY = (Kind.DRIFT, Kind.NONDETERMINISTIC, Kind.UNEXPLAINED)
 
 
 @dataclass(frozen=True, order=True)
-class Known:
+class KnownFinding:
+    """A line of a baseline."""
+
     case: str
     target: str
     kind: str
@@ -28,16 +30,16 @@ class Known:
     nodes: tuple[str, ...] = ()
 
 
-def marks_of(entry: Entry) -> set[Known]:
+def known_findings_of(entry: Entry) -> set[KnownFinding]:
     if not entry.findings:
-        return {Known(entry.case, entry.target, entry.status)} if entry.is_trouble else set()
+        return {KnownFinding(entry.case, entry.target, entry.status)} if entry.is_trouble else set()
     return {
-        Known(entry.case, entry.target, each.kind, () if each.kind in UNSTEADY else each.nodes)
+        KnownFinding(entry.case, entry.target, each.kind, () if each.kind in UNSTEADY else each.nodes)
         for each in entry.findings
     }
 
 
-def read_baseline(path: Path) -> frozenset[Known]:
+def read_baseline(path: Path) -> frozenset[KnownFinding]:
     shown = quoted(str(path))
     if not path.is_file():
         raise UsageError(f"The baseline {shown} does not exist. Write one with --save-baseline.")
@@ -45,17 +47,16 @@ def read_baseline(path: Path) -> frozenset[Known]:
         fields = json.loads(small_file(path))
         if fields["format"] > FORMAT:
             raise UsageError(f"{shown} was written by a newer bisect-model. Upgrade to use it.")
-        return msgspec.convert(fields["known"], frozenset[Known])
+        return msgspec.convert(fields["known"], frozenset[KnownFinding])
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else printable(str(error), 200)
         raise UsageError(f"{shown} is not a baseline: {cause}. Expected a file from --save-baseline.") from None
 
 
-def write_baseline(path: Path, entries: Sequence[Entry], earlier: Iterable[Known]) -> int:
+def write_baseline(path: Path, entries: Sequence[Entry], earlier: Iterable[KnownFinding]) -> None:
     """What is known of other cases and targets stays. A finding takes one line, which suits a review."""
     tried = {(each.case, each.target) for each in entries}
-    known = {each for each in earlier if (each.case, each.target) not in tried}.union(*map(marks_of, entries))
+    known = {each for each in earlier if (each.case, each.target) not in tried}.union(*map(known_findings_of, entries))
     lines = ",\n".join(f"  {json.dumps(vars(each))}" for each in sorted(known))
     path.parent.mkdir(parents=True, exist_ok=True)
     replace_file(path, f'{{"format": {FORMAT}, "known": [\n{lines}\n]}}\n'.encode())
-    return len(known)

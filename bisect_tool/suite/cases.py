@@ -10,18 +10,22 @@ from pathlib import Path
 
 from bisect_tool.errors import UsageError
 from bisect_tool.runs.folder import INPUTS, REPORT, RUNS
-from bisect_tool.suite.ledger import RESULTS
+from bisect_tool.suite.results_file import RESULTS
+from bisect_tool.targets.registry import TargetChoice
 from bisect_tool.text import counted, quoted
 
 MODEL_SUFFIX = ".onnx"
 SUFFIXES = (MODEL_SUFFIX, ".prototxt", ".pb")
 DATA_SET = re.compile(r"test_data_set_(\d+)")
+STOCK_ENDING = re.compile(r"(\.ncnn|_float32)$")  # What pnnx and onnx2tf add to a model's stem.
 MOST_CASES = 100_000
 EXPECTED = "Expected .onnx models, ONNX test folders, or MLU-OPS .prototxt and .pb cases."
 
 
 @dataclass(frozen=True)
 class Case:
+    """A model or an MLU-OPS case, under the name that results and baselines know it by."""
+
     name: str
     file: Path
     inputs: tuple[Path, ...] = ()
@@ -49,6 +53,21 @@ def find_cases(paths: Sequence[Path], filters: Sequence[str] = ()) -> list[Case]
     if not chosen:
         raise UsageError(f"--filter leaves none of {counted(len(cases), 'case')}, such as {quoted(cases[0].name)}.")
     return chosen
+
+
+def converted_files(cases: Sequence[Case], place: Path, target: TargetChoice) -> dict[str, Path]:
+    """For each case, the file under `place` that has its path, or else its stem if that is nobody else's."""
+    if place.is_file() and len(cases) > 1:
+        raise UsageError(f"--converted names one file, and there are {len(cases):,} cases. Name a folder of them.")
+    if place.is_file():
+        return {cases[0].name: place}
+    suffixes = target.backend.artifact.suffixes if target.backend.artifact else ()
+    files = [file for file in sorted(place.rglob("*")) if file.suffix.lower() in suffixes]
+    by_path = {STOCK_ENDING.sub("", file.relative_to(place).with_suffix("").as_posix()): file for file in files}
+    paths = {case.name: case.name.removesuffix(case.file.suffix) for case in cases}
+    uses = [Counter(Path(each).name for each in side) for side in (by_path, paths.values())]
+    by_stem = {stem: file for path, file in by_path.items() if uses[0][stem := Path(path).name] == uses[1][stem] == 1}
+    return {name: file for name, path in paths.items() if (file := by_path.get(path) or by_stem.get(Path(path).name))}
 
 
 def _matches(name: str, pattern: str) -> bool:

@@ -26,37 +26,39 @@ COMPARABLE = frozenset(onnx.TensorProto.DataType.Value(each.upper()) for each in
 
 @dataclass(frozen=True)
 class Example:
-    feeds: Tensors
+    """One set of inputs, or None for generated ones, and the outputs that are stored with it."""
+
+    feeds: Tensors | None
     outputs: Tensors | None = None
-    generated: bool = False
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedCase:
+    """A case that is ready to run."""
+
     model: Path
-    graph: Graph
     examples: list[Example]
     criteria: tuple[Criterion, ...] = ()
     """The case's own, in place of the tolerance."""
 
 
-def load_case(root: Path, name: str, inputs: Sequence[str], spare: Path) -> Loaded:
+def load_case(file: Path, inputs: Sequence[str], spare: Path, seed: int) -> LoadedCase:
     """A case that is no ONNX model is written to `spare` as one. Raises `Skip`, or `UsageError` for a bad file."""
-    file = root / name
     if file.suffix.lower() != MODEL_SUFFIX:
         from bisect_tool.suite.mluops import translated
 
         case = translated(file)
         save_model(case.model, spare)
-        return Loaded(spare, load_graph(spare), [Example(case.feeds, case.outputs)], case.criteria)
+        return LoadedCase(spare, [Example(case.feeds, case.outputs)], case.criteria)
     graph = load_graph(file)
     for role, values in (("Input", graph.inputs.values()), ("Output", graph.model.graph.output)):
         for value in values:
             if value.HasField("type") and value.type.tensor_type.elem_type not in COMPARABLE:
                 raise Skip(f"{role} {quoted(value.name)} is {_type_of(value)}, which cannot be compared.")
     specs = input_specs(graph)
-    examples = [_example(root / each, graph, specs) for each in inputs]
-    return Loaded(file, graph, examples or [Example(generate_inputs(graph, specs, {}, {}, 0), generated=True)])
+    if not inputs:
+        generate_inputs(graph, specs, {}, {}, seed)  # So that a model whose inputs cannot be made up ends only itself.
+    return LoadedCase(file, [_example(file.parent / each, graph, specs) for each in inputs] or [Example(None)])
 
 
 def _type_of(value: onnx.ValueInfoProto) -> str:

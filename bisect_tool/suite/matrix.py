@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from bisect_tool.search.result import Kind
-from bisect_tool.suite.baseline import Known, marks_of
+from bisect_tool.suite.baseline import KnownFinding, known_findings_of
 from bisect_tool.suite.result import Entry, Status
 from bisect_tool.text import counted
 
@@ -15,14 +16,17 @@ WORDS = (Status.MATCH, *Kind, Status.INCONCLUSIVE, Status.SKIPPED)
 
 @dataclass(frozen=True)
 class Matrix:
+    """The result of `suite`: its `verdict`, its `entries`, and those of them that are `new`."""
+
     entries: Sequence[Entry]
     targets: Sequence[str]
-    baseline: frozenset[Known] | None = None
+    baseline: frozenset[KnownFinding] | None = None
     pending: int = 0
     """How many entries a stopped suite lacks."""
+    folder: Path = Path()
 
     def is_new(self, entry: Entry) -> bool:
-        return not marks_of(entry) <= (self.baseline or frozenset())
+        return not known_findings_of(entry) <= (self.baseline or frozenset())
 
     def label(self, entry: Entry) -> str:
         return f"{entry.word} (known)" if entry.is_trouble and not self.is_new(entry) else entry.word
@@ -37,10 +41,12 @@ class Matrix:
         return [each for row in self.rows.values() for each in row if each and self.is_new(each)]
 
     @cached_property
-    def gone(self) -> list[Known]:
+    def gone(self) -> list[KnownFinding]:
         """Known findings of cases that ran, which did not occur."""
         unjudged = (Status.SKIPPED, Status.INCONCLUSIVE)
-        found = {(each.case, each.target): marks_of(each) for each in self.entries if each.status not in unjudged}
+        found = {
+            (each.case, each.target): known_findings_of(each) for each in self.entries if each.status not in unjudged
+        }
         return sorted(each for each in self.baseline or () if each not in found.get((each.case, each.target), [each]))
 
     @cached_property

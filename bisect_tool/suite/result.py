@@ -21,7 +21,9 @@ class Skip(Exception):
 
 
 @dataclass(frozen=True)
-class Blame:
+class FindingSummary:
+    """What a suite keeps of a finding."""
+
     kind: Kind
     nodes: tuple[str, ...]
     summary: str
@@ -29,10 +31,12 @@ class Blame:
 
 @dataclass(frozen=True)
 class Entry:
+    """What became of one case on one target."""
+
     case: str
     target: str
     status: Status
-    findings: tuple[Blame, ...] = ()
+    findings: tuple[FindingSummary, ...] = ()
     remark: str = ""
     run: str | None = None
     """The run folder, under the suite's."""

@@ -29,6 +29,8 @@ UNKNOWN = "g (float[1,8] x) => (float[1,8] y) { y = NoSuchOperator (x) }"
 
 @dataclass(frozen=True)
 class Check:
+    """One check of a set-up, and what is at fault if it failed."""
+
     title: str
     fault: str | None = None
 

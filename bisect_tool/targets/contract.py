@@ -99,6 +99,8 @@ class Target(Protocol):
     def run_many(self, job: Job, samples: Sequence[Mapping[str, np.ndarray]]) -> list[Outcome]:
         """The job on each of `samples`, which have the shapes of its feeds."""
 
+    def time(self, job: Job, runs: int) -> Latency | Failure: ...
+
 
 def allowance_for(model: onnx.ModelProto) -> float:
     """The seconds that a conversion or a run gets beyond `LEAST_TIMEOUT`, for the model's size."""

@@ -13,7 +13,7 @@ from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.formats import shaped
 from bisect_tool.inputs.specs import InputSpec
-from bisect_tool.targets.contract import Job, Outcome, Switch, TensorSpec
+from bisect_tool.targets.contract import Job, Latency, Outcome, Switch, TensorSpec
 from bisect_tool.targets.sealed import CANNOT_BE_CUT
 from bisect_tool.text import listed, printable, quoted
 
@@ -95,6 +95,9 @@ class Dumps:
 
     def run_many(self, job: Job, samples: Sequence[Tensors]) -> list[Outcome]:
         raise UsageError("Dumps come from one set of inputs, and --input gives several.")
+
+    def time(self, job: Job, runs: int) -> Latency:
+        raise UsageError("Dumps cannot be run.")
 
     def _tensor(self, spec: TensorSpec) -> np.ndarray:
         value = self._read(spec.name, spec.shape, np.dtype(spec.dtype))

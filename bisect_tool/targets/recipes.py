@@ -29,10 +29,12 @@ Type = Literal[
 
 
 class Table(msgspec.Struct, forbid_unknown_fields=True):
-    pass
+    """A TOML table in which an unknown key is an error."""
 
 
 class TensorList(Table):
+    """A value that lists the tensors: text for each, joined or as several arguments."""
+
     each: str | list[str]
     join: str | None = None
 
@@ -41,6 +43,8 @@ class TensorList(Table):
 
 
 class Inputs(Table):
+    """`[inputs]`: how tensors are written for the runtime."""
+
     file: str
     encoding: Literal["npy", "raw", "text"]
     channel_last: list[Annotated[int, Meta(ge=3)]] = []
@@ -50,10 +54,14 @@ class Inputs(Table):
 
 
 class Outputs(Inputs):
+    """`[outputs]`: how the runtime's tensors are read."""
+
     flatten: bool = False
 
 
 class Convert(Table):
+    """`[convert]`: the commands that convert, and the files that they need and make."""
+
     commands: list[Command] = []
     makes: list[str] = field(default_factory=lambda: ["$model"])
     files: dict[str, str] = {}
@@ -61,12 +69,16 @@ class Convert(Table):
 
 
 class Run(Table):
+    """`[run]`: the command that runs the model, and what a device needs for it."""
+
     command: Command
     push: list[str] = []
     environment: dict[Word, str] = {}
 
 
 class Recipe(Table):
+    """A recipe's file."""
+
     format: int
     run: Run
     inputs: Inputs

@@ -8,7 +8,7 @@ import onnx
 
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
-from bisect_tool.targets.contract import Failure, FailureMode, Job, Outcome, Switch, Target
+from bisect_tool.targets.contract import Failure, FailureMode, Job, Latency, Outcome, Switch, Target
 from bisect_tool.targets.twin import twin_job
 
 CANNOT_BE_CUT = Outcome(
@@ -34,6 +34,9 @@ class Sealed:
 
     def run_many(self, job: Job, samples: Sequence[Tensors]) -> list[Outcome]:
         return self._runner.run_many(self._translate(job), samples)
+
+    def time(self, job: Job, runs: int) -> Latency | Failure:
+        return self._runner.time(self._translate(job), runs)
 
 
 def converted_file(graph: Graph, runtime: Target, file: Path) -> Sealed:

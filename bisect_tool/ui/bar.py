@@ -1,43 +1,37 @@
 """A progress bar for work that can be counted. In a log, it is a line now and then."""
 
 import time
+from collections.abc import Callable
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from bisect_tool.text import printable
+from bisect_tool.ui.progress import LiveProgress
 
 LOG_SECONDS = 30
 
 
-class Bar:
-    """Shows how many of `total` items are done, while it is entered as a context."""
+class Bar(LiveProgress):
+    """Shows the bar beside the spinner, and hands what has been measured to `show`."""
 
-    def __init__(self, console: Console, total: int) -> None:
-        self._console, self._logged = console, time.monotonic()
-        columns = (
-            BarColumn(),
-            MofNCompleteColumn(),
-            TimeRemainingColumn(),
-            TextColumn("{task.description}", markup=False),
-        )
-        self._bar = Progress(*columns, console=console, transient=True)
-        self._task = self._bar.add_task("Starting", total=total)
+    def __init__(self, console: Console, show: Callable[[Any], None]) -> None:
+        super().__init__(console)
+        self._show, self._logged = show, time.monotonic()
+        text = TextColumn("{task.description}", markup=False)
+        self._bar = Progress(BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), text, console=console)
+        self._task = self._bar.add_task("")
 
-    def __enter__(self) -> "Bar":
-        if self._console.is_terminal:
-            self._bar.start()
-        return self
+    def count(self, done: int, total: int, text: str) -> None:
+        self._bar.update(self._task, completed=done, total=total, description=printable(text, 50))
+        if self._spinner:
+            self._spinner.update(self._bar)
+        elif time.monotonic() - self._logged > LOG_SECONDS:
+            self._logged = time.monotonic()
+            self._console.print(f"{done:,} of {total:,}", style="dim")
 
-    def __exit__(self, *_: object) -> None:
-        if self._console.is_terminal:
-            self._bar.stop()
-
-    def announce(self, text: str) -> None:
-        self._console.print(printable(text), style="dim")
-
-    def advance(self, count: int, text: str) -> None:
-        self._bar.update(self._task, advance=count, description=printable(text, 50))
-        if not self._console.is_terminal and time.monotonic() - self._logged > LOG_SECONDS:
-            self._logged, task = time.monotonic(), self._bar.tasks[0]
-            self.announce(f"{task.completed:,.0f} of {task.total:,.0f}")
+    def finished(self, result: Any) -> None:
+        self.__exit__()
+        self._show(result)
+        self.__enter__()

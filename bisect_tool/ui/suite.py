@@ -1,13 +1,16 @@
 """The screen that ends a suite."""
 
+import shlex
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from bisect_tool.report.files import HTML
 from bisect_tool.suite.matrix import Matrix
 from bisect_tool.suite.result import Entry, Status
 from bisect_tool.text import counted, listed, printable
+from bisect_tool.ui.console import make_console
 from bisect_tool.ui.tables import badge_line, table
 
 MOST_ROWS = 30
@@ -15,13 +18,19 @@ MOST_DETAILS = 10
 COLOURS = {"passes": "green", "fails": "red", "inconclusive": "yellow"}
 
 
-def suite_summary(matrix: Matrix) -> RenderableType:
+def print_suite(matrix: Matrix) -> None:
+    if matrix.pending:
+        done, again = len(matrix.entries), printable(shlex.quote(str(matrix.folder)))
+        said = f"Stopped after {done:,} of {done + matrix.pending:,}. To go on, add: --resume {again}"
+        make_console(stderr=True).print(said, style="dim", soft_wrap=True)
+        return
     parts: list[RenderableType] = [Text(), *_cases(matrix), *_details(matrix)]
     if matrix.gone:
         names = listed((printable(f"{each.case} on {each.target}", 80) for each in matrix.gone), most=4)
         gone = f"{counted(len(matrix.gone), 'known finding')} did not occur: {names}. --save-baseline drops them."
         parts += [Text(gone, "green"), Text()]
-    return Group(*parts, badge_line(matrix.verdict, COLOURS[matrix.verdict], matrix.headline))
+    make_console().print(Group(*parts, badge_line(matrix.verdict, COLOURS[matrix.verdict], matrix.headline)))
+    make_console().print(f"Report    {printable(str(matrix.folder / HTML))}", soft_wrap=True)
 
 
 def _cases(matrix: Matrix) -> Iterator[RenderableType]:

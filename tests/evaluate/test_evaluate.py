@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from converted_files import convert
 from helpers import build, command, noise, save
 from PIL import Image
 
+import bisect_tool
 from bisect_tool.runs.folder import read_run
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -112,3 +114,23 @@ def test_the_int8_model_that_is_bisected_is_the_one_that_was_measured():
     result, _ = evaluated(model, "-t", "onnxruntime", "--precision", "int8", "--data", "data", "--bisect")
     assert result["worst"][0]["name"] == "quiet.npy"
     assert read_run(Path("out/worst")).verdict == "diverges"
+
+
+def test_a_metric_and_a_twin_mean_what_they_do_in_the_main_job():
+    text = "g (float[1,8] x) => (float[1,8] y) { y = Mul (x, w) }"
+    model, doubled = (save(build(text, w=np.float32(factor))) for factor in (1, 2))
+    np.save("one.npy", noise(1, 8))
+    strict = bisect_tool.evaluate(model, data="one.npy", against=doubled, bisect=True)
+    assert (strict.samples, strict.close, strict.bisected.findings[0].nodes) == (1, 0, ("y",))
+    lenient, screen = evaluated(model, "--against", doubled, "--data", "one.npy", "--metric", "cosine")
+    assert (lenient["close"], lenient["metric"], lenient["tolerance"]) == (1, "cosine", 0.999)
+    assert "within the cosine threshold" in screen
+
+
+def test_a_converted_file_is_what_is_measured():
+    convert(build("g (float[1,8] x) => (float[1,8] y) { y = Abs (x) }"), "mnn").rename("other.mnn")
+    np.save("one.npy", noise(1, 8))
+    model = save(build("g (float[1,8] x) => (float[1,8] y) { y = Relu (x) }"))
+    result, screen = evaluated(model, "--converted", "other.mnn", "--data", "one.npy")
+    assert (result["samples"], result["close"], result["target"]) == (1, 0, "mnn 3.6.1")
+    assert "other.mnn on mnn" in screen

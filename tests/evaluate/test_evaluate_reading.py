@@ -8,9 +8,8 @@ from helpers import noise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import UsageError
-from bisect_tool.evaluate.reading import reading_of
+from bisect_tool.evaluate.outputs import reader_for
 from bisect_tool.evaluate.result import Evaluation, TopK
 from bisect_tool.evaluate.tally import MOST_SHOWN, Tally
 
@@ -19,7 +18,7 @@ EMPTY = Evaluation("", "", "", "", "", 0)
 
 
 def reading(outputs, asked=None):
-    return reading_of([outputs], asked, True, Tolerance(1e-3))
+    return reader_for([outputs], asked, True)
 
 
 def anchors(objectness):
@@ -42,7 +41,7 @@ def anchors(objectness):
 def test_each_layout_gives_the_same_boxes(kind, outputs):
     found = reading(outputs)
     assert found.kind == kind
-    boxes = [[*each.box, each.score, each.label] for each in found.judge(0, outputs, outputs).reference]
+    boxes = [[*each.box, each.score, each.label] for each in found.compare(0, outputs, outputs).reference]
     np.testing.assert_allclose(boxes, ROWS[:2])
 
 
@@ -59,7 +58,7 @@ def test_what_is_no_detector_is_not_read_as_one():
 def test_order_does_not_count_and_a_lost_or_relabelled_box_does(seed, count):
     random = np.random.default_rng(seed)
     rows = np.hstack([random.uniform(0, 99, (count, 4)), random.uniform(0.3, 1, (count, 1)), np.zeros((count, 1))])
-    judge = reading({"y": rows}, "corners").judge
+    judge = reading({"y": rows}, "corners").compare
     assert judge(0, {"y": rows}, {"y": random.permutation(rows)}).agrees
     lost = judge(0, {"y": rows}, {"y": rows[1:]})
     assert (sum(not each.matched for each in lost.reference), lost.agrees) == (1, False)
@@ -68,19 +67,19 @@ def test_order_does_not_count_and_a_lost_or_relabelled_box_does(seed, count):
 
 def test_a_score_that_crosses_the_threshold_by_a_hair_is_no_lost_box():
     above, below = ({"y": np.array([[0, 0, 9, 9, score, 0]] * 2)} for score in (0.2501, 0.2499))
-    assert reading(above).judge(0, above, below).agrees
+    assert reading(above).compare(0, above, below).agrees
 
 
 def test_nan_predicts_no_class_and_equal_scores_go_as_argmax_does():
     expected = {"y": np.array([[1, 1, 0]], np.float32)}
-    judged = reading(expected).judge(0, expected, {"y": expected["y"] * np.nan})
-    assert ([each.label for each in judged.reference], judged.target, judged.agrees) == ([0, 1, 2], (), False)
+    sample = reading(expected).compare(0, expected, {"y": expected["y"] * np.nan})
+    assert ([each.label for each in sample.reference], sample.target, sample.agrees) == ([0, 1, 2], (), False)
 
 
 def tallied(scores, others, labels):
     tally = Tally(found := replace(reading({"y": scores[:1]}), top_k=3))
     for index, label in enumerate(labels):
-        tally.add(replace(found.judge(index, {"y": scores[index]}, {"y": others[index]}), label=label))
+        tally.add(replace(found.compare(index, {"y": scores[index]}, {"y": others[index]}), label=label))
     return tally.filled_in(EMPTY)
 
 

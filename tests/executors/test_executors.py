@@ -40,13 +40,13 @@ def test_a_task_that_kills_its_process_takes_no_other_with_it():
         assert dict([first, *results]) == {each: None if each == 2 else 10 * each for each in range(8)}
 
 
-def test_a_parcel_carries_a_models_external_weights_and_stays_in_its_folder():
+def test_a_file_set_carries_a_models_external_weights_and_stays_in_its_folder():
     Path("here").mkdir()
     model = build("g (float[900] x) => (float[900] y) { y = Add (x, w) }", w=noise(900))
     onnx.save(model, "here/m.onnx", save_as_external_data=True, location="m.data")
-    parcel = FileSet.of(Path("here"), model_files(Path("here/m.onnx"))).packed()
+    files = FileSet.of(Path("here"), model_files(Path("here/m.onnx"))).packed()
     shutil.rmtree("here")
-    weights = load_graph(parcel.opened(Path("there")) / "m.onnx").initializers["w"]
+    weights = load_graph(files.opened(Path("there")) / "m.onnx").initializers["w"]
     assert np.array_equal(onnx.numpy_helper.to_array(weights), noise(900))
     with pytest.raises(SetupError, match="outside"):
         FileSet("", ("../escaped",), (b"",)).opened(Path("there"))

@@ -11,21 +11,23 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from converted_files import convert
 from helpers import build, command, noise, save
 from hypothesis import given
 from hypothesis import strategies as st
 from junitparser import JUnitXml
 from suites import HALVES, HARDMAX, RELU, entries_in, outcomes_in, put, put_onnx_test
 
+import bisect_tool
 from bisect_tool.errors import UsageError
+from bisect_tool.report.suite import check_junit, write_junit, write_page
 from bisect_tool.runs.folder import read_run
 from bisect_tool.search.result import Kind
 from bisect_tool.suite.baseline import read_baseline, write_baseline
 from bisect_tool.suite.cases import find_cases
-from bisect_tool.suite.ledger import open_ledger
 from bisect_tool.suite.matrix import Matrix
-from bisect_tool.suite.reports import check_junit, write_junit, write_page
-from bisect_tool.suite.result import Blame, Entry, Status
+from bisect_tool.suite.result import Entry, FindingSummary, Status
+from bisect_tool.suite.results_file import open_results
 from bisect_tool.testing import assert_converts
 
 HALF = np.float32(0.5)
@@ -139,12 +141,12 @@ def test_a_users_file_is_never_taken_for_one_of_ours():
             check(Path("model.onnx"))
     done = command("suite", "model.onnx", "-t", "mnn", "--save-baseline", "model.onnx")
     assert (done.returncode, Path("model.onnx").read_bytes()) == (2, before)
-    with pytest.raises(UsageError, match=r"no results\.jsonl"), open_ledger(Path()):
+    with pytest.raises(UsageError, match=r"no results\.jsonl"), open_results(Path(), print):
         pass
 
 
 names = st.text(min_size=1, max_size=8) | st.sampled_from(["<script>alert(1)</script>", "\x1b[31m\x00", "\udcff"])
-blames = st.builds(Blame, st.sampled_from(Kind), st.lists(names, max_size=2).map(tuple), names)
+blames = st.builds(FindingSummary, st.sampled_from(Kind), st.lists(names, max_size=2).map(tuple), names)
 entries = st.one_of(
     st.builds(Entry, names, st.just("mnn"), st.sampled_from([Status.MATCH, Status.SKIPPED, Status.INCONCLUSIVE])),
     st.builds(Entry, names, st.just("mnn"), st.just(Status.DIVERGES), st.lists(blames, min_size=1).map(tuple)),
@@ -165,7 +167,7 @@ def test_what_was_saved_is_known_and_any_name_stays_text(entries):
 
 
 def test_a_known_finding_hides_no_other_and_a_filtered_save_keeps_the_rest():
-    first, second = Blame(Kind.OPERATOR, ("a",), ""), Blame(Kind.OPERATOR, ("b",), "")
+    first, second = FindingSummary(Kind.OPERATOR, ("a",), ""), FindingSummary(Kind.OPERATOR, ("b",), "")
     path = Path("known.json")
     write_baseline(path, [Entry(case, "mnn", Status.DIVERGES, (first,)) for case in ("x", "y")], ())
     path.write_text("\ufeff" + path.read_text(), encoding="utf-8", newline="\r\n")
@@ -187,3 +189,18 @@ def test_assert_converts_fails_with_the_finding():
     onnx.save(unknown, "unknown.onnx")
     with pytest.raises(AssertionError, match="could not be compared"):
         assert_converts("unknown.onnx", "onnxruntime")
+
+
+def test_converted_files_are_found_by_stem_and_a_metric_decides():
+    for name in ("good", "doubled", "missing"):
+        put(f"models/{name}.onnx", RELU)
+    convert(build(RELU), "mnn").rename("good.mnn")
+    convert(build("g (float[2,3] x) => (float[2,3] y) { r = Relu (x)  y = Add (r, r) }"), "mnn").rename("doubled.mnn")
+
+    def statuses(**settings):
+        return {each.case: each.status for each in bisect_tool.suite("models", converted=".", **settings).entries}
+
+    assert statuses() == {"good.onnx": "match", "doubled.onnx": "diverges", "missing.onnx": "inconclusive"}
+    assert statuses(metric="cosine", filters=["doubled"]) == {"doubled.onnx": "match"}
+    with pytest.raises(UsageError, match="there are 3 cases"):
+        bisect_tool.suite("models", converted="good.mnn")

@@ -10,7 +10,7 @@ import onnx
 from bisect_tool.compare.metrics import METRICS, Criterion
 from bisect_tool.errors import UsageError
 from bisect_tool.graph.protos import declare, declared_shape
-from bisect_tool.suite.mluops.operators import OPERATORS, OUTPUT, Draft
+from bisect_tool.suite.mluops.operators import OPERATORS, OUTPUT, GraphBuilder
 from bisect_tool.suite.mluops.schema import Message, read_case, word
 from bisect_tool.suite.mluops.values import array_of, dtype_of, file_of, is_stored, shape_of
 from bisect_tool.suite.result import Skip
@@ -21,6 +21,8 @@ OPSET, IR_VERSION = 13, 8
 
 @dataclass(frozen=True)
 class Translation:
+    """A case as an ONNX model, with its inputs, any stored outputs, and its thresholds."""
+
     model: onnx.ModelProto
     feeds: dict[str, np.ndarray]
     outputs: dict[str, np.ndarray] | None
@@ -38,12 +40,12 @@ def translated(file: Path) -> Translation:
         raise Skip(f"ONNX has no equal for a {name} with several outputs.")
     output, criteria = case.output[0], _criteria(case)
     dtype, shape = dtype_of(output), shape_of(output)
-    draft = Draft(case, {f"input{at}": array_of(each, file.parent) for at, each in enumerate(case.input)})
-    OPERATORS[name](draft)
-    feeds = {key: value for key, value in draft.feeds.items() if any(key in node.input for node in draft.nodes)}
+    builder = GraphBuilder(case, {f"input{at}": array_of(each, file.parent) for at, each in enumerate(case.input)})
+    OPERATORS[name](builder)
+    feeds = {key: value for key, value in builder.feeds.items() if any(key in node.input for node in builder.nodes)}
     if dtype != feeds["input0"].dtype:
         raise Skip(f"ONNX has no equal for a {name} from {feeds['input0'].dtype} to {dtype}.")
-    model = _model(name, draft, feeds)
+    model = _model(name, builder, feeds)
     inferred = tuple(size for size in declared_shape(model.graph.output[0]) or () if isinstance(size, int))
     if math.prod(inferred) != math.prod(shape):
         raise UsageError(f"The case's output is {shape_text(shape)}, but its inputs give {shape_text(inferred)}.")
@@ -61,9 +63,9 @@ def data_files(file: Path) -> list[Path]:
         return []
 
 
-def _model(name: str, draft: Draft, feeds: dict[str, np.ndarray]) -> onnx.ModelProto:
+def _model(name: str, builder: GraphBuilder, feeds: dict[str, np.ndarray]) -> onnx.ModelProto:
     inputs = [declare(*each) for each in feeds.items()]
-    graph = onnx.helper.make_graph(draft.nodes, name, inputs, [onnx.ValueInfoProto(name=OUTPUT)], draft.constants)
+    graph = onnx.helper.make_graph(builder.nodes, name, inputs, [onnx.ValueInfoProto(name=OUTPUT)], builder.constants)
     model = onnx.helper.make_model(graph, ir_version=IR_VERSION, opset_imports=[onnx.helper.make_opsetid("", OPSET)])
     try:
         return onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)

@@ -28,7 +28,9 @@ REDUCTIONS = {
 
 
 @dataclass
-class Draft:
+class GraphBuilder:
+    """Collects the nodes and constants that stand for a case's operator."""
+
     case: Message
     feeds: dict[str, np.ndarray]
     nodes: list[onnx.NodeProto] = field(default_factory=list)
@@ -47,62 +49,62 @@ class Draft:
         self.nodes.append(onnx.helper.make_node(op_type, inputs, [output], op_type.lower(), **attributes))
 
 
-def _plain(op_type: str, count: int) -> Callable[[Draft], None]:
-    return lambda draft: draft.add(op_type, draft.take(count or max(len(draft.feeds), 1)))
+def _plain(op_type: str, count: int) -> Callable[[GraphBuilder], None]:
+    return lambda builder: builder.add(op_type, builder.take(count or max(len(builder.feeds), 1)))
 
 
-def _log(draft: Draft) -> None:
-    [x], base = draft.take(1), word("Base", draft.case.log_param.log_base)
-    draft.add("Log", [x], OUTPUT if base == "E" else "natural")
+def _log(builder: GraphBuilder) -> None:
+    [x], base = builder.take(1), word("Base", builder.case.log_param.log_base)
+    builder.add("Log", [x], OUTPUT if base == "E" else "natural")
     if base != "E":
-        draft.add("Div", ["natural", draft.constant(math.log(int(base)), draft.feeds[x].dtype)])
+        builder.add("Div", ["natural", builder.constant(math.log(int(base)), builder.feeds[x].dtype)])
 
 
-def _expand(draft: Draft) -> None:
-    draft.add("Expand", [*draft.take(1), draft.constant(shape_of(draft.case.output[0]))])
+def _expand(builder: GraphBuilder) -> None:
+    builder.add("Expand", [*builder.take(1), builder.constant(shape_of(builder.case.output[0]))])
 
 
-def _gather_nd(draft: Draft) -> None:
-    table, indices = draft.take(2)
-    draft.feeds[indices] = draft.feeds[indices].astype(np.int64)
-    draft.add("GatherND", [table, indices])
+def _gather_nd(builder: GraphBuilder) -> None:
+    table, indices = builder.take(2)
+    builder.feeds[indices] = builder.feeds[indices].astype(np.int64)
+    builder.add("GatherND", [table, indices])
 
 
-def _matmul(draft: Draft) -> None:
-    given = draft.case.matmul_param
+def _matmul(builder: GraphBuilder) -> None:
+    given = builder.case.matmul_param
     if given.use_beta and given.beta:
-        attributes, inputs = {"beta": given.beta}, draft.take(3)
+        attributes, inputs = {"beta": given.beta}, builder.take(3)
     else:
-        attributes, inputs = {}, draft.take(2)
-    draft.add(
+        attributes, inputs = {}, builder.take(2)
+    builder.add(
         "Gemm", inputs, transA=int(given.is_trans_a), transB=int(given.is_trans_b), alpha=given.alpha, **attributes
     )
 
 
-def _pad(draft: Draft) -> None:
-    (x, amounts), given = draft.take(2), draft.case.pad_param
-    pairs, dtype = np.array(given.padding_param or draft.feeds[amounts]).ravel(), draft.feeds[x].dtype
+def _pad(builder: GraphBuilder) -> None:
+    (x, amounts), given = builder.take(2), builder.case.pad_param
+    pairs, dtype = np.array(given.padding_param or builder.feeds[amounts]).ravel(), builder.feeds[x].dtype
     value = given.padding_value or from_hex([given.padding_value_hex], dtype)[0]
     with np.errstate(all="ignore"):
-        filler = draft.constant(np.asarray(value).astype(dtype), dtype)
-    draft.add("Pad", [x, draft.constant([*pairs[::2], *pairs[1::2]]), filler])
+        filler = builder.constant(np.asarray(value).astype(dtype), dtype)
+    builder.add("Pad", [x, builder.constant([*pairs[::2], *pairs[1::2]]), filler])
 
 
-def _reduce(draft: Draft) -> None:
-    [x], given = draft.take(1), draft.case.reduce_param
-    mode, rank = word("Mode", given.mode), draft.feeds[x].ndim
+def _reduce(builder: GraphBuilder) -> None:
+    [x], given = builder.take(1), builder.case.reduce_param
+    mode, rank = word("Mode", given.mode), builder.feeds[x].ndim
     if mode not in REDUCTIONS or given.is_indices or (given.alpha, given.beta) != (1, 0):
         raise Skip(f"ONNX has no equal for this reduce ({mode}, or one with indices, alpha or beta).")
     axes = list(given.axises) or [given.axis]
     axes = list(range(rank)) if axes[0] == -1 else axes  # Its -1 is every axis, not the last.
-    keepdims = int(len(draft.case.output[0].shape.dims) == rank)
+    keepdims = int(len(builder.case.output[0].shape.dims) == rank)
     if mode == "ADD":
-        draft.add("ReduceSum", [x, draft.constant(axes)], keepdims=keepdims)
+        builder.add("ReduceSum", [x, builder.constant(axes)], keepdims=keepdims)
     else:
-        draft.add(REDUCTIONS[mode], [x], axes=axes, keepdims=keepdims)
+        builder.add(REDUCTIONS[mode], [x], axes=axes, keepdims=keepdims)
 
 
-OPERATORS: dict[str, Callable[[Draft], None]] = {
+OPERATORS: dict[str, Callable[[GraphBuilder], None]] = {
     "abs": _plain("Abs", 1),
     "add_n": _plain("Sum", 0),
     "copy": _plain("Identity", 1),

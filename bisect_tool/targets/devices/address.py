@@ -17,6 +17,8 @@ SETTINGS = ("python", "folder")
 
 @dataclass(frozen=True)
 class Address:
+    """A device: the client that reaches it, its host, and its Python and folder."""
+
     program: str
     host: str | None
     """For adb, the serial, if one was given."""

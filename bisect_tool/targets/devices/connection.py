@@ -30,6 +30,8 @@ class Dropped(Exception):
 
 
 class Connection:
+    """One session with a device."""
+
     def __init__(self, address: Address, token: str, again: bool = False) -> None:
         """Folders that earlier connections with this `token` left behind are removed."""
         self.address, self._mark = address, secrets.token_hex(8)

@@ -30,6 +30,8 @@ LONGEST_SECONDS = 10**6
 
 @dataclass(frozen=True)
 class DeviceCommand:
+    """A command for a device, with the files that it needs and gives."""
+
     command: Sequence[str]
     folder: Path
     """Here. The device has one of its name, which is the command's working folder and lasts as long as this one."""
@@ -43,12 +45,16 @@ class DeviceCommand:
 
 @dataclass(frozen=True)
 class CommandResult:
+    """How a command ended, and what it printed."""
+
     code: int | None
     """None if it hung. Negative if a signal ended it."""
     said: str
 
 
 class Device:
+    """A phone or board, and what has been copied to it."""
+
     def __init__(self, address: Address, log: Path) -> None:
         self.address, self._log, self._token = address, log, secrets.token_hex(4)
         self._connection: Connection | None = None

@@ -26,7 +26,7 @@ class _Ended(BaseException):
 
 
 class RemoteWorker:
-    """With no `local` worker, it converts on the device too."""
+    """Runs models on a device. With no `local` worker, it converts there too."""
 
     def __init__(self, backend: Backend, device: Device, local: WorkerProcess | None, python: Path, log: Path) -> None:
         self.backend, self.device, self.local = backend, device, local
@@ -134,11 +134,7 @@ class RemoteWorker:
             return serve.run(start, task, samples, request)
         except _Ended as ended:
             return ended.args[0]
-        except (
-            RuntimeError,
-            ValueError,
-            EOFError,
-        ) as error:  # The last two are numpy's, for a file that it cannot read.
+        except (RuntimeError, ValueError, EOFError) as error:  # The last two are numpy's, for an unreadable file.
             return {"refused": serve.words_of(error)}
 
     @staticmethod

@@ -15,7 +15,7 @@ from bisect_tool.text import printable, quoted
 
 
 def write_page(matrix: Matrix, folder: Path) -> Path:
-    replace_file(folder / HTML, render_page("suite/page.html.jinja", matrix=matrix).encode())
+    replace_file(folder / HTML, render_page("report/page/suite.html.jinja", matrix=matrix).encode())
     return folder / HTML
 
 

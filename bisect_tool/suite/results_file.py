@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,8 +13,9 @@ from filelock import FileLock, Timeout
 
 from bisect_tool.errors import UsageError
 from bisect_tool.executors.file_set import FileSet
-from bisect_tool.report.files import write_reports
 from bisect_tool.runs.folder import read_run
+from bisect_tool.search.result import Result
+from bisect_tool.spec import RunSpec
 from bisect_tool.suite.result import Entry
 from bisect_tool.targets.keys import hash_of
 from bisect_tool.text import quoted
@@ -25,9 +26,11 @@ LOCK = ".lock"
 MODEL = "model.onnx"
 
 
-class Ledger:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self._file = folder, folder / RESULTS
+class ResultsFile:
+    """The entries of `results.jsonl`, and the run folders of the failures beside it."""
+
+    def __init__(self, folder: Path, write_reports: Callable[[Result], None]) -> None:
+        self.folder, self._file, self._write_reports = folder, folder / RESULTS, write_reports
         self.entries: dict[tuple[str, str], Entry] = {}
         content = self._file.read_bytes()
         whole = content[: content.rfind(b"\n") + 1]  # A killed suite may have left half a line.
@@ -38,15 +41,15 @@ class Ledger:
         with self._file.open("r+b") as file:
             file.truncate(len(whole))
 
-    def add(self, entry: Entry, run: FileSet | None, model: Path | None) -> Entry:
-        """`run` was made elsewhere, on a copy of `model`, or else on a model that it brings along."""
+    def add(self, entry: Entry, run: FileSet | None = None, spec: RunSpec | None = None) -> Entry:
+        """`run` was made elsewhere, on copies of the files of `spec`, or else on a model that it brings along."""
         place = Path("runs", _file_name(entry.target), _file_name(entry.case))
         folder = self.folder / place
         shutil.rmtree(folder, ignore_errors=True)
-        if run:
+        if run and spec:
             result = read_run(run.opened(folder))
-            path = (model or folder / MODEL).resolve()
-            write_reports(replace(result, model=replace(result.model, path=str(path))))
+            path = (folder / MODEL if MODEL in run.names else spec.model).resolve()
+            self._write_reports(replace(result, model=replace(result.model, path=str(path))))
             entry = replace(entry, run=place.as_posix())
         with self._file.open("a", encoding="ascii") as file:
             file.write(json.dumps({"format": FORMAT, **msgspec.to_builtins(entry)}) + "\n")
@@ -65,7 +68,7 @@ class Ledger:
 
 
 @contextmanager
-def open_ledger(folder: Path) -> Iterator[Ledger]:
+def open_results(folder: Path, write_reports: Callable[[Result], None]) -> Iterator[ResultsFile]:
     if not (folder / RESULTS).is_file():
         raise UsageError(f"--resume {quoted(str(folder))} has no {RESULTS}. Expected the folder of an earlier suite.")
     try:
@@ -74,7 +77,7 @@ def open_ledger(folder: Path) -> Iterator[Ledger]:
         raise UsageError(f"{quoted(str(folder))} is in use by a suite that is still running.") from None
     try:
         with held:
-            yield Ledger(folder)
+            yield ResultsFile(folder, write_reports)
     finally:
         if not (folder / RESULTS).stat().st_size:  # Nothing ran, so the next try may have the same --out.
             for name in (RESULTS, LOCK):

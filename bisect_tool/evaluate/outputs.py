@@ -1,15 +1,16 @@
 """What a model's outputs mean, and whether two sets of them mean the same."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from bisect_tool.compare.difference import differs, distance
+from bisect_tool.compare.metrics import Criterion
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import UsageError
 from bisect_tool.evaluate import boxes
-from bisect_tool.evaluate.result import Guess, Judged
+from bisect_tool.evaluate.result import Prediction, SampleResult
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.text import listed, quoted, shape_text
 
@@ -18,55 +19,63 @@ KINDS = (CLASSES, *boxes.LAYOUTS, VALUES)
 
 
 @dataclass(frozen=True)
-class Reading:
+class OutputReader:
+    """Reads outputs as classes, boxes or plain values, and compares the two sides' readings."""
+
     kind: str
-    tolerance: Tolerance
     output: str = ""
     classes: int | None = None
     top_k: int = 5
     least_score: float = 0.25
+    tolerance: Tolerance = field(default_factory=lambda: Tolerance.of("fp32"))
+    criterion: Criterion | None = None
 
-    def judge(self, index: int, expected: Tensors, actual: Tensors) -> Judged:
-        close = not any(differs(value, actual[name], self.tolerance) for name, value in expected.items())
-        judged = Judged(index, close, close, distance(expected, expected, actual, self.tolerance))
+    def compare(self, index: int, expected: Tensors, actual: Tensors) -> SampleResult:
+        close = all(self._accepts(value, actual[name]) for name, value in expected.items())
+        sample = SampleResult(index, close, close, distance(expected, expected, actual, self.tolerance))
         if self.kind == CLASSES:
             ours, theirs = self._ranked(expected), self._ranked(actual)
             agrees = bool(ours and theirs) and ours[0].label == theirs[0].label
-            return replace(judged, agrees=agrees, reference=ours, target=theirs)
+            return replace(sample, agrees=agrees, reference=ours, target=theirs)
         if self.kind == VALUES:
-            return judged
+            return sample
         sides = self._boxes(expected), self._boxes({name: actual[name] for name in expected})
         ours, theirs = map(self._detections, sides, boxes.matched(*sides))
         unmatched = sum(each.score for each in (*ours, *theirs) if not each.matched)
         agrees = all(each.matched for each in (*ours, *theirs))
-        return replace(judged, agrees=agrees, gap=judged.gap if agrees else unmatched, reference=ours, target=theirs)
+        return replace(sample, agrees=agrees, gap=sample.gap if agrees else unmatched, reference=ours, target=theirs)
 
-    def predicted(self, index: int, expected: Tensors, failure: str) -> Judged:
+    def unanswered(self, index: int, expected: Tensors, failure: str) -> SampleResult:
         """For a sample that the target did not run on."""
-        ours = self.judge(index, expected, expected).reference
-        return Judged(index, False, reference=tuple(replace(each, matched=False) for each in ours), failure=failure)
+        ours = self.compare(index, expected, expected).reference
+        return SampleResult(
+            index, False, reference=tuple(replace(each, matched=False) for each in ours), failure=failure
+        )
 
-    def _ranked(self, outputs: Tensors) -> tuple[Guess, ...]:
+    def _accepts(self, want: np.ndarray, got: np.ndarray) -> bool:
+        return self.criterion.accepts(want, got) if self.criterion else not differs(want, got, self.tolerance)
+
+    def _ranked(self, outputs: Tensors) -> tuple[Prediction, ...]:
         """Of equal scores the lower class comes first, as with argmax. NaN or another shape predicts nothing."""
         value = np.atleast_2d(outputs[self.output])
         scores = value.ravel() if value.size == self.classes else value[:1].ravel()
         if scores.size != self.classes or np.isnan(scores).any():
             return ()
         order = np.argsort(-scores.astype(np.float64), kind="stable")[: self.top_k]
-        return tuple(map(Guess, order.tolist(), np.nan_to_num(scores[order]).tolist()))
+        return tuple(map(Prediction, order.tolist(), np.nan_to_num(scores[order]).tolist()))
 
     def _boxes(self, outputs: Tensors) -> boxes.Boxes:
         found = boxes.decoded(self.kind, outputs)
         return boxes.chosen(np.zeros((0, 6)) if found is None else found, self.least_score, self.kind in boxes.RAW)
 
-    def _detections(self, found: boxes.Boxes, paired: np.ndarray) -> tuple[Guess, ...]:
+    def _detections(self, found: boxes.Boxes, paired: np.ndarray) -> tuple[Prediction, ...]:
         rows = zip(found.tolist(), paired.tolist(), strict=True)
         return tuple(
-            Guess(round(row[5]), row[4], tuple(row[:4]), twin) for row, twin in rows if row[4] >= self.least_score
+            Prediction(round(row[5]), row[4], tuple(row[:4]), twin) for row, twin in rows if row[4] >= self.least_score
         )
 
 
-def reading_of(examples: Sequence[Tensors], asked: str | None, are_images: bool, tolerance: Tolerance) -> Reading:
+def reader_for(examples: Sequence[Tensors], asked: str | None, are_images: bool) -> OutputReader:
     """From the reference's outputs on a few samples."""
     first = examples[0]
     # An image fills a fixed batch with copies of itself. Another sample's rows are not one sample's classes.
@@ -77,15 +86,15 @@ def reading_of(examples: Sequence[Tensors], asked: str | None, are_images: bool,
         and (are_images or value.size == count)
         and all(each[name].shape == value.shape for each in examples)
     ]
-    classes = Reading(CLASSES, tolerance, *scores[0]) if scores else None
+    classes = OutputReader(CLASSES, *scores[0]) if scores else None
     if asked is None:
         fitting = (kind for kind in boxes.LAYOUTS if all(boxes.looks_like(kind, each) for each in examples))
         kind = None if classes and len(first) == 1 else next(fitting, None)
-        return Reading(kind, tolerance) if kind else classes or Reading(VALUES, tolerance)
+        return OutputReader(kind) if kind else classes or OutputReader(VALUES)
     if asked == CLASSES and classes:
         return classes
     if asked == VALUES or (asked in boxes.LAYOUTS and boxes.decoded(asked, first) is not None):
-        return Reading(asked, tolerance)
+        return OutputReader(asked)
     shapes = listed(f"{quoted(name)} {shape_text(value.shape)}" for name, value in first.items())
     raise UsageError(f"--read-as {quoted(asked)} does not fit the outputs, {shapes}. Expected {', '.join(KINDS)}.")
 
