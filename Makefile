@@ -1,7 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+UV := UV_SYSTEM_CERTS=1 $(BIN)/uv
+PYTEST := $(BIN)/pytest -n 2 -q
+FAST := tests/compare tests/inputs tests/search/test_search_properties.py tests/fix/test_rewrites.py tests/test_layout.py \
+	tests/evaluate/test_evaluate_data.py tests/evaluate/test_evaluate_reading.py tests/suite/test_suite_mluops.py \
+	tests/targets/test_dumps.py tests/targets/test_scripts.py
 
-.PHONY: demo test test-heavy lint install
+.PHONY: demo test test-fast test-system test-heavy test-hardware lint install lock
 
 demo: install
 	$(BIN)/python examples/make_models.py
@@ -9,10 +14,19 @@ demo: install
 	$(BIN)/bisect-model examples/classifier.onnx --target tflite || [ $$? -eq 1 ]
 
 test: install
-	$(BIN)/pytest -n 2 -q -m 'not heavy'
+	$(PYTEST) -m 'not (system or heavy or hardware)'
+
+test-fast: install
+	$(PYTEST) --no-converters -m 'not (converter or system or heavy or hardware)' $(FAST)
+
+test-system: install
+	$(PYTEST) -m 'system and not (heavy or hardware)'
 
 test-heavy: install
-	$(BIN)/pytest -n 2 -q -m heavy
+	$(PYTEST) -m 'heavy and not hardware'
+
+test-hardware: install
+	$(PYTEST) -m hardware
 
 lint: install
 	$(BIN)/ruff check .
@@ -21,7 +35,13 @@ lint: install
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml
-	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install --quiet uv; }
-	UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]'
+lock: $(BIN)/uv
+	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --extra dev \
+		--output-file requirements-dev.txt $(UPGRADE) pyproject.toml
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv && $(BIN)/python -m pip install --quiet --constraint requirements-dev.txt uv
+
+.venv/installed: pyproject.toml requirements-dev.txt | $(BIN)/uv
+	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements-dev.txt --editable '.[dev]'
 	touch $@

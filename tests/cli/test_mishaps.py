@@ -116,10 +116,10 @@ def test_a_killed_worker_is_replaced_and_not_blamed(when, own_cache):
 
 
 @pytest.mark.parametrize("size", ["6m", "14m", "26m"])
+@pytest.mark.system
 def test_a_full_disk_is_no_finding(size, own_cache):
     """The cache and the run folder share a disk that fills up at the baseline, in the survey, or later."""
-    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
-        pytest.skip("needs a mount namespace for a small disk")
+    assert subprocess.run(["unshare", "-rm", "true"]).returncode == 0, "It needs a mount namespace for a small disk."
     line = shlex.join(
         [sys.executable, "-m", "bisect_tool", str(save(faulty("1024,1024"))), "-t", "mnn", "--out", "small/run"]
     )

@@ -47,6 +47,7 @@ def test_finite_values_still_count_beside_a_matching_nan():
     assert not Criterion("diff1", 0.003).accepts(np.float32([np.nan, 1]), np.float32([np.nan, 2]))
 
 
+@pytest.mark.converter
 def test_the_metric_decides_in_both_directions():
     def model(offset):
         text = "g (float[4,6] x) => (float[4,6] y) { r = Mod <fmod=1> (x, m)  y = Add (r, offset) }"

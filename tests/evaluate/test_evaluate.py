@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -27,9 +26,9 @@ def evaluated(*arguments, code=0):
     return json.loads(Path("out/evaluation.json").read_text()), done.stdout
 
 
+@pytest.mark.system
 def test_top_k_on_a_thousand_real_images_equals_a_count_in_numpy():
-    if not FASHION.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Debian's dataset-fashion-mnist is not installed.")
+    assert FASHION.is_dir(), "Debian's dataset-fashion-mnist is not installed."
     subprocess.run([sys.executable, SCRIPT, "fashion", "--steps", "300"], check=True)
     Path("fashion/images/Bag/torn<i>.png").write_bytes(b"\x89PNG")
     data = ("--data", "fashion/images", "--labels", "fashion/labels.txt")

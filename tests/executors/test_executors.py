@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import onnx
 import psutil
 import pytest
 from devices import needs_sshd, running_board
-from helpers import build, command, noise
+from helpers import build, command, noise, until
 from suites import HALVES, HARDMAX, RELU, entries_in, outcomes_in, put
 
 from bisect_tool.errors import SetupError
@@ -50,13 +49,6 @@ def test_a_file_set_carries_a_models_external_weights_and_stays_in_its_folder():
     assert np.array_equal(onnx.numpy_helper.to_array(weights), noise(900))
     with pytest.raises(SetupError, match="outside"):
         FileSet("", ("../escaped",), (b"",)).opened(Path("there"))
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.fixture

@@ -60,6 +60,7 @@ def in_every_format():
     return ["x.npy", "x.npz", "x.PNG", "x=x.npy", "case", "case/test_data_set_0", "mnn", *files, json_file]
 
 
+@pytest.mark.converter
 def test_the_same_tensor_in_every_format_gives_the_same_finding():
     text = "g (float[1,3,4,6] x) => (float[1,3,4,6] y) { a = Neg (x)  y = Mod <fmod=1> (a, m) }"
     results = [diagnose(build(text, m=np.float32(0.3)), "mnn", inputs=item) for item in in_every_format()]
@@ -182,6 +183,7 @@ def test_letterbox_pads_and_crop_keeps_the_middle():
     assert boxed[:, 12].tolist() == [114] * 8 + [255] * 8 + [114] * 8
 
 
+@pytest.mark.converter
 def test_of_several_samples_it_counts_those_that_diverge_and_bisects_the_worst():
     model = save(build("g (float[1,n] x) => (float[1,n] y) { y = Mod <fmod=1> (x, m) }", m=np.float32(2)))
     Path("data").mkdir()

@@ -17,8 +17,7 @@ from bisect_tool.search.result import NodeError, Result, Verdict
 @pytest.fixture(scope="module")
 def tab():
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not program:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH.")
+    assert program, "Chromium is not on the PATH."
     with sync_playwright() as playwright:
         flags = ["--disable-gpu", "--disable-background-networking"]
         sandboxed = not hasattr(os, "geteuid") or os.geteuid() != 0

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from devices import needs_sshd, program_for, recipe, running_board, until
-from helpers import blamed, build, command, diagnose, noise, save
+from devices import needs_sshd, program_for, recipe, running_board
+from helpers import blamed, build, command, diagnose, noise, save, until
 from hypothesis import given
 from hypothesis import strategies as st
 

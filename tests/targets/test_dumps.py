@@ -113,6 +113,7 @@ def test_a_deployment_file_gives_shapes_ranges_and_the_threshold(changes):
     assert (x.shape, x.min() >= 2, x.max() <= 3) == ((1, 3, 12, 16), True, True)
 
 
+@pytest.mark.converter
 def test_validation_data_are_nhwc_and_check_tensors_replace_the_outputs():
     np.moveaxis(X, 1, -1).tofile("photo.npy")
     more = "check_tensors: [act]\n        validation_inputs_data: [photo.npy]\n        output_tensors"

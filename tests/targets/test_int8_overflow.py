@@ -66,6 +66,7 @@ def test_the_report_says_when_weights_have_7_bits():
     assert not says_7_bits(diagnose(network(), "onnxruntime", options={EXACT_SUMS: "1"}, **settings))
 
 
+@pytest.mark.hardware
 @on_a_cpu_that_overflows
 def test_the_users_quantised_model_gets_a_switch_that_cures_it():
     [finding] = diagnose(quantised_network(), "onnxruntime", inputs=FEEDS).findings
@@ -77,6 +78,7 @@ def test_the_users_quantised_model_gets_a_switch_that_cures_it():
     assert diagnose(quantised_network(), "onnxruntime", inputs=FEEDS, options={EXACT_SUMS: "1"}).verdict == "match"
 
 
+@pytest.mark.hardware
 @on_a_cpu_that_overflows
 def test_a_switch_that_cures_only_the_slice_is_not_offered(monkeypatch):
     # With float weights, the slice shows a fault of another optimiser pass.
@@ -86,6 +88,7 @@ def test_a_switch_that_cures_only_the_slice_is_not_offered(monkeypatch):
     assert any("changes no output" in each.text for each in finding.experiments)
 
 
+@pytest.mark.hardware
 @on_a_cpu_that_overflows
 def test_an_overflow_in_the_reference_is_not_put_on_the_target():
     model, feeds = integer_product()

@@ -12,7 +12,9 @@ from helpers import blamed, build, diagnose, noise
 from bisect_tool.errors import UsageError
 from bisect_tool.reference.runtime import run_reference
 from bisect_tool.targets import environments
-from bisect_tool.targets.backends import paddlelite, qnn, tensorrt
+from bisect_tool.targets.backends import cuda, qnn
+from bisect_tool.targets.backends.scripts.paddlelite import make_plain
+from bisect_tool.targets.backends.scripts.tensorrt import in_float16
 from bisect_tool.targets.check import check_setup
 from bisect_tool.targets.contract import Job, spec_of
 from bisect_tool.targets.launch import launch
@@ -71,12 +73,12 @@ def test_a_paddlelite_file_runs_only_where_it_was_built_for():
 
 def test_no_text_of_a_model_reaches_the_source_that_x2paddle_runs():
     model = build('g (float["n)"] "x);print(1") => (float["n)"] "y\'") { "y\'" = Add ("x);print(1", w) }', w=X[0, 0, 0])
-    paddlelite.make_plain(model.graph, {})
+    make_plain(model.graph, {})
     [node] = model.graph.node
     assert (node.name, list(node.input), list(node.output)) == ("", ["t0", "t3"], ["t2"])
     assert model.graph.input[0].type.tensor_type.shape.dim[0].dim_param == "t1"
     with pytest.raises(ValueError, match="run as code"):
-        paddlelite.make_plain(around('b = Pad <mode="edge\')"> (a, a)').graph, {})
+        make_plain(around('b = Pad <mode="edge\')"> (a, a)').graph, {})
 
 
 @pytest.mark.heavy
@@ -122,8 +124,8 @@ def test_a_quantised_model_is_not_quantised_again():
         diagnose(model, "onnxruntime", precision="int8")
 
 
-@pytest.mark.skipif(ctypes.util.find_library("cuda") is not None, reason="needs a machine with no NVIDIA driver")
-def test_tensorrt_is_not_installed_where_it_cannot_run(own_cache):
+def test_tensorrt_is_not_installed_where_it_cannot_run(own_cache, monkeypatch):
+    monkeypatch.setattr(cuda, "DRIVER", "no-such-driver")
     (own_cache / "environments").unlink()
     result = diagnose(healthy(), "tensorrt")
     assert (result.verdict, "needs an NVIDIA GPU" in result.reason) == ("inconclusive", True)
@@ -132,13 +134,13 @@ def test_tensorrt_is_not_installed_where_it_cannot_run(own_cache):
 
 def test_tensorrt_11_is_given_a_graph_in_float16():
     onnx.save(healthy(), "model.onnx")
-    narrow = onnx.load(tensorrt.in_float16("model.onnx"))
+    narrow = onnx.load(in_float16("model.onnx"))
     assert {tensor.data_type for tensor in narrow.graph.initializer} == {onnx.TensorProto.FLOAT16}
     [want], [got] = (run_reference(model, {"x": X}, None).values() for model in (healthy(), narrow))
     assert (got.dtype, 0 < np.abs(got - want).max() < 0.02) == (np.float32, True)
 
 
-@pytest.mark.heavy
+@pytest.mark.hardware
 @pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
 @pytest.mark.parametrize("target", TENSORRTS)
 class TestOnAGpu:

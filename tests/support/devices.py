@@ -6,15 +6,15 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
+from helpers import until
 
 SSHD = shutil.which("sshd", path="/usr/sbin:/usr/local/sbin:/usr/bin")
-needs_sshd = pytest.mark.skipif(not (SSHD and shutil.which("ssh")), reason="needs OpenSSH's client and server")
+needs_sshd = pytest.mark.system
 
 
 class Board:
@@ -88,6 +88,7 @@ def _kill(sessions):
 
 @contextmanager
 def running_board(home, monkeypatch):
+    assert SSHD, "OpenSSH's server is not installed."
     board = Board(home)
     monkeypatch.setenv("PATH", f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}")
     board.start()
@@ -95,13 +96,6 @@ def running_board(home, monkeypatch):
         yield board
     finally:
         board.stop()
-
-
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 # onnxruntime behind a command line like a vendor's: raw files, channel-last, and no int64.

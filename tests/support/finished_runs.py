@@ -2,20 +2,14 @@
 
 import asyncio
 import json
-import shutil
-import tempfile
-from functools import cache
-from pathlib import Path
 
 import numpy as np
-from helpers import build, noise
+from helpers import build, copy_of_run, noise
 
-import bisect_tool
 from bisect_tool.runs.drilldown.session import Session
 from bisect_tool.ui.explorer.app import Explorer
 
 HOSTILE = ["[bold red]x[/] [@click=app.quit]y[/]", "\x1b[2J\x1b]0;owned\x07\u202e\n", "[/]", "../../" + "字" * 400]
-HOME = tempfile.TemporaryDirectory()
 
 
 def fusion():
@@ -54,7 +48,7 @@ def tie():
     """onnxruntime turns 1 / a * a into a / a. For 41 that is 1 and no longer just below it, and the first wins."""
     text = """g (float[1,2] x) => (int64[1,1] y) {
         a = Abs(x) inverse = Div(one, a) scores = Mul(inverse, x) y = ArgMax<axis=1>(scores) }"""
-    return build(text, one=np.float32(1)), "onnxruntime", {"inputs": {"x": np.float32([[41, 2]])}}
+    return build(text, one=np.float32(1)), "onnxruntime==1.31.1", {"inputs": {"x": np.float32([[41, 2]])}}
 
 
 def drift():
@@ -75,7 +69,7 @@ def bodies():
         y = Loop(trips, , branch) <body = b (int64 i, bool go, float[5] h) => (bool on, float[5] halved) {
             on = Identity(go) halved = Mul(h, half) }> }"""
     inputs = {"given": noise(5, 5), "v": noise(5, seed=1), "flag": np.array(True)}
-    return build(text, trips=np.int64(3), half=np.float32(0.5)), "onnxruntime", {"inputs": inputs}
+    return build(text, trips=np.int64(3), half=np.float32(0.5)), "onnxruntime==1.31.1", {"inputs": inputs}
 
 
 def refused():
@@ -94,17 +88,7 @@ def long_chain():
     return model, "onnxruntime", {}
 
 
-@cache
-def _made(case):
-    model, target, settings = case()
-    home = Path(HOME.name) / case.__name__
-    home.mkdir()
-    (home / "model.onnx").write_bytes(model.SerializeToString())
-    return bisect_tool.bisect(home / "model.onnx", target, out=home / "run", **settings).folder
-
-
-def run_of(case):
-    return shutil.copytree(_made(case), Path(case.__name__))
+run_of = copy_of_run
 
 
 def edit_report(run, change):

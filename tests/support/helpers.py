@@ -1,8 +1,11 @@
 """Small graphs written as ONNX text, and ways to run them."""
 
+import shutil
 import subprocess
 import sys
 import tempfile
+import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +13,8 @@ import onnx
 import onnx.parser
 
 import bisect_tool
+
+RUNS = tempfile.TemporaryDirectory()
 
 
 def noise(*shape, seed=0, scale=1.0):
@@ -52,3 +57,23 @@ def command(*arguments, **settings):
 
 def blamed(result):
     return [(finding.kind, list(finding.nodes)) for finding in result.findings]
+
+
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@cache
+def _run_once(case):
+    model, target, settings = case()
+    home = Path(tempfile.mkdtemp(dir=RUNS.name))
+    (home / "model.onnx").write_bytes(model.SerializeToString())
+    return bisect_tool.bisect(home / "model.onnx", target, out=home / "run", **settings).folder
+
+
+def copy_of_run(case):
+    """`case` gives a model, a target and settings. Its run is made once, and every test gets its own copy."""
+    return shutil.copytree(_run_once(case), Path(case.__name__))

@@ -1,18 +1,11 @@
 """Real runs for the tests of the reports. Each is made once, and every test gets its own copy."""
 
-import shutil
-import tempfile
-from functools import cache
-from pathlib import Path
-
 import numpy as np
-from helpers import build, noise
+from helpers import build, copy_of_run, noise
 
-import bisect_tool
 from bisect_tool.runs.folder import read_run
 
 HOSTILE = "</script><img src=x onerror=alert(1)><!-- `|@octocat #12 [a](http://b.c) **d** {{ 7*7 }} \"'"
-HOME = tempfile.TemporaryDirectory()
 
 
 def wrong_operator():
@@ -70,14 +63,5 @@ def healthy():
     return build("g (float[4] x) => (float[4] y) { a = Sin(x) y = Cos(a) }"), "onnxruntime", {}
 
 
-@cache
-def _made(case):
-    model, target, settings = case()
-    home = Path(HOME.name) / case.__name__
-    home.mkdir()
-    (home / "model.onnx").write_bytes(model.SerializeToString())
-    return bisect_tool.bisect(home / "model.onnx", target, out=home / "run", **settings).folder
-
-
 def run_of(case):
-    return read_run(shutil.copytree(_made(case), Path(case.__name__).absolute()))
+    return read_run(copy_of_run(case).absolute())
