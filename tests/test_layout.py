@@ -9,7 +9,7 @@ from pathlib import Path
 import bisect_tool
 
 PACKAGE = Path(bisect_tool.__file__).parent
-LAYERS = """errors text spec thresholds graph inputs compare reference targets plugin plugin search progress runs
+LAYERS = """errors text spec thresholds graph inputs compare reference targets plugin search progress runs
 executors fix convert versions evaluate suite report api testing ui cli __main__ __init__"""
 
 
@@ -39,7 +39,7 @@ def test_the_search_knows_no_target_and_the_worker_nothing_of_ours():
 
 
 def test_the_public_surface():
-    names = ["Finding", "Kind", "Progress", "Result", "Step", "UsageError", "Verdict", "bisect", "evaluate", "suite"]
+    names = ["Finding", "Kind", "Progress", "Result", "Step", "UsageError", "Verdict", *"bisect evaluate fix suite versions".split()]
     assert [getattr(bisect_tool, name).__name__ for name in bisect_tool.__all__] == names
     assert " ".join(inspect.signature(bisect_tool.bisect).parameters) == (
         "model target inputs out precision tolerance metric find_all strategy options python device converted "

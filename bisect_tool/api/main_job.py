@@ -15,9 +15,11 @@ from bisect_tool.graph.protos import default_opset
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.progress import Progress
 from bisect_tool.reference.runtime import REFERENCE, ReferenceFailure
+from bisect_tool.report.result import export_result, result_of
 from bisect_tool.runs.arrays import save_npz
 from bisect_tool.runs.folder import INPUTS, LOG, REPORT, claim_folder, write_report
 from bisect_tool.runs.open_run import OpenRun
+from bisect_tool.runs.reopen import save_spec
 from bisect_tool.search.diagnosis import Diagnosis
 from bisect_tool.search.export import check_export
 from bisect_tool.search.journal import OutOfTime
@@ -61,7 +63,7 @@ class MainJob:
             with suppress(OSError):
                 self.folder.rmdir()
             raise
-        found = self.diagnosis.result(self.stopped) if self.diagnosis else replace(unfinished, reason=self.stopped)
+        found = result_of(self.diagnosis, self.stopped) if self.diagnosis else replace(unfinished, reason=self.stopped)
         with self._guarded():
             self.model = replace(self.model, path=str(self.source.kept_in(self.folder).resolve()))
         result = replace(self._described(self._export_fault or found), folder=self.folder)
@@ -106,7 +108,7 @@ class MainJob:
         for sample, in_torch in zip(samples, self.source.torch.run([each.load() for each in samples]), strict=True):
             if fault := check_export(self.source.graph, sample.load(), in_torch, self.journal):
                 self.sample, self.feeds = sample, sample.load()
-                self._export_fault = replace(fault, warnings=tuple(self.journal.notes))
+                self._export_fault = export_result(fault, self.journal)
                 return True
         return False
 
@@ -118,9 +120,10 @@ class MainJob:
         with self._guarded():
             write_report(result, self.folder)
             save_npz(self.folder / INPUTS, self.feeds)
+            save_spec(self.run, self.folder)
             if diagnosis:
                 save_tensors(self.folder, diagnosis)
-                result = replace(result, survey=diagnosis.survey_table())
+                result = replace(result, survey=diagnosis.replay.table() if diagnosis.replay else ())
             if diagnosis and not self.stopped:
                 for index, finding in enumerate(findings):
                     findings[index] = with_reproducer(self.folder, index + 1, finding, diagnosis)

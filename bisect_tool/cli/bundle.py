@@ -3,19 +3,13 @@
 import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Option
 
-import bisect_tool
-from bisect_tool.cli.common import make_app
+from bisect_tool.cli.common import SameDevice, SameTarget, make_app
 from bisect_tool.text import printable, size_text
-
-if TYPE_CHECKING:
-    from bisect_tool.graph.slicing import Tensors
-    from bisect_tool.report.scrub.survive import Survivor
-    from bisect_tool.search.result import Result
 
 app = make_app()
 
@@ -30,6 +24,8 @@ def bundle(
     python: Annotated[
         Path | None, Option(metavar="PATH", help="With --scrub, run the target in this environment of yours.")
     ] = None,
+    target: SameTarget = None,
+    device: SameDevice = None,
 ) -> None:
     """Zip a run's reports, reproducers and tensors, with no user name or absolute path, to attach to an issue.
 
@@ -42,8 +38,11 @@ def bundle(
     check_output(output)
     result = read_run(run or latest_run())
     if scrub:
+        from bisect_tool.api.bisect import diagnose
+        from bisect_tool.report.scrub.survive import scrub as scrubbed_run
+
         with tempfile.TemporaryDirectory() as scratch:
-            survivor = _scrubbed(result, Path(scratch), python)
+            survivor = scrubbed_run(result, Path(scratch), diagnose, _say, target=target, python=python, device=device)
             made = write_bundle(survivor.result, output, survivor.kept)
     else:
         made = write_bundle(result, output)
@@ -51,21 +50,5 @@ def bundle(
     print(f"Wrote {printable(str(output))}, {size_text(made.size)}. Paste the report.md from inside it into the issue.")
 
 
-def _scrubbed(result: "Result", scratch: Path, python: Path | None) -> "Survivor":
-    from bisect_tool.report.scrub.survive import scrub
-
-    def diagnose(model: Path, inputs: "Tensors", tolerance: float, interpreter: Path, out: Path) -> "Result":
-        return bisect_tool.bisect(
-            model,
-            result.target.name,
-            inputs=inputs,
-            out=out,
-            precision=result.target.precision,
-            tolerance=tolerance,
-            find_all=len(result.findings) > 1,
-            options=result.target.options,
-            python=interpreter,
-            cache=False,  # A cached probe prints nothing for the log.
-        )
-
-    return scrub(result, scratch, diagnose, python, lambda text: print(printable(text), file=sys.stderr))
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr)

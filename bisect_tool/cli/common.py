@@ -1,9 +1,13 @@
 """What the commands share."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
+
+# A run folder from another machine is never trusted to name these.
+SameTarget = Annotated[str | None, typer.Option(metavar="RECIPE", help="The run's recipe, for a run from elsewhere.")]
+SameDevice = Annotated[str | None, typer.Option(metavar="ADDRESS", help="The run's device, for a run from elsewhere.")]
 
 
 class Grouped(TyperCommand):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from bisect_tool.cli.common import make_app
+from bisect_tool.cli.common import SameDevice, SameTarget, make_app
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.text import printable
 
@@ -22,19 +22,21 @@ def explore(
     python: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Run the target in this environment of yours.")
     ] = None,
+    target: SameTarget = None,
+    device: SameDevice = None,
 ) -> None:
     """Browse a run node by node, probe a node on the target, and save its reproducer. Press ? for the keys."""
     from bisect_tool.runs.folder import latest_run
 
-    _open(run or latest_run(), python, model)
+    _open(run or latest_run(), python, model, target, device)
 
 
 def open_explorer(folder: Path, python: Path | None = None) -> None:
     """Returns when the user quits. Raises UsageError without a terminal."""
-    _open(folder, python, None)
+    _open(folder, python)
 
 
-def _open(folder: Path, python: Path | None, model: Path | None) -> None:
+def _open(folder: Path, python: Path | None, model: Path | None = None, *given: str | None) -> None:
     if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
         import shlex
 
@@ -45,7 +47,7 @@ def _open(folder: Path, python: Path | None, model: Path | None) -> None:
     from bisect_tool.runs.drilldown.session import Session
     from bisect_tool.ui.explorer.app import Explorer
 
-    explorer = Explorer(Session(folder, python, model))
+    explorer = Explorer(Session(folder, python, model, *given))
     try:
         explorer.run()
     finally:

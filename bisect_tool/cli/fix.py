@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from bisect_tool.cli.common import make_app
-from bisect_tool.errors import UsageError
+import bisect_tool
+from bisect_tool.cli.common import SameDevice, SameTarget, make_app
 
 app = make_app()
 
@@ -21,36 +21,25 @@ def fix(
     ] = False,
     model: Annotated[Path | None, Option(metavar="FILE", help="The run's model, if it has moved.")] = None,
     python: Annotated[Path | None, Option(metavar="PATH", help="Run the target in this environment of yours.")] = None,
+    target: SameTarget = None,
+    device: SameDevice = None,
 ) -> None:
     """Rewrite the faulty nodes into a form that computes the same, and that the target gets right.
 
     \b
     Example: bisect-model fix bisect-runs/20260101-120000-best-mnn --output fixed.onnx
     """
-    from bisect_tool.fix.output import check_output, write_model
-    from bisect_tool.fix.repair import Repairer
     from bisect_tool.runs.folder import read_run
-    from bisect_tool.runs.reopen import model_of, prober_of, target_of
-    from bisect_tool.search.journal import Journal
     from bisect_tool.ui.console import make_console
     from bisect_tool.ui.fix import repair_summary, settings_first
     from bisect_tool.ui.progress import LiveProgress
 
-    result = read_run(run)
-    if not result.findings:
-        raise UsageError(f"This run has no finding, so there is nothing to fix. Its verdict is: {result.verdict}.")
-    check_output(output)
-    case, screen = model_of(result, model), make_console()
+    result, screen = read_run(run), make_console()
     if settings := settings_first(result.findings):
         screen.print(settings)
-    with (
-        LiveProgress(make_console(stderr=True)) as progress,
-        target_of(result, python=python, announce=progress.status) as target,
-    ):
-        journal = Journal(lambda step: progress.step(step) if step.phase == "fix" else None, progress.status)
-        repairer = Repairer(prober_of(result, case, target, journal), cut_ties, result.setup.strategy == "auto")
-        repair = repairer.run(target)
-    if repair.model:
-        write_model(repair.model, output, case.graph.data_folder)
+    with LiveProgress(make_console(stderr=True), phases=("prepare", "fix")) as progress:
+        repair = bisect_tool.fix(
+            run, output, cut_ties=cut_ties, model=model, target=target, python=python, device=device, progress=progress
+        )
     screen.print(repair_summary(repair, result, output))
     raise typer.Exit(0 if repair.model else 1)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from bisect_tool.cli.common import make_app
+from bisect_tool.cli.common import SameDevice, SameTarget, make_app
 
 app = make_app()
 
@@ -23,12 +23,14 @@ def show(
     python: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Run the target in this environment of yours.")
     ] = None,
+    target: SameTarget = None,
+    device: SameDevice = None,
 ) -> None:
     """Print a run's verdict and every node's error, or all that is known of one node."""
     from bisect_tool.runs.drilldown.session import Session
     from bisect_tool.ui.show import show_node, show_run
 
-    session = Session(run, python, model)
+    session = Session(run, python, model, target, device)
     with closing(session.bench):
         if node is None:
             show_run(session, measure, as_json)

@@ -23,6 +23,8 @@ Inputs = Sequence[np.ndarray]
 
 
 class Effect(StrEnum):
+    """What a tie changes: only the order of what was chosen, or the selection."""
+
     ORDER = "order"
     SELECTION = "selection"
 
@@ -42,6 +44,8 @@ class Contest:
 
 @dataclass(frozen=True)
 class Contested:
+    """How a fair choice differs from the reference's."""
+
     effect: Effect
     moved: int
     choices: int

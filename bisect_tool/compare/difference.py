@@ -23,6 +23,8 @@ class Element:
 
 @dataclass(frozen=True)
 class Difference:
+    """How one tensor of the target's differs from the reference's."""
+
     tensor: str
     dtype: str
     shape: tuple[int, ...]

@@ -27,6 +27,8 @@ class Pair:
 
 @dataclass(frozen=True)
 class Metric:
+    """A formula for the distance of two tensors, and which side of a threshold passes."""
+
     formula: Callable[[Pair], float]
     threshold: float
     """The default."""

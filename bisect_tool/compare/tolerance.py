@@ -4,24 +4,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-DEFAULT_TOLERANCE = {"fp32": 1e-3, "fp16": 1e-2, "int8": 5e-2}
-# What a sum of many terms can lose to honest rounding, with room to spare.
-ROUNDING = {"fp32": 1e-5, "fp16": 2e-3, "int8": 2e-2}
-
-RELATIVE_FLOOR = 1e-3
-HEADROOM = 30  # A column that is merely on the small side still carries the noise of the large ones.
-GAP = 10  # Columns this far below all larger ones are another quantity, as scores are beside boxes.
-# With few rows, a small column may be a value that happens to lie near zero, so it takes more to stand apart.
-ENOUGH_ROWS = 8
-SHORT_ROW = 32
-GAP_IN_FEW_ROWS = 100
+from bisect_tool.thresholds import (
+    COLUMN_GAP,
+    COLUMN_GAP_IN_FEW_ROWS,
+    COLUMN_HEADROOM,
+    DEFAULT_TOLERANCE,
+    ENOUGH_ROWS,
+    LEAST_COLUMN_SCALE,
+    LEAST_OUTPUT_SCALE,
+    SHORT_ROW,
+)
 
 
 @dataclass(frozen=True)
 class Tolerance:
+    """The largest error that counts as agreeing, and how its scale is chosen."""
+
     relative: float
-    floor: float = 1e-3
-    """The least scale of any tensor, so that an output that cancels to nearly zero raises no alarm."""
+    floor: float = LEAST_OUTPUT_SCALE
+    """The least scale of any tensor."""
     coarse: bool = False
     """In a narrow type, any value that happens to lie near zero is lost, so it takes many rows to make a column."""
 
@@ -33,8 +34,8 @@ class Tolerance:
         """For inner tensors, whose tiny values a later node may well scale up."""
         return replace(self, floor=1e-30)
 
-    def at(self, relative: float) -> "Tolerance":
-        return replace(self, relative=relative)
+    def at(self, relative: float | None) -> "Tolerance":
+        return self if relative is None else replace(self, relative=relative)
 
 
 def scale_of(magnitude: np.ndarray, tolerance: Tolerance) -> np.ndarray | float:
@@ -46,7 +47,7 @@ def scale_of(magnitude: np.ndarray, tolerance: Tolerance) -> np.ndarray | float:
     largest = float(columns.max())
     if largest <= floor:
         return floor
-    least = max(largest * RELATIVE_FLOOR, floor)
+    least = max(largest * LEAST_COLUMN_SCALE, floor)
     scale = _own_scales(columns, magnitude.size // columns.size, largest, least, short_row)
     if magnitude.ndim >= 3:
         channels = magnitude.reshape(*magnitude.shape[:2], -1).max(axis=2).max(axis=0)
@@ -58,12 +59,12 @@ def scale_of(magnitude: np.ndarray, tolerance: Tolerance) -> np.ndarray | float:
 
 def _own_scales(peaks: np.ndarray, rows: int, largest: float, least: float, short_row: int) -> np.ndarray | float:
     few = rows < ENOUGH_ROWS
-    if float(peaks.min()) * GAP > largest or (few and peaks.size > short_row):
+    if float(peaks.min()) * COLUMN_GAP > largest or (few and peaks.size > short_row):
         return largest
     ranked = np.sort(peaks).astype(np.float64)
-    below_a_gap = ranked[:-1] < ranked[1:] / (GAP_IN_FEW_ROWS if few else GAP)
+    below_a_gap = ranked[:-1] < ranked[1:] / (COLUMN_GAP_IN_FEW_ROWS if few else COLUMN_GAP)
     tops = ranked[np.append(below_a_gap, True)]
     scales = tops[np.searchsorted(tops, peaks)]
     if not few:
-        scales = np.minimum(scales / HEADROOM, peaks) * HEADROOM
+        scales = np.minimum(scales / COLUMN_HEADROOM, peaks) * COLUMN_HEADROOM
     return np.clip(scales, least, largest).astype(peaks.dtype)

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from statistics import median
 
 from bisect_tool.fix.result import Timing
-from bisect_tool.targets.contract import Job, Latency
-from bisect_tool.targets.converter import Converter
+from bisect_tool.targets.contract import Job, Latency, Target
 
 ROUNDS = 3  # The fewest that show how much the timing itself varies.
 RUNS = 6  # One to warm up, and five for a median.
 
 
-def time_jobs(target: Converter, jobs: Sequence[Job]) -> list[Timing | None]:
+def time_jobs(target: Target, jobs: Sequence[Job]) -> list[Timing | None]:
     """Seconds for one run of each model, once it is loaded and warm. None for one that does not run."""
     rounds = [[target.time(job, RUNS) for job in jobs] for _ in range(ROUNDS)]  # In turns: a busy moment hits all.
     medians = (

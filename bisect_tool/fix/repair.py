@@ -1,6 +1,6 @@
 """The outer loop of `fix`: diagnose, cure the first fault, and diagnose again until the target agrees."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import onnx
@@ -18,13 +18,12 @@ from bisect_tool.fix.rows import match_rows
 from bisect_tool.fix.rule import Declined
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.protos import all_nodes
-from bisect_tool.reference.runtime import Reference
+from bisect_tool.runs.open_run import OpenRun
 from bisect_tool.search.culprit import Culprit
 from bisect_tool.search.diagnosis import Diagnosis
 from bisect_tool.search.prober import Prober
-from bisect_tool.search.result import Finding, Kind, Result, Verdict
+from bisect_tool.search.result import Finding, Kind, Verdict
 from bisect_tool.targets.contract import Job, spec_of
-from bisect_tool.targets.converter import Converter
 from bisect_tool.text import printable, quoted
 
 MOST_FAULTS = 40  # Ends a loop in which each cure brings on the next fault.
@@ -41,8 +40,9 @@ BEYOND_REWRITES = {
 class Repairer:
     """Cures the faults of one model on one target, the first in the graph first."""
 
-    def __init__(self, prober: Prober, cuts: bool = False, surveys: bool = True) -> None:
-        self._first, self._cuts_ties, self._surveys = prober, cuts, surveys
+    def __init__(self, run: OpenRun, describe: Callable[[Culprit], Finding], cuts: bool = False) -> None:
+        self._run, self._describe, self._cuts_ties = run, describe, cuts
+        self._first = prober = run.prober(run.reference(run.samples[0].load()))
         self._standard = prober.graph
         """What a new model must equal: the user's, but for a cut."""
         self._labels = {place: label for label, place in places_of(prober.graph).items()}
@@ -50,38 +50,36 @@ class Repairer:
         self._cuts: list[Cut] = []
         self._proof: Equivalence | None = None
 
-    def run(self, timed_on: Converter | None = None) -> Repair:
-        """The old and the new model are timed, if there is a converter for that."""
-        self._diagnosis, self._result = self._diagnose(self._first)
+    def run(self) -> Repair:
+        self._diagnosis = self._diagnose(self._first.graph.model)
         obstacle = ""
-        while not obstacle and self._result.verdict is not Verdict.MATCH:
-            culprit, finding = self._diagnosis.culprits[0], self._as_the_user_knows(self._result.findings[0])
+        while not obstacle and self._diagnosis.verdict is not Verdict.MATCH:
+            culprit, finding = self._diagnosis.culprits[0], self._as_the_user_knows(self._diagnosis.culprits[0])
             if len(self._fixes) + len(self._cuts) >= MOST_FAULTS:
                 obstacle = f"The model still differs after {MOST_FAULTS} cures, which is the limit."
             elif finding.kind is Kind.TIE and finding.proved:
                 if not self._cuts_ties:
-                    return self._with_tie(finding, timed_on)
+                    return self._with_tie(finding)
                 obstacle = self._cut(culprit, finding)
-            elif finding.kind in BEYOND_REWRITES or not culprit.nodes:
+            elif finding.kind in BEYOND_REWRITES or not culprit.nodes or culprit.quantisation:
                 self._fixes.append(FaultFix(finding))
-                obstacle = BEYOND_REWRITES.get(finding.kind, "The target fails whatever the model is.")
+                obstacle = (
+                    finding.meaning
+                    if culprit.quantisation
+                    else BEYOND_REWRITES.get(finding.kind, "The target fails whatever the model is.")
+                )
             else:
                 obstacle = self._cure(culprit, finding)
-        return self._outcome(obstacle, timed_on)
+        return self._outcome(obstacle)
 
     @property
     def _prober(self) -> Prober:
         return self._diagnosis.prober
 
-    def _diagnose(self, prober: Prober) -> tuple[Diagnosis, Result]:
-        diagnosis = Diagnosis(prober, self._surveys)
-        diagnosis.run()
-        return diagnosis, diagnosis.result()
-
-    def _prober_for(self, model: onnx.ModelProto) -> Prober:
-        prober, old = self._first, self._first.reference
-        reference = Reference(Graph(model, prober.graph.data_folder), old.feeds, old.scratch, old.memory)
-        return Prober(reference, prober.target, prober.tolerance, prober.journal, prober.probe_timeout)
+    def _diagnose(self, model: onnx.ModelProto) -> Diagnosis:
+        first = self._first
+        graph = first.graph if model is first.graph.model else Graph(model, first.graph.data_folder)
+        return self._run.diagnosis(self._run.reference(first.reference.feeds, graph)).run()
 
     def _cure(self, culprit: Culprit, finding: Finding) -> str:
         before = len(list(all_nodes(self._prober.graph.model)))
@@ -114,57 +112,56 @@ class Repairer:
         first = self._first
         first.journal.doing("Comparing the new model with the old one in the reference")
         proof = prove_equal(self._standard, candidate.model, first.reference.feeds, first.tolerance)
-        diagnosis, result = self._diagnose(self._prober_for(candidate.model))
+        diagnosis = self._diagnose(candidate.model)
         assert diagnosis.baseline
         rewritten = {place for site in candidate.sites for place in site}
-        if result.findings and candidate.sites and _blames(diagnosis, rewritten):
+        if diagnosis.culprits and candidate.sites and _blames(diagnosis, rewritten):
             raise StillWrong(f"in the whole model, {what_is_wrong(diagnosis.baseline)}")
-        self._diagnosis, self._result, self._proof = diagnosis, result, proof
+        self._diagnosis, self._proof = diagnosis, proof
 
     def _cut(self, culprit: Culprit, finding: Finding) -> str:
-        while culprit.outer:
-            culprit = culprit.outer
+        culprit = culprit.outermost
         try:
             model, cut = cut_before(Facts(self._prober.graph, self._prober.values), culprit.all_nodes, finding.nodes)
         except Declined as reason:
             return f"The model cannot be cut before {quoted(finding.nodes[0])}: {reason}."
         self._cuts.append(cut)
-        self._diagnosis, self._result = self._diagnose(self._prober_for(model))
+        self._diagnosis = self._diagnose(model)
         self._standard = self._prober.graph
         return ""
 
-    def _with_tie(self, tie: Finding, timed_on: Converter | None) -> Repair:
+    def _with_tie(self, tie: Finding) -> Repair:
         baseline = self._diagnosis.baseline
         assert baseline
         wrong = baseline.wrong()
         rows = {name: match_rows(name, baseline.expected[name], wrong[name], self._prober.tolerance) for name in wrong}
         obstacle = "" if self._fixes else "No node is at fault, so there is nothing to rewrite."
         return replace(
-            self._outcome(obstacle, timed_on),
+            self._outcome(obstacle),
             tie=tie,
             rows=tuple(filter(None, rows.values())),
             unmatched=tuple(name for name, match in rows.items() if not match),
         )
 
-    def _outcome(self, obstacle: str, timed_on: Converter | None) -> Repair:
-        if not obstacle and self._prober is self._first:
+    def _outcome(self, obstacle: str) -> Repair:
+        if not obstacle and self._prober.graph is self._first.graph:
             obstacle = "The target gets the model right as it is now, so there is nothing to cure."
         repair = Repair(None, tuple(self._fixes), tuple(self._cuts), obstacle=obstacle)
         if obstacle:
             return repair
         probers = (self._first, self._prober)
         self._first.journal.doing("Timing both models on the target")
-        before, after = time_jobs(timed_on, [_job(prober) for prober in probers]) if timed_on else (None, None)
+        before, after = time_jobs(self._first.target, [_job(prober) for prober in probers])
         old, new = (len(list(all_nodes(prober.graph.model))) for prober in probers)
-        harmless = tuple(map(self._as_the_user_knows, self._result.harmless))
+        harmless = tuple(map(self._as_the_user_knows, self._diagnosis.loop.harmless if self._diagnosis.loop else ()))
         model = self._prober.graph.model
         return replace(
             repair, model=model, proof=self._proof, nodes=(old, new), timings=(before, after), harmless=harmless
         )
 
-    def _as_the_user_knows(self, finding: Finding) -> Finding:
+    def _as_the_user_knows(self, culprit: Culprit) -> Finding:
         """A node without a name is called by its position, which each cure shifts."""
-        places = places_of(self._prober.graph)
+        finding, places = self._describe(culprit), places_of(self._prober.graph)
         names = {label: self._labels.get(places.get(label, ((), "")), label) for label in finding.nodes}
         summary = finding.summary
         for label, original in names.items():
@@ -186,7 +183,11 @@ def _blames(diagnosis: Diagnosis, rewritten: Collection[Place]) -> bool:
     culprit, places = diagnosis.culprits[0], places_of(diagnosis.prober.graph)
     if culprit.kind is Kind.UNEXPLAINED or not culprit.nodes:
         return True
-    return culprit.kind is not Kind.DRIFT and any(places.get(node.label) in rewritten for node in culprit.nodes)
+    return (
+        culprit.kind is not Kind.DRIFT
+        and not culprit.quantisation
+        and any(places.get(node.label) in rewritten for node in culprit.nodes)
+    )
 
 
 def _job(prober: Prober) -> Job:

@@ -34,12 +34,9 @@ def _dumps(diagnosis: Diagnosis) -> Iterator[Dump]:
 def with_reproducer(folder: Path, number: int, finding: Finding, diagnosis: Diagnosis) -> Finding:
     """`number` counts the findings from 1."""
     journal, culprit = diagnosis.prober.journal, diagnosis.culprits[number - 1]
-    baseline, converter = diagnosis.baseline_of(culprit), culprit.prober.target
-    if baseline is None or not isinstance(converter, Converter):
-        return finding
     journal.doing(f"Writing reproducer {number} and running it")
-    reproducer = reproducer_for(culprit, baseline)
-    if reproducer is None:
+    reproducer, converter = reproducer_for(culprit), culprit.prober.target
+    if reproducer is None or not isinstance(converter, Converter):
         return finding
     place = f"reproducers/{number}"
     checked = write_reproducer(folder / place, reproducer, converter)

@@ -4,6 +4,7 @@ import math
 from functools import cached_property
 from typing import Any
 
+from bisect_tool.compare.agreement import Agreement
 from bisect_tool.compare.metrics import METRICS, Criterion
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import UsageError
@@ -23,13 +24,12 @@ from bisect_tool.search.journal import Journal
 from bisect_tool.search.observed import Observed
 from bisect_tool.search.prober import Prober
 from bisect_tool.spec import RunSpec
-from bisect_tool.targets.backends.base import Int8
 from bisect_tool.targets.contract import Target
 from bisect_tool.targets.converter import Converter
 from bisect_tool.targets.dumps import Dumps
+from bisect_tool.targets.given import ConvertedFile, Twin
 from bisect_tool.targets.launch import Launch
 from bisect_tool.targets.quantise.calibration import MOST_SAMPLES, Calibration
-from bisect_tool.targets.sealed import converted_file, other_model
 from bisect_tool.text import counted, listed, quoted
 
 
@@ -48,6 +48,7 @@ class OpenRun:
         if spec.metric in METRICS:
             self.criterion = Criterion(spec.metric, spec.tolerance or METRICS[spec.metric].threshold)
         self.tolerance = Tolerance.of(self.precision, None if self.criterion else spec.tolerance)
+        self.agreement = Agreement(self.tolerance, self.criterion)
         # With no target, a twin runs as the reference does.
         self.options = {"level": "none", **spec.options} if spec.against and not spec.target else dict(spec.options)
         self._dumps = Dumps(graph, spec.dumps, self.precision) if spec.dumps else None
@@ -77,13 +78,17 @@ class OpenRun:
     @cached_property
     def target(self) -> Target:
         spec = self.spec
-        if self._dumps:
+        if self._dumps and self.samples:
             return self._dumps
         calibration = self._calibration() if self.precision == "int8" and spec.given is None else None
         self.converter = self.launched.converter(self.options, self.precision, spec.cache, self.announce, calibration)
         if spec.converted:
-            return converted_file(self.graph, self.converter, spec.converted)
-        return other_model(self.graph, self.converter, self._twin) if self._twin else self.converter
+            return ConvertedFile(self.converter, spec.converted)
+        return (
+            Twin(self.converter, spec.against, self.graph, self._twin)
+            if spec.against and self._twin
+            else self.converter
+        )
 
     def reference(self, feeds: Tensors, graph: Graph | None = None) -> Reference:
         return Reference(graph or self.graph, feeds, self.launched.scratch, self.spec.memory or default_memory())
@@ -92,25 +97,8 @@ class OpenRun:
         return Prober(reference, self.target, self.tolerance, self.journal, self.spec.probe_timeout)
 
     def diagnosis(self, reference: Reference) -> Diagnosis:
-        spec, prober = self.spec, self.prober(reference)
-        settings: dict[str, Any] = {
-            "surveys": spec.strategy == "auto",
-            "find_all": spec.find_all,
-            "criterion": self.criterion,
-            "observed": self._observed(reference) if spec.observed else None,
-        }
-        if spec.given is None and self.precision != "int8":
-            return Diagnosis(prober, **settings)
-        from bisect_tool.search.sealed import SealedDiagnosis
-
-        subject = "the dumps" if spec.dumps else quoted(spec.given.name) if spec.given else "the int8 model"
-        fresh = None
-        if not (spec.dumps or spec.against):
-            precision = "fp32" if self.precision == "int8" else self.precision
-            floating = self.launched.converter(self.options, precision, spec.cache)
-            fresh = Prober(reference, floating, self.tolerance, self.journal, spec.probe_timeout)
-        keeps_float = spec.given is None and self.launched.choice.backend.int8 is not Int8.OWN
-        return SealedDiagnosis(prober, title=subject, fresh=fresh, keeps_float=keeps_float, **settings)
+        observed = self._observed(reference) if self.spec.observed else None
+        return Diagnosis(self.prober(reference), self.spec, self.criterion, observed)
 
     def _calibration(self) -> Calibration:
         spec, graph, samples = self.spec, self.graph, self.source.samples

@@ -59,6 +59,10 @@ def usable_tolerance(result: Result) -> Tolerance:
 
 
 def load_model(result: Result, moved_to: Path | None = None) -> Graph:
+    return load_graph(checked_model_path(result, moved_to))
+
+
+def checked_model_path(result: Result, moved_to: Path | None = None) -> Path:
     """The run's model. Raises `UsageError` if it is gone, or is no longer the one that was run."""
     path = moved_to or Path(result.model.path)
     shown = quoted(str(moved_to or path.name))
@@ -69,7 +73,7 @@ def load_model(result: Result, moved_to: Path | None = None) -> Graph:
             raise UsageError(f"{shown} is not the model that this run was made from.")
     except OSError as error:
         raise UsageError(f"The model {shown} cannot be read: {error.strerror}.") from None
-    return load_graph(path)
+    return path
 
 
 def model_if_present(result: Result) -> Graph | None:

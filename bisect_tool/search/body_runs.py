@@ -10,8 +10,7 @@ from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.reference.runtime import run_reference
 from bisect_tool.search.prober import Prober
-
-MOST_ITERATIONS = 64
+from bisect_tool.thresholds import MOST_ITERATIONS
 
 Body = tuple[str, Graph, Tensors]
 

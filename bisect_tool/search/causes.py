@@ -1,4 +1,4 @@
-"""One level below the node: the attribute or the switch that cures it, and the pattern of its error."""
+"""One level below the node: the attribute, the input or the switch that cures it."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -7,21 +7,20 @@ import numpy as np
 import onnx
 
 from bisect_tool.compare.difference import differs
-from bisect_tool.compare.patterns import error_pattern
 from bisect_tool.graph.describe import attribute_text
 from bisect_tool.graph.protos import default_opset
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.search.culprit import Culprit, named
+from bisect_tool.search.evidence import Evidence, Fact
 from bisect_tool.search.halving import minimise
 from bisect_tool.search.prober import Probe, Prober
-from bisect_tool.search.result import Answer, Cause, Kind
+from bisect_tool.search.result import Answer, Kind
 from bisect_tool.search.shrink import redeclared
-from bisect_tool.targets.contract import FailureMode, Switch
+from bisect_tool.targets.contract import Capability, FailureMode, Switch
 from bisect_tool.text import listed, printable, quoted
+from bisect_tool.thresholds import MOST_7_BIT_MAGNITUDE, MOST_VARIANTS
 
-MOST_ATTRIBUTE_PROBES = 8
 MOST_SETTING_VALUES = 10
-MOST_7_BIT_MAGNITUDE = 64
 SUMS_OF_PRODUCTS = ("Conv", "Gemm", "MatMul")
 # Optional, though their schemas give no default, since it depends on the rank.
 PER_AXIS_DEFAULTS = {"strides": [1], "dilations": [1], "pads": [0, 0]}
@@ -29,19 +28,16 @@ PER_AXIS_DEFAULTS = {"strides": [1], "dilations": [1], "pads": [0, 0]}
 
 def find_causes(culprit: Culprit, baseline: Probe) -> None:
     prober, probe = culprit.prober, culprit.probe
-    if (
-        prober.dynamic_shapes is not None
-        and probe
-        and len(probe.nodes)
-        and _is_cured(culprit, _fixed_shapes(prober, probe))
-    ):
-        culprit.causes.append(Cause("shapes", "It only goes wrong with dynamic dims. With fixed shapes it is right."))
+    if not prober.can(Capability.CONVERTS) or culprit.has(Fact.ONLY_INT8_NOISE):
+        return
+    if prober.dynamic_shapes is not None and probe and probe.nodes and _is_cured(culprit, _fixed_shapes(prober, probe)):
+        culprit.add(Fact.RIGHT_WITH_FIXED_SHAPES)
     if culprit.kind is Kind.DRIFT and not culprit.outer:
         _find_switch(culprit, baseline, baseline)  # Only the whole model can show that drift is gone.
     if probe is None or not culprit.nodes or culprit.kind in (Kind.TIE, Kind.DRIFT, Kind.NONDETERMINISTIC):
         return
     if probe.failure and probe.failure.how is FailureMode.HUNG:
-        culprit.not_run("causes", "No attribute or setting was tried, since each try that hangs costs a whole timeout.")
+        culprit.add(Fact.HANGS_ARE_TOO_SLOW)
         return
     prober.journal.doing(f"Looking for what cures {named(culprit.nodes)}")
     if len(culprit.nodes) == 1 and culprit.kind is not Kind.PRECISION:
@@ -50,12 +46,6 @@ def find_causes(culprit: Culprit, baseline: Probe) -> None:
     _try_7_bit_weights(culprit, probe)
     if culprit.kind is not Kind.REFERENCE:
         _find_switch(culprit, probe, baseline)
-    limit = probe.tolerance.at(culprit.threshold or probe.tolerance.relative)
-    patterns = (
-        error_pattern(probe.expected[name], value, limit) for name, value in probe.wrong(limit.relative).items()
-    )
-    if pattern := next(filter(None, patterns), None):
-        culprit.causes.append(Cause("pattern", pattern))
 
 
 def _is_cured(culprit: Culprit, probe: Probe) -> bool:
@@ -70,14 +60,16 @@ def _find_attributes(culprit: Culprit, probe: Probe) -> None:
     prober = culprit.prober
     if prober.dynamic_shapes is not None:
         return  # A variant has fixed shapes, and those would be what cures it.
-    for text, ignored, model in islice(_valid_variants(culprit, probe), MOST_ATTRIBUTE_PROBES):
+    for cause, model in islice(_valid_variants(culprit, probe), MOST_VARIANTS):
         variant = prober.vary(probe, model)
-        prober.journal.record("cause", f"{named(culprit.nodes)} {text[0]}", variant.answer(culprit.threshold))
+        change = f"{'without' if cause.fact is Fact.NEEDS_ATTRIBUTE else 'with'} {cause.name}"
+        prober.journal.record("cause", f"{named(culprit.nodes)} {change}", variant.answer(culprit.threshold))
         if _is_cured(culprit, variant):
             same = not probe.failure and not any(
                 differs(variant.expected[name], value, probe.tolerance) for name, value in probe.actual.items()
             )
-            culprit.causes.append(Cause("attribute", ignored if same and ignored else text[1]))
+            ignored = same and cause.fact is Fact.NEEDS_ATTRIBUTE and culprit.kind is not Kind.REFERENCE
+            culprit.add(Fact.IGNORES_ATTRIBUTE if ignored else cause.fact, name=cause.name)
 
 
 def _try_constant_settings(culprit: Culprit, probe: Probe) -> None:
@@ -94,7 +86,7 @@ def _try_constant_settings(culprit: Culprit, probe: Probe) -> None:
     variant, shown = prober.vary(probe, redeclared(prober, model, feeds), feeds), listed(map(quoted, names))
     prober.journal.record("cause", f"{named(culprit.nodes)} with {shown} constant", variant.answer(culprit.threshold))
     if _is_cured(culprit, variant):
-        culprit.causes.append(Cause("constant", f"It is right once {shown} is a constant."))
+        culprit.add(Fact.RIGHT_WITH_CONSTANT, name=shown)
 
 
 def _try_7_bit_weights(culprit: Culprit, probe: Probe) -> None:
@@ -113,8 +105,7 @@ def _try_7_bit_weights(culprit: Culprit, probe: Probe) -> None:
     variant = prober.vary(probe, model)
     prober.journal.record("cause", f"{named(culprit.nodes)} with 7-bit weights", variant.answer(culprit.threshold))
     if _is_cured(culprit, variant):
-        text = "The results agree once its int8 weights are halved, as when sums overflow on x86 without VNNI."
-        culprit.causes.append(Cause("weights", text))
+        culprit.add(Fact.RIGHT_WITH_7_BIT_WEIGHTS)
 
 
 def _needs_8_bits(tensor: onnx.TensorProto) -> bool:
@@ -124,9 +115,8 @@ def _needs_8_bits(tensor: onnx.TensorProto) -> bool:
     return bool((np.abs(onnx.numpy_helper.to_array(tensor).astype(np.int16)) > MOST_7_BIT_MAGNITUDE).any())
 
 
-def _valid_variants(culprit: Culprit, probe: Probe) -> Iterator[tuple[tuple[str, str], str, onnx.ModelProto]]:
-    verb = "fails" if probe.failure else "differs" if culprit.kind is Kind.REFERENCE else "is wrong"
-    who = "The reference" if culprit.kind is Kind.REFERENCE else "The target"
+def _valid_variants(culprit: Culprit, probe: Probe) -> Iterator[tuple[Evidence, onnx.ModelProto]]:
+    """Models with one attribute changed, each with what it would show by being right."""
     node = culprit.nodes[0].proto
     if culprit.prober.graph.has_body(culprit.nodes[0]):
         return
@@ -147,13 +137,12 @@ def _valid_variants(culprit: Culprit, probe: Probe) -> Iterator[tuple[tuple[str,
             continue
         shown = printable(f"{attribute.name}={attribute_text(attribute)}", 80)
         if model := variant(lambda each, attribute=attribute: each.attribute.remove(attribute)):  # type: ignore[misc]
-            ignored = f"{who} ignores {shown}: it gives what the node gives without it." if who == "The target" else ""
-            yield (f"without {shown}", f"It {verb} only with {shown}."), ignored, model
+            yield Evidence(Fact.NEEDS_ATTRIBUTE, name=shown), model
     # Converters crash on attributes that are left out far more often than they miscompute them.
     for default in defaults.values() if probe.failure or not node.attribute else ():
         shown = f"{default.name}={attribute_text(default)}"
         if model := variant(lambda each, default=default: each.attribute.append(default)):  # type: ignore[misc]
-            yield (f"with {shown}", f"It {verb} only while the default {shown} is left out."), "", model
+            yield Evidence(Fact.NEEDS_DEFAULT_LEFT_OUT, name=shown), model
 
 
 def _defaults(node: onnx.NodeProto, opset: int) -> dict[str, onnx.AttributeProto]:
@@ -186,11 +175,9 @@ def _find_switch(culprit: Culprit, probe: Probe, baseline: Probe) -> None:
         option = f"{switch.option}={value}"
         prober.journal.record("cause", f"with {option}", Answer.GOOD)
         if culprit.kind is Kind.FUSION and _changes_nothing(prober, baseline, switch.option, value):
-            culprit.unsettled(
-                "causes", f"--option {option} cures these nodes alone, and changes no output of the model."
-            )
+            culprit.add(Fact.SWITCH_CHANGES_NO_OUTPUT, name=option)
             continue
-        culprit.causes.append(Cause("switch", f"It is right with --option {option}, which {switch.meaning}.", option))
+        culprit.add(Fact.RIGHT_WITH_SWITCH, name=option, detail=switch.meaning)
         return
 
 

@@ -8,14 +8,14 @@ from bisect_tool.graph.slicing import cut
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.search.body_runs import bodies_of
 from bisect_tool.search.culprit import Culprit, named
+from bisect_tool.search.evidence import Fact
 from bisect_tool.search.failures import fails_like
 from bisect_tool.search.halving import minimise
 from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import Answer, Kind
 from bisect_tool.search.rounds import Round
-from bisect_tool.text import counted
-
-MOST_TRIMS = 24
+from bisect_tool.targets.contract import Capability
+from bisect_tool.thresholds import MOST_TRIALS
 
 # From a round, its causes in order and its harmless faults.
 Search = Callable[[Round], tuple[list[Culprit], list[Culprit]]]
@@ -24,9 +24,11 @@ Search = Callable[[Round], tuple[list[Culprit], list[Culprit]]]
 def descend(outer: Culprit, search: Search) -> tuple[list[Culprit], list[Culprit]]:
     """The causes and harmless faults inside the culprit's body, or else the culprit itself."""
     prober, probe = outer.prober, outer.probe
-    if probe is None or len(outer.nodes) != 1 or not prober.graph.has_body(node := outer.nodes[0]) or outer.is_random:
+    if probe is None or len(outer.nodes) != 1 or not prober.graph.has_body(node := outer.nodes[0]):
         return [outer], []
-    tolerance = prober.tolerance.inside().at(outer.threshold or prober.tolerance.relative)
+    if outer.has(Fact.DRAWS_RANDOM_NUMBERS):
+        return [outer], []
+    tolerance = prober.tolerance.inside().at(outer.threshold)
     first: Prober | None = None
     tried = 0
     try:
@@ -40,15 +42,15 @@ def descend(outer: Culprit, search: Search) -> tuple[list[Culprit], list[Culprit
             if answer is Answer.BAD:
                 return _search_body(outer, Round(inner, frozenset(graph.operators), body), where, search)
             if answer is Answer.UNTESTABLE:
-                outer.not_run("inside", f"{where.capitalize()} cannot be tried alone: {body.failure}.")
+                outer.add(Fact.BODY_NOT_TRIED, name=where, detail=str(body.failure))
                 break
             tried += 1
     except (KeyError, ReferenceFailure):
         if not tried:
-            outer.not_run("inside", "Its body cannot be run by itself, so the search did not go into it.")
+            outer.add(Fact.BODY_NOT_TRIED, name="its body", detail="the reference cannot run it")
     if tried:
-        outer.supported("inside", f"Its body is right when converted by itself ({counted(tried, 'run')} tried).")
-    if first and node.op_type == "If":
+        outer.add(Fact.BODY_RIGHT_ALONE, count=tried)
+    if first and node.op_type == "If" and prober.can(Capability.CONVERTS):
         _trim_branches(outer, first)
     return [outer], []
 
@@ -59,16 +61,13 @@ def _search_body(outer: Culprit, body: Round, where: str, search: Search) -> tup
     # A target that has no If refuses this one just as it refuses the ones inside.
     same_refusal = outer.kind is Kind.UNSUPPORTED and inner_operators == [outer.nodes[0].op_type]
     if causes[0].kind is Kind.UNEXPLAINED or same_refusal:
-        outer.unsettled("inside", f"{where.capitalize()} goes wrong by itself too, with no other node to blame.")
+        outer.add(Fact.BODY_WRONG_WITHOUT_CULPRIT, name=where)
         outer.probe = causes[0].probe if same_refusal else outer.probe
         return [outer], []
     for culprit in (*causes, *harmless):
-        top = culprit
-        while top.outer:
-            top = top.outer
-        top.outer = outer
+        culprit.outermost.outer = outer
     for culprit in causes:
-        culprit.supported("inside", f"It lies within {named(outer.nodes)}, and shows in {where}.")
+        culprit.add(Fact.INSIDE_BODY, nodes=outer.nodes, name=where)
     return causes, harmless
 
 
@@ -89,6 +88,6 @@ def _trim_branches(outer: Culprit, branch: Prober) -> None:
         outer.probe = trimmed if answer is Answer.BAD else outer.probe
         return answer is Answer.BAD
 
-    fewest = minimise(graph.operators, shows_it, MOST_TRIMS)
+    fewest = minimise(graph.operators, shows_it, MOST_TRIALS)
     if outer.probe is not probe:
-        outer.supported("inside", f"An If around only {named(fewest)} of its branch shows it too.")
+        outer.add(Fact.SHOWS_IN_TRIMMED_BRANCH, nodes=tuple(fewest))

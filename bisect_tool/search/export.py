@@ -1,25 +1,35 @@
 """Torch against its own ONNX export: the step before any target."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bisect_tool.compare.choices import STEPPING, only_reordered
-from bisect_tool.compare.difference import compare
+from bisect_tool.compare.difference import Difference, compare
 from bisect_tool.compare.metrics import all_metrics
-from bisect_tool.compare.tolerance import DEFAULT_TOLERANCE, Tolerance
+from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import SetupError
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.reference.runtime import run_reference
+from bisect_tool.search.evidence import Evidence, Fact
 from bisect_tool.search.journal import Journal
-from bisect_tool.search.result import Answer, Experiment, Finding, Kind, Result, Support, Verdict
+from bisect_tool.search.result import Answer
+from bisect_tool.thresholds import DEFAULT_TOLERANCE
 
 TOLERANCE = Tolerance(DEFAULT_TOLERANCE["fp32"])
 
 
-def check_export(graph: Graph, feeds: Tensors, in_torch: Sequence[np.ndarray], journal: Journal) -> Result | None:
+@dataclass(frozen=True)
+class ExportFault:
+    """Evidence against the export as a whole, since torch has no nodes to compare with."""
+
+    evidence: tuple[Evidence, ...]
+    outputs: tuple[Difference, ...]
+
+
+def check_export(graph: Graph, feeds: Tensors, in_torch: Sequence[np.ndarray], journal: Journal) -> ExportFault | None:
     """None if the export is right, and the search can go on to the target."""
     exported = run_reference(graph.model, feeds, graph.data_folder)
     if len(in_torch) != len(exported):
@@ -35,20 +45,8 @@ def check_export(graph: Graph, feeds: Tensors, in_torch: Sequence[np.ndarray], j
     is_right = not wrong or (selects and all(only_reordered(*pairs[each.tensor], TOLERANCE) for each in wrong))
     journal.record("export", "torch against its ONNX export", Answer.GOOD if is_right else Answer.BAD)
     if is_right:
-        journal.note(f"The export to ONNX gives torch's outputs{', in another order' if wrong else ''}.")
+        journal.note(Evidence(Fact.EXPORT_AGREES, reordered=bool(wrong)))
         return None
-    experiments = [Experiment("export", Support.SUPPORTS, f"The export, in the reference, against torch: {wrong[0]}.")]
-    if selects:
-        text = "The model selects or compares, so a tie between torch and onnxruntime could do this too."
-        experiments.append(Experiment("tie", Support.NOT_RUN, text))
-    finding = Finding(
-        Kind.EXPORT,
-        (),
-        "The ONNX export already gives other outputs than torch does.",
-        proved=not selects,
-        differences=tuple(wrong),
-        experiments=tuple(experiments),
-        meaning="The first step is at fault: torch's exporter, or onnxruntime. The target was not tried.",
-        advice=("The export is in the run folder. Give it to bisect-model to check the second step alone.",),
+    return ExportFault(
+        (Evidence(Fact.EXPORT_DIFFERS, difference=wrong[0]), *[Evidence(Fact.EXPORT_MAY_TIE)] * selects), outputs
     )
-    return Result(Verdict.DIVERGES, findings=(finding,), outputs=outputs, steps=tuple(journal.steps))

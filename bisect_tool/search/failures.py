@@ -12,20 +12,21 @@ from bisect_tool.graph.describe import attributes_of
 from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.patterns import Site, repeats_of
 from bisect_tool.graph.protos import declare, default_opset
-from bisect_tool.search.classify import classify, refine
+from bisect_tool.search.classify import classify
 from bisect_tool.search.culprit import Culprit, named
+from bisect_tool.search.evidence import Fact
 from bisect_tool.search.prober import Probe, Prober
 from bisect_tool.search.reduce import Judge, reduce
-from bisect_tool.search.result import Answer, Kind
+from bisect_tool.search.refine import refine
+from bisect_tool.search.result import Answer
 from bisect_tool.search.rounds import Round
 from bisect_tool.search.shrink import shrunk
 from bisect_tool.search.topology import Topology
-from bisect_tool.targets.contract import Failure, FailureMode
+from bisect_tool.targets.contract import Capability, Failure, FailureMode
 from bisect_tool.text import counted, printable
+from bisect_tool.thresholds import MOST_SITE_PROBES
 
 MOST_HINTS = 3
-MOST_SITE_PROBES = 16
-LARGE_GROUP = 16
 
 
 def fails_like(graph: Graph, symptom: Failure, strictly: bool = True) -> Judge:
@@ -34,8 +35,8 @@ def fails_like(graph: Graph, symptom: Failure, strictly: bool = True) -> Judge:
 
     def judge(probe: Probe) -> Answer:
         failure = probe.failure
-        if failure is None:
-            return Answer.GOOD
+        if failure is None or failure.is_unavailable:
+            return Answer.UNTESTABLE if failure else Answer.GOOD
         # Corrupt memory kills a process whenever it happens to be used.
         if failure.how is not symptom.how or (
             failure.stage != symptom.stage and failure.how is not FailureMode.CRASHED
@@ -58,6 +59,8 @@ def _vocabulary(graph: Graph, words: str) -> set[str]:
 
 @dataclass
 class FailureSearch:
+    """One round's search for the fewest nodes that fail as the baseline does."""
+
     round: Round
     hints: bool
     suspects: Callable[[], list[Node]] = list
@@ -65,20 +68,20 @@ class FailureSearch:
     def find(self) -> Culprit:
         prober, symptom = self.round.prober, self.round.baseline.failure
         assert symptom
+        if not prober.can(Capability.SLICES):
+            return Culprit(prober).add(Fact.SURVEY_IMPOSSIBLE, failure=symptom)
         prober.hurried = symptom.how is FailureMode.HUNG
         judge = fails_like(prober.graph, symptom)
         probe = self._from_words(symptom, judge) if self.hints else None
         probe = probe or self._from_topology(judge)
-        if symptom.how is FailureMode.REFUSED and (probe is None or len(probe.nodes) > LARGE_GROUP):
+        if symptom.how is FailureMode.REFUSED and (probe is None or len(probe.nodes) > MOST_SITE_PROBES):
             judge = fails_like(prober.graph, symptom, strictly=False)
             probe = self._from_topology(judge) or probe
         prober.hurried = False
         if probe and symptom.how is FailureMode.HUNG:
             probe = prober.vary(probe)  # With the full time, in case it was merely slow.
         if probe is None or judge(probe) is not Answer.BAD:
-            culprit = Culprit(Kind.UNEXPLAINED, prober, tuple(self.suspects()))
-            culprit.unsettled("bisect", "The failure first shows at these nodes, but no part of the model fails alone.")
-            return culprit
+            return Culprit(prober, tuple(self.suspects())).add(Fact.NO_PART_FAILS)
         return self._wrong_shape_in(probe) or self._culprit(probe, judge)
 
     def _from_words(self, symptom: Failure, judge: Judge) -> Probe | None:
@@ -105,34 +108,31 @@ class FailureSearch:
 
     def _wrong_shape_in(self, group: Probe) -> Culprit | None:
         """A node or a fusion that gives the wrong shape makes an innocent node fail further on."""
-        prober, before = self.round.prober, group.nodes[:-1][:LARGE_GROUP]
+        prober, before = self.round.prober, group.nodes[:-1][:MOST_SITE_PROBES]
         parts = [*([node] for node in before), *(before[:count] for count in range(2, len(before) + 1))]
         part = next((each for each in parts if _misshapen(prober.alone(each)) is Answer.BAD), None)
         if part is None:
             return None
         probe = reduce(prober, part, part, _misshapen, (), 0)
         culprit = classify(prober, probe, prober.tolerance.relative) if probe else None
-        if culprit is None or culprit.kind in (Kind.TIE, Kind.DRIFT):
+        if culprit is None or culprit.is_noise:
             return None
-        culprit.supported("together", f"Together with the nodes after it, {named(group.nodes)}, {group.failure}.")
+        culprit.add(Fact.FAILS_LATER_NODES, nodes=group.nodes, failure=group.failure)
         refine(culprit)
         return culprit
 
     def _culprit(self, probe: Probe, judge: Judge) -> Culprit:
         prober, failure = self.round.prober, probe.failure
         assert failure
-        kind = Kind.UNSUPPORTED if failure.how is FailureMode.REFUSED else Kind.CRASH
-        culprit = Culprit(kind, prober, probe.nodes, probe)
-        culprit.supported("alone", f"Converted alone, it fails as the whole model does: {failure}.")
         if failure.how is FailureMode.CRASHED and (broken := self._only_broken_node(probe)):
-            culprit.nodes, culprit.experiments = broken.nodes, []
-            culprit.supported(
-                "together", f"With {named(probe.nodes)} around it, {failure}. The others are right alone."
-            )
-            culprit.supported("alone", f"Alone, {broken.failure or 'it gives wrong values'}, as corrupt memory can.")
-            return culprit
+            culprit = Culprit(prober, broken.nodes, probe)
+            return culprit.add(Fact.CRASHES_ITS_NEIGHBOURS, nodes=probe.nodes, failure=failure)
+        culprit = Culprit(prober, probe.nodes, probe).add(Fact.FAILS_ALONE, failure=failure)
         if len(probe.nodes) > 1:
-            culprit.supported("apart", "With any one of these nodes left out, it no longer fails that way.")
+            culprit.add(Fact.FAILS_ONLY_TOGETHER)
+        if prober.target.precision == "int8" and prober.target.fresh:
+            floating = prober.vary(probe, precision=prober.target.widest)
+            culprit.add(Fact.FAILS_IN_FLOAT_TOO if floating.failure else Fact.RUNS_IN_FLOAT)
         if failure.how is not FailureMode.HUNG:
             culprit.repeats = self._repeats(probe, judge)
             culprit.probe = shrunk(prober, probe, judge)
@@ -141,7 +141,7 @@ class FailureSearch:
     def _only_broken_node(self, group: Probe) -> Probe | None:
         """A node that goes out of bounds may need neighbours to crash. Alone it then fails in some other way."""
         prober = self.round.prober
-        singles = [prober.alone([node]) for node in group.nodes] if 1 < len(group.nodes) <= LARGE_GROUP else []
+        singles = [prober.alone([node]) for node in group.nodes] if 1 < len(group.nodes) <= MOST_SITE_PROBES else []
         broken = [each for each in singles if each.answer(prober.gross) is not Answer.GOOD]
         if len(broken) != 1:
             return None
@@ -191,13 +191,13 @@ def _refuses_without_inputs(prober: Prober, relu: Probe) -> Culprit | None:
     model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in relu.feeds.items())
     if (constant := prober.vary(relu, model, {})).failure is None:
         return None
-    culprit = Culprit(Kind.UNSUPPORTED, prober, (), constant, proved=True)
-    culprit.supported("trivial", "One Relu runs on an input, and fails on a constant.")
-    return culprit
+    return Culprit(prober, (), constant).add(Fact.NO_INPUTS_REFUSED)
 
 
 def refuses_everything(prober: Prober, baseline: Probe) -> Culprit | None:
     """Before blaming a node, see that the target can run anything at all. Raises if it cannot."""
+    if not prober.can(Capability.CONVERTS):
+        return None
     source = prober.graph.model
 
     def trivial(ir_version: int, opset: int, **settings: object) -> Probe:
@@ -216,17 +216,16 @@ def refuses_everything(prober: Prober, baseline: Probe) -> Culprit | None:
         return None if baseline.feeds else _refuses_without_inputs(prober, same)
     said = printable(" ".join(same.failure.words.splitlines()), 400)
     if trivial(7, 13).failure is None:
-        culprit = Culprit(Kind.UNSUPPORTED, prober, (), same, proved=True)
-        culprit.supported(
-            "trivial", f"One Relu fails at IR version {source.ir_version} and opset {opset}, and runs at 7 and 13."
-        )
-        return culprit
+        return Culprit(prober, (), same).add(Fact.OPSET_REFUSED, count=source.ir_version, total=opset)
     if prober.target.options and trivial(7, 13, options={}).failure is None:
         raise UsageError(
             f"The target fails on any model with these --option values: {said}\n"
             "`bisect-model targets` lists its options."
         )
-    if prober.target.precision != "fp32" and trivial(7, 13, precision="fp32").failure is None:
+    if (
+        prober.target.precision != prober.target.widest
+        and trivial(7, 13, precision=prober.target.widest).failure is None
+    ):
         raise SetupError(f"The target cannot run any {prober.target.precision} model on this machine: {said}")
     raise SetupError(
         f"The target fails even on a model of one Relu, so its set-up or --probe-timeout is at fault: {said}"

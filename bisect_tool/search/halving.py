@@ -5,9 +5,9 @@ from itertools import pairwise
 from typing import TypeVar
 
 from bisect_tool.search.result import Answer
+from bisect_tool.thresholds import MOST_UNTESTABLE
 
 T = TypeVar("T")
-MOST_UNTESTABLE = 12
 
 
 def first_bad(good: int, bad: int, ask: Callable[[int, int, int], Answer]) -> tuple[int, int]:

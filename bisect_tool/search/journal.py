@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from bisect_tool.search.evidence import Evidence
 from bisect_tool.search.result import Answer, Stats, Step
 
 
@@ -14,12 +15,14 @@ class OutOfTime(Exception):
 
 @dataclass
 class Journal:
+    """Logs the steps as they happen, counts conversions, and keeps the deadline."""
+
     on_step: Callable[[Step], None] = lambda _: None
     on_status: Callable[[str], None] = lambda _: None
     started: float = field(default_factory=time.monotonic)
     deadline: float = math.inf
     steps: list[Step] = field(default_factory=list)
-    notes: dict[str, None] = field(default_factory=dict)
+    notes: dict[str | Evidence, None] = field(default_factory=dict)
     conversions: int = 0
     whole_conversions: int = 0
     cached_probes: int = 0
@@ -33,8 +36,8 @@ class Journal:
         self.steps.append(Step(phase, text, answer, self._seconds()))
         self.on_step(self.steps[-1])
 
-    def note(self, text: str) -> None:
-        self.notes[text] = None
+    def note(self, note: str | Evidence) -> None:
+        self.notes[note] = None
 
     def count(self, conversions: int, nodes: int) -> None:
         self.conversions += conversions

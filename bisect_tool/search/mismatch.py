@@ -6,26 +6,39 @@ from dataclasses import dataclass, field
 from bisect_tool.compare.choices import choice_of
 from bisect_tool.compare.difference import differs, distance
 from bisect_tool.graph.model import Node
-from bisect_tool.search.classify import MOST_REPEATS, classify, is_rounding_noise, refine
+from bisect_tool.search.classify import classify, is_rounding_noise
 from bisect_tool.search.culprit import Culprit, named
-from bisect_tool.search.drift import NEIGHBOURHOOD, small_errors
+from bisect_tool.search.drift import small_errors
+from bisect_tool.search.evidence import Evidence, Fact
+from bisect_tool.search.misread import replay_of
 from bisect_tool.search.prober import Probe
-from bisect_tool.search.proof import prove
+from bisect_tool.search.proof import blame_by_replay, prove
+from bisect_tool.search.quantisation import weigh_quantisation
 from bisect_tool.search.reduce import reduce
+from bisect_tool.search.refine import refine
 from bisect_tool.search.replay import Replay, chose_fairly
 from bisect_tool.search.result import Answer, Kind
 from bisect_tool.search.rounds import Round, reaches_outputs
-from bisect_tool.search.survey import Survey, full_surveys, tap_surveys
+from bisect_tool.search.survey import Survey, best_survey, tap_surveys
 from bisect_tool.search.ties import tie_at, tie_in
 from bisect_tool.search.topology import Boundary, Topology
+from bisect_tool.targets.contract import Capability
 from bisect_tool.text import counted
-
-MOST_FALSE_SUSPECTS = 6
-MOST_HARMLESS_PROBES = 6
+from bisect_tool.thresholds import (
+    AS_WRONG,
+    BISECTED_ROUNDINGS,
+    KEPT_SHARE_OF_ERROR,
+    MOST_REPEATS,
+    MOST_SUSPECTS,
+    NEIGHBOURHOOD,
+    UNMISTAKABLE_ERROR,
+)
 
 
 @dataclass
 class MismatchSearch:
+    """One round's search for the first cause of wrong outputs."""
+
     round: Round
     surveys: bool
     harmless: list[Culprit]
@@ -37,44 +50,47 @@ class MismatchSearch:
     _tapped: bool = False
 
     def find(self) -> Culprit | None:
-        """The first cause. None means that a harmless fault was added, which must be cut out to see further."""
-        round_ = self.round
-        changed: Survey | None = None
-        for survey in full_surveys(round_) if self.surveys else ():
-            if survey.faithful:
-                self.replay = Replay(round_, survey)
-                break
-            changed = survey
-        if self.replay:
+        """None means that a harmless fault was added, which must be cut out to see further."""
+        round_, prober = self.round, self.round.prober
+        bisects = prober.can(Capability.SLICES) and not round_.granted
+        int8 = prober.target.precision == "int8"  # Every cut is a little wrong, and so is every survey.
+        survey = best_survey(round_) if self.surveys or int8 or not bisects else None
+        if survey and (survey.faithful or int8):
+            self.replay = replay_of(round_, survey)
             if culprit := self._from_replay(self.replay):
                 return culprit
-        elif self.surveys and (tie := self._from_taps()) and tie.proved:
+        elif self.surveys and bisects and (tie := self._from_taps()) and tie.proved:
             return tie
         known = len(self.harmless)
-        if (culprit := self._from_topology()) or len(self.harmless) > known:
+        if bisects and ((culprit := self._from_topology()) or len(self.harmless) > known):
             return culprit
-        if self.replay is None and changed and self._is_as_wrong(changed):
-            self.replay = Replay(round_, changed)
+        if self.replay is None and survey and self._is_as_wrong(survey):
+            self.replay = replay_of(round_, survey)
             if culprit := small_errors(self.replay):
                 return culprit
-        return self._unexplained()
+        return self._unexplained(bisects)
 
     def _from_replay(self, replay: Replay) -> Culprit | None:
-        prober = replay.prober
-        wrong = replay.above(prober.gross)
-        largest = max(replay.own, key=replay.own.__getitem__, default=None)
+        prober, wrong = replay.prober, replay.plainly_wrong()
+        if not prober.can(Capability.CONVERTS) or replay.is_quantised:
+            _note_coverage(replay)
+        largest = (
+            f"; the largest own error is at {named(replay.behind(max(wrong, key=replay.own.__getitem__))[-1:])}"
+            if wrong
+            else ""
+        )
         prober.journal.record(
-            "replay",
-            f"{counted(len(wrong), 'tensor')} plainly wrong on the target's own inputs"
-            + (f"; the largest own error is at {named([prober.graph.producer[largest]])}" if largest and wrong else ""),
+            "replay", f"{counted(len(wrong), 'tensor')} plainly wrong on the target's own inputs{largest}"
         )
         self.suspects = lambda: [prober.graph.producer[name] for name in wrong]
         for position, tensor in enumerate(wrong):
-            if len(self._refuted) >= MOST_FALSE_SUSPECTS:
+            if len(self._refuted) >= MOST_SUSPECTS:
                 break
             if culprit := self._confirm(replay, tensor):
                 self._note_harmless(replay, wrong[position + 1 :], culprit)
                 return culprit
+        if replay.is_quantised:
+            return weigh_quantisation(replay)
         replay = self.replay = replay.without(self._refuted)
         tie = tie_in(replay)
         if tie and tie.kind is not Kind.TIE:
@@ -82,14 +98,12 @@ class MismatchSearch:
         if tie and tie.proved:
             return tie
         other = small_errors(replay)
-        if other and other.kind is not Kind.DRIFT:
+        if other and other.is_fault and other.probe:
             refine(other)
-            return other
-        return tie or other
+        return other if other and other.is_fault else tie or other
 
     def _confirm(self, replay: Replay, tensor: str) -> Culprit | None:
-        prober = replay.prober
-        suspects = replay.behind(tensor)
+        prober, suspects = replay.prober, replay.behind(tensor)
         if any(not set(suspects).isdisjoint(each.nodes) for each in self.harmless):
             return None
         threshold = _threshold(prober.tolerance.relative, replay.own[tensor])
@@ -98,26 +112,25 @@ class MismatchSearch:
         def within(most: int) -> Probe | None:
             return reduce(prober, suspects, scope, lambda each: each.answer(threshold), [tensor], most)
 
-        many_harmless = len(self.harmless) >= MOST_HARMLESS_PROBES
-        probe = None if many_harmless else within(0)
+        probe = None if len(self.harmless) >= MOST_SUSPECTS else within(0)
         if probe is None:
             if not reaches_outputs(prober, *replay.errors_of([tensor])):
                 return None
+            if not prober.can_run_alone(suspects):
+                return blame_by_replay(replay, tensor, prober.gross)
             probe = within(NEIGHBOURHOOD)
         culprit = classify(prober, probe, threshold) if probe else None
-        if culprit is None or culprit.kind in (Kind.TIE, Kind.DRIFT):
+        if culprit is None or culprit.is_noise:
             self._refuted.append(tensor)
             return None
-        culprit.supported(
-            "replay", f"In the whole model, it is wrong on the target's own inputs ({replay.survey.how})."
-        )
+        culprit.add(Fact.WRONG_ON_OWN_INPUTS, difference=replay.own_difference(tensor), detail=replay.survey.how)
         return self._proved(culprit, replay)
 
     def _note_harmless(self, replay: Replay, tensors: list[str], cause: Culprit) -> None:
         """A culprit that explains everything leaves the other wrong nodes with nothing to answer for."""
         prober = replay.prober
         others = [name for name in tensors if set(replay.behind(name)).isdisjoint(cause.all_nodes)]
-        for tensor in others[: MOST_HARMLESS_PROBES if cause.proved else 0]:
+        for tensor in others[: MOST_SUSPECTS if cause.proved else 0]:
             probe = prober.alone(replay.behind(tensor))
             if len(probe.nodes) == 1 and probe.wrong(prober.gross) and not reaches_outputs(prober, probe.wrong()):
                 self._proved(classify(prober, probe, prober.tolerance.relative), replay)
@@ -126,11 +139,10 @@ class MismatchSearch:
         if prove(self.round, culprit, replay):
             refine(culprit)
             return culprit
-        assert culprit.probe
+        probe = culprit.probe
+        assert probe
         # What cancels to nearly zero is all noise, and not worth a note.
-        if any(
-            differs(culprit.probe.expected[n], v, culprit.prober.tolerance) for n, v in culprit.probe.wrong().items()
-        ):
+        if any(differs(probe.expected[name], value, culprit.prober.tolerance) for name, value in probe.wrong().items()):
             self.harmless.append(culprit)
         return None
 
@@ -144,14 +156,11 @@ class MismatchSearch:
 
     def _from_topology(self) -> Culprit | None:
         """Look for a plain error first, so that noise near the tolerance cannot lead the search astray."""
-        prober = self.round.prober
-        topology = Topology(self.round)
+        prober, known = self.round.prober, len(self.harmless)
+        topology, limit = Topology(self.round), prober.tolerance.relative
         self.suspects = lambda: topology.suspects
-        plain = _threshold(prober.tolerance.relative, self.round.baseline.error)
-        known = len(self.harmless)
-        for threshold in dict.fromkeys(
-            [plain, prober.tolerance.relative, min(prober.tolerance.relative, 5 * prober.rounding)]
-        ):
+        plain, finest = _threshold(limit, self.round.baseline.error), min(limit, BISECTED_ROUNDINGS * prober.rounding)
+        for threshold in dict.fromkeys([plain, limit, finest]):
 
             def judge(probe: Probe, threshold: float = threshold) -> Answer:
                 answer = probe.answer(threshold)
@@ -161,12 +170,7 @@ class MismatchSearch:
             boundary = topology.bisect(judge)
             culprit = self._at(boundary, threshold)
             if culprit:
-                culprit.supported(
-                    "bisect",
-                    f"A binary search of the graph ends at {named(boundary.suspects)}, "
-                    f"after {counted(boundary.probes, 'probe')}.",
-                )
-                culprit.experiments.insert(0, culprit.experiments.pop())
+                culprit.evidence.insert(0, Evidence(Fact.BISECTED, tuple(boundary.suspects), boundary.probes))
             if culprit or len(self.harmless) > known:
                 return culprit
         return None
@@ -194,35 +198,27 @@ class MismatchSearch:
         culprit = classify(prober, probe, threshold)
         if culprit.kind is Kind.TIE:
             return self._tie_among([node for node in self.round.steps if node in probe.nodes], probe)
-        if culprit.kind is Kind.DRIFT:
-            return None
         faint = probe.error < prober.gross and not prober.graph.has_body(culprit.nodes[0])
-        if faint and (probe.error <= prober.rounding or is_rounding_noise(culprit)):
+        if culprit.is_noise or (faint and (probe.error <= prober.rounding or is_rounding_noise(culprit))):
             return None
         return self._proved(culprit, None)
 
     def _tie_among(self, steps: list[Node], part: Probe) -> Culprit | None:
         if tie := self._from_taps():
             return tie
-        prober, wrong = self.round.prober, part.wrong()
+        prober, wrong, values = self.round.prober, part.wrong(), self.round.prober.values
         for node in steps:
             choice = choice_of(node)
-            if choice in wrong and chose_fairly(
-                prober, node, prober.values, prober.values[choice], wrong[choice], exact=False
-            ):
+            if choice in wrong and chose_fairly(prober, node, values, values[choice], wrong[choice], exact=False):
                 culprit = tie_at(self.round, node, part.actual, exact=False)
                 return culprit if culprit.kind is Kind.TIE else self._proved(culprit, None)
         return None
 
     def _only_inherits(self, boundary: Boundary, threshold: float) -> bool:
         """Whether the suspects merely magnify a small error that they are given."""
-        prober, part = self.round.prober, boundary.probe
-        inputs = [
-            name for node in boundary.suspects for name in node.reads if prober.graph.producer.get(name) in part.nodes
-        ]
-        tapped = prober.watch(
-            part, [name for name in inputs if name in prober.values and name not in prober.graph.static]
-        )
+        prober, part, graph = self.round.prober, boundary.probe, self.round.prober.graph
+        inputs = [name for node in boundary.suspects for name in node.reads if graph.producer.get(name) in part.nodes]
+        tapped = prober.watch(part, [name for name in inputs if name in prober.values and name not in graph.static])
         limit = part.tolerance.at(threshold)
         wrong = [name for name in part.wrong(threshold) if name in tapped.values]
         if not wrong or not any(differs(prober.values[name], tapped.values[name], limit) for name in wrong):
@@ -231,29 +227,36 @@ class MismatchSearch:
         return all(name in replayed and not differs(replayed[name], tapped.values[name], limit) for name in wrong)
 
     def _is_as_wrong(self, survey: Survey) -> bool:
-        """Noise never repeats exactly under other fusions, but its size does."""
         baseline = self.round.baseline
         before, after = (
             distance(baseline.errors, baseline.expected, each, baseline.tolerance)
             for each in (baseline.actual, survey.values)
         )
-        return after > before / 4
+        return after > AS_WRONG * before
 
-    def _unexplained(self) -> Culprit:
+    def _unexplained(self, bisected: bool) -> Culprit:
         prober, baseline = self.round.prober, self.round.baseline
-        culprit = Culprit(Kind.UNEXPLAINED, prober, tuple(self.suspects()))
+        culprit = Culprit(prober, tuple(self.suspects()))
         repeats = (prober.vary(baseline, warmups=count) for count in range(1, MOST_REPEATS + 1))
         if any(not again.failure and not self.round.reproduces(again.actual) for again in repeats):
-            culprit.kind = Kind.NONDETERMINISTIC
-            culprit.supported("repeat", "Run again on the same inputs, the same converted model gave other outputs.")
-        culprit.unsettled("bisect", "The error first shows at these nodes, but no small group around them is at fault.")
-        if not self.surveys:
-            culprit.not_run("survey", "--strategy bisect leaves out the survey, which is what can show drift.")
-        elif self.replay is None:
-            culprit.not_run("survey", "The target's inner tensors could not be read without changing the outputs.")
+            culprit.add(Fact.OUTPUTS_CHANGE_WHEN_REPEATED)
+        if bisected or self.replay:
+            culprit.add(Fact.NO_GROUP_AT_FAULT if bisected else Fact.NOTHING_READ_EXPLAINS)
+        if self.replay is None:
+            culprit.add(Fact.SURVEY_IMPOSSIBLE if self.surveys or not bisected else Fact.SURVEY_SKIPPED)
         return culprit
+
+
+def _note_coverage(replay: Replay) -> None:
+    prober = replay.prober
+    nodes = [node for node in prober.graph.operators if not prober.graph.is_static(node)]
+    if prober.untouched and len(replay.round.active) == len(prober.graph.operators):
+        read = sum(any(name in replay.seen for name in node.writes) for node in nodes)
+        prober.journal.note(Evidence(Fact.NODES_READ, count=read, total=len(nodes), name=prober.target.title))
+    if replay.is_quantised and prober.target.precision != "int8":
+        prober.journal.note(Evidence(Fact.TENSORS_ARE_QUANTISED))
 
 
 def _threshold(least: float, seen: float) -> float:
     """Low enough to keep a fault as large as `seen`, and high enough not to slip into noise on the way."""
-    return max(least, min(seen / 10, 0.03))
+    return max(least, min(KEPT_SHARE_OF_ERROR * seen, UNMISTAKABLE_ERROR))

@@ -11,10 +11,11 @@ from bisect_tool.compare.difference import compare, differs, distance
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.images import Preprocessing, channel_axis
 from bisect_tool.search.culprit import Culprit
+from bisect_tool.search.evidence import Evidence, Fact
 from bisect_tool.search.prober import Probe, Prober
-from bisect_tool.search.proof import MOST_OF_IT
-from bisect_tool.search.result import Answer, Cause, Kind
+from bisect_tool.search.result import Answer
 from bisect_tool.text import counted, quoted
+from bisect_tool.thresholds import MOST_OF_IT
 
 IMAGENET = Preprocessing(mean=(0.485, 0.456, 0.406), scale=(1 / 0.229, 1 / 0.224, 1 / 0.225))
 USUAL = {
@@ -25,10 +26,13 @@ USUAL = {
 }
 AS_GOOD = 1.5  # A further mistake must bring the outputs this much closer to be believed.
 BATCH = 8
+Mistakes = tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Observed:
+    """What the user's application got from the converted model."""
+
     outputs: Tensors
     preprocessing: Preprocessing | None
     """The right one, if the input was an image. Otherwise it is guessed from the input's range."""
@@ -41,33 +45,34 @@ def check_application(prober: Prober, baseline: Probe, observed: Observed) -> Cu
     selects = any(node.op_type in STEPPING for node in prober.graph.nodes)
     if all(selects and only_reordered(baseline.actual[name], seen[name], prober.tolerance) for name in other):
         prober.journal.record("observed", "the application's outputs are the converted model's", Answer.GOOD)
-        prober.journal.note(
-            f"Your application's outputs are the converted model's{', in another order' if other else ''}."
-        )
+        prober.journal.note(Evidence(Fact.APPLICATION_AGREES, reordered=bool(other)))
         return None
     differences = tuple(compare(name, baseline.actual[name], value, prober.tolerance) for name, value in seen.items())
-    culprit = Culprit(Kind.APPLICATION, prober, (), differences=differences)
-    culprit.supported("observed", f"Its outputs are not what the converted model gives here: {differences[0]}.")
-    gaps, whole = _try_mistakes(prober, baseline, observed), distance(seen, seen, baseline.actual, prober.tolerance)
+    culprit = Culprit(prober, differences=differences).add(Fact.APPLICATION_DIFFERS, difference=differences[0])
+    (gaps, exact), whole = (
+        _try_mistakes(prober, baseline, observed),
+        distance(seen, seen, baseline.actual, prober.tolerance),
+    )
     least = min(gaps.values(), default=whole)
     explained = max(1 - least / whole, 0)
     prober.journal.record(
         "observed", f"the best of {counted(len(gaps), 'mistake')} explains {explained:.0%}", Answer.BAD
     )
     if explained < MOST_OF_IT:
-        culprit.unsettled("mistakes", f"None of {len(gaps)} usual mistakes in preparing an image gives those outputs.")
-        return culprit
+        return culprit.add(Fact.NO_MISTAKE_FITS, count=len(gaps))
     near = [mistakes for mistakes, gap in gaps.items() if gap <= AS_GOOD * least + prober.tolerance.relative / 10]
     best, *rivals = [mistakes for mistakes in near if len(mistakes) == min(map(len, near))]
-    culprit.causes, culprit.proved = [Cause("mistake", text) for text in best], not rivals
-    culprit.supported("mistakes", f"Fed in that way, the converted model makes up {explained:.0%} of the difference.")
+    for text in best:
+        culprit.add(Fact.MISTAKE, detail=text)
+    culprit.add(Fact.MISTAKES_REPRODUCE_IT if best in exact else Fact.MISTAKES_EXPLAIN_SHARE, value=explained)
     for rival in rivals[:3]:
-        culprit.unsettled("mistakes", f"This fits as well: {' '.join(rival)}")
+        culprit.add(Fact.RIVAL_MISTAKE, detail=" ".join(rival))
     return culprit
 
 
-def _try_mistakes(prober: Prober, baseline: Probe, observed: Observed) -> dict[tuple[str, ...], float]:
-    gaps, seen = {}, observed.outputs
+def _try_mistakes(prober: Prober, baseline: Probe, observed: Observed) -> tuple[dict[Mistakes, float], set[Mistakes]]:
+    """How far each set of mistakes leaves the outputs from the observed ones, and those that are within tolerance."""
+    gaps, exact, seen = {}, set(), observed.outputs
     several = sum(channel_axis(value.shape) is not None for value in baseline.feeds.values()) > 1
     for name, value in baseline.feeds.items():
         variants = _mistaken(value, observed.preprocessing)
@@ -78,7 +83,9 @@ def _try_mistakes(prober: Prober, baseline: Probe, observed: Observed) -> dict[t
                 if not outcome.failure:
                     said = tuple(f"{text[:-1]}, in {quoted(name)}." if several else text for text in mistakes)
                     gaps[said] = distance(seen, seen, outcome.values, prober.tolerance)
-    return gaps
+                    if not any(differs(outcome.values[each], seen[each], prober.tolerance) for each in seen):
+                        exact.add(said)
+    return gaps, exact
 
 
 def _mistaken(value: np.ndarray, right: Preprocessing | None) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:

@@ -11,17 +11,19 @@ from typing import Any
 import onnx
 
 from bisect_tool.compare.difference import Difference, compare, error_of, exceeds
-from bisect_tool.compare.tolerance import ROUNDING, Tolerance
+from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import SetupError
 from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.protos import Shape
 from bisect_tool.graph.slicing import Tensors, cut, expose
 from bisect_tool.graph.tensors import LazyTensors
-from bisect_tool.reference.runtime import Reference, run_reference
+from bisect_tool.reference.runtime import Reference, layered, run_reference
 from bisect_tool.search.journal import Journal
 from bisect_tool.search.result import Answer
 from bisect_tool.targets.contract import (
     LEAST_TIMEOUT,
+    UNAVAILABLE,
+    Capability,
     Failure,
     FailureMode,
     Job,
@@ -31,8 +33,8 @@ from bisect_tool.targets.contract import (
     spec_of,
 )
 from bisect_tool.text import listed, quoted
+from bisect_tool.thresholds import GROSS_TOLERANCES, MOST_GROSS, ROUNDING
 
-GROSS = 10  # Times the tolerance. No runtime's rounding gets this far in one node.
 HURRIED_SECONDS = 5
 
 
@@ -66,7 +68,7 @@ class Probe:
 
     def wrong(self, threshold: float | None = None) -> Tensors:
         """The target's outputs that are further off than `threshold`, by default the tolerance."""
-        limit = self.tolerance if threshold is None else self.tolerance.at(threshold)
+        limit = self.tolerance.at(threshold)
         names = [
             name
             for name, error in self.errors.items()
@@ -80,12 +82,14 @@ class Probe:
         return Answer.BAD if self.wrong(threshold) else Answer.GOOD
 
     def differences(self, threshold: float | None = None) -> tuple[Difference, ...]:
-        limit = self.tolerance if threshold is None else self.tolerance.at(threshold)
+        limit = self.tolerance.at(threshold)
         return tuple(compare(name, self.expected[name], self.actual[name], limit) for name in self.errors)
 
 
 @dataclass(eq=False)
 class Prober:
+    """Makes probes: runs parts and variants of one graph on one target, as far as its capabilities go."""
+
     reference: Reference
     target: Target
     tolerance: Tolerance
@@ -97,8 +101,9 @@ class Prober:
     """Set once a fault is shown to need dynamic dims. Otherwise slices have fixed ones."""
     hurried: bool = False
     """While hunting a hang, every bad probe costs a whole timeout, so that follows what good probes take."""
-    _slowest: float = 0.0
-    _probes: dict[Any, Probe] = field(default_factory=dict)
+    _slowest: float = field(default=0.0, init=False)
+    _probes: dict[Any, Probe] = field(default_factory=dict, init=False)
+    _baseline: Probe | None = field(default=None, init=False)
 
     @property
     def graph(self) -> Graph:
@@ -110,7 +115,7 @@ class Prober:
 
     @property
     def gross(self) -> float:
-        return min(self.tolerance.relative * GROSS, max(self.tolerance.relative, 0.5))
+        return min(self.tolerance.relative * GROSS_TOLERANCES, max(self.tolerance.relative, MOST_GROSS))
 
     @property
     def rounding(self) -> float:
@@ -120,8 +125,21 @@ class Prober:
         reference = Reference(graph, feeds, self.reference.scratch, self.reference.memory // 2)
         return Prober(reference, self.target, tolerance, self.journal, self.probe_timeout, False, hurried=self.hurried)
 
+    def on(self, target: Target) -> "Prober":
+        return replace(self, target=target, dynamic_shapes=None)
+
+    def can(self, capability: Capability) -> bool:
+        return capability in self.target.capabilities
+
+    def can_run_alone(self, nodes: Collection[Node]) -> bool:
+        """A twin has only some of the original's slices."""
+        failure = None if self.can(Capability.CONVERTS) else self.alone(nodes).failure
+        return not (failure and failure.is_unavailable)
+
     def baseline(self) -> Probe:
         """The user's model as it is. The reference works while the target does."""
+        if self._baseline:
+            return self._baseline
         graph, feeds = self.graph, self.reference.feeds
         finished = threading.Event()
         with ThreadPoolExecutor(1) as pool:
@@ -135,7 +153,8 @@ class Prober:
                 outcome = self.run(self._job(graph.model, feeds, expected))
             finally:
                 finished.set()
-        return Probe(graph.operators, graph.model, feeds, self.reference.outputs, outcome, self.tolerance)
+        self._baseline = Probe(graph.operators, graph.model, feeds, self.reference.outputs, outcome, self.tolerance)
+        return self._baseline
 
     def probe(self, nodes: Collection[Node], outputs: Sequence[str]) -> Probe:
         """`nodes` alone, on the reference's values."""
@@ -147,8 +166,9 @@ class Prober:
             for large in [each for each in self._probes if len(each[0]) > 64][:-2]:
                 del self._probes[large]
             part = cut(self.graph, nodes, outputs, self.values, self.dynamic_shapes)
+            expected = LazyTensors(dict.fromkeys(outputs, self.values))
             self._probes[key] = self._probe(
-                nodes, part.model, part.feeds, LazyTensors(dict.fromkeys(outputs, self.values))
+                nodes, self._job(part.model, part.feeds, expected), expected, Capability.SLICES
             )
         return self._probes[key]
 
@@ -163,23 +183,37 @@ class Prober:
         else:
             model = cut(self.graph, probe.nodes, [*probe.expected, *extra], self.values, self.dynamic_shapes).model
         specs = [spec_of(name, self.values[name], name not in probe.expected) for name in (*probe.expected, *extra)]
-        return self.run(Job(model, probe.feeds, specs))
+        return self.run(Job(model, probe.feeds, specs), Capability.SLICES)
 
-    def look_inside(self, probe: Probe, tensors: Sequence[str]) -> Outcome:
+    def look_inside(self, probe: Probe, tensors: Sequence[str], feeds: Tensors | None = None) -> Outcome:
         """Read `tensors` from the artifact that the probe made."""
         inner = [spec_of(name, self.values[name], True) for name in tensors if name not in probe.expected]
-        return self.run(replace(self._job(probe.model, probe.feeds, probe.expected), inner=inner))
+        return self.run(
+            replace(self._job(probe.model, feeds or probe.feeds, probe.expected), inner=inner), Capability.READS_INNER
+        )
 
     def vary(
         self, probe: Probe, model: onnx.ModelProto | None = None, feeds: Tensors | None = None, **settings: Any
     ) -> Probe:
         """The probe with another model, other inputs or other `Job` settings. Raises if the reference refuses."""
+        converts = model is not None or settings.keys() - {"warmups"}
+        needs = Capability.CONVERTS if converts else Capability.RUNS_AGAIN
         changed = model is not None or feeds is not None
         model, feeds = probe.model if model is None else model, probe.feeds if feeds is None else feeds
         expected = run_reference(model, feeds, self.graph.data_folder) if changed else probe.expected
-        return replace(self._probe(probe.nodes, model, feeds, expected, **settings), tolerance=probe.tolerance)
+        job = replace(self._job(model, feeds, expected), **settings)
+        return replace(self._probe(probe.nodes, job, expected, needs), tolerance=probe.tolerance)
 
-    def run(self, job: Job) -> Outcome:
+    def alone_on(self, node: Node, inputs: Tensors) -> Probe:
+        """`node` alone, on other `inputs` than the reference's. Raises if the reference refuses."""
+        outputs = [name for name in self.graph.used_outputs(node) if name in self.values]
+        part = cut(self.graph, [node], outputs, layered(inputs, self.values), self.dynamic_shapes)
+        expected = run_reference(part.model, part.feeds, self.graph.data_folder)
+        return self._probe([node], self._job(part.model, part.feeds, expected), expected, Capability.SLICES)
+
+    def run(self, job: Job, needs: Capability | None = None) -> Outcome:
+        if needs and not self.can(needs):
+            return Outcome(failure=UNAVAILABLE)
         self.journal.check_clock()
         began = time.monotonic()
         outcome = self.target.run(self._bounded(job))
@@ -199,14 +233,9 @@ class Prober:
         self.journal.check_clock()
         return outcomes
 
-    def _probe(
-        self, nodes: Collection[Node], model: onnx.ModelProto, feeds: Tensors, expected: Tensors, **settings: Any
-    ) -> Probe:
-        if expected:
-            outcome = self.run(replace(self._job(model, feeds, expected), **settings))
-        else:
-            outcome = Outcome(failure=Failure(FailureMode.REFUSED, "slice", "It has no output that can be read."))
-        return Probe(tuple(sorted(nodes)), model, feeds, expected, outcome, self.tolerance.inside())
+    def _probe(self, nodes: Collection[Node], job: Job, expected: Tensors, needs: Capability) -> Probe:
+        outcome = self.run(job, needs) if expected else Outcome(failure=UNAVAILABLE)
+        return Probe(tuple(sorted(nodes)), job.model, job.feeds, expected, outcome, self.tolerance.inside())
 
     @staticmethod
     def _job(model: onnx.ModelProto, feeds: Tensors, expected: Tensors) -> Job:

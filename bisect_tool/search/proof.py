@@ -8,17 +8,16 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import LazyTensors
 from bisect_tool.reference.runtime import NOTHING, layered
 from bisect_tool.search.culprit import Culprit, named
+from bisect_tool.search.evidence import Fact
 from bisect_tool.search.replay import Replay
 from bisect_tool.search.result import Answer
 from bisect_tool.search.rounds import Round, changes_outputs, reaches_outputs, substituted
 from bisect_tool.text import counted
-
-MOST_OF_IT = 0.75
-MOST_SITES_CHECKED_SINGLY = 8
+from bisect_tool.thresholds import MOST_OF_IT, MOST_VARIANTS
 
 
 def prove(round_: Round, culprit: Culprit, replay: Replay | None) -> bool:
-    """Set `culprit.proved` if a substitution can. False if the culprit's error reaches no output."""
+    """Substitute the result that the culprit gave alone. False if the culprit's error reaches no output."""
     prober = round_.prober
     assert culprit.probe
     prober.journal.doing(f"Putting the target's result for {named(culprit.nodes)} into the reference")
@@ -26,32 +25,55 @@ def prove(round_: Round, culprit: Culprit, replay: Replay | None) -> bool:
     tail = set(prober.graph.downstream(replay.choices, round_.active) if replay else ())
     around_ties = [*(name for node in tail for name in node.reads), *(replay.step_inputs if replay else ())]
     alone = round_.substituted(wrong, also=around_ties)
-    first_round = len(round_.active) == len(prober.graph.operators)
+    first_round = len(round_.active) == len(prober.graph.operators) and not round_.granted
     matters = changes_outputs(prober, alone) if alone is not None and first_round else reaches_outputs(prober, wrong)
     if not matters:
         prober.journal.record("prove", f"the error of {named(culprit.nodes)} reaches no output")
-        culprit.supported("substitute", "With its wrong result put into the reference, the outputs do not change.")
+        culprit.add(Fact.REACHES_NO_OUTPUT)
         return False
     carriers = _find_repeats(round_, culprit, replay)
-    it = "its wrong result" if not culprit.repeats else f"the wrong results of all {len(culprit.repeats) + 1} sites"
-    if not culprit.repeats and alone is not None and round_.reproduces(alone):
-        culprit.proved = True
-    elif replay and tail and alone and not culprit.repeats and tail.isdisjoint(culprit.nodes):
+    returns = not culprit.repeats and alone is not None and round_.reproduces(alone)
+    ties = 0 if returns or replay is None else len(replay.fair_steps)
+    if not returns and replay and tail and alone and not culprit.repeats and tail.isdisjoint(culprit.nodes):
         # Only what follows the ties needs running again.
         before = [n for n in (*around_ties, *round_.outputs) if n in alone and prober.graph.producer.get(n) not in tail]
         held = layered(replay.choices, LazyTensors(dict.fromkeys(before, alone)))
-        culprit.proved = _is_baseline(replay, substituted(prober, tail, [*round_.outputs, *replay.step_inputs], held))
-        it += " and the target's choices at ties"
-    elif replay and (culprit.repeats or replay.fair_steps):
-        culprit.proved = explains(replay, *replay.errors_of(carriers)) if carriers else False
-        it += " and the target's choices at ties" if replay.fair_steps else ""
-    if culprit.proved:
-        culprit.supported("substitute", f"With {it} put into the reference, the target's outputs come back.")
-    else:
-        culprit.supported("substitute", "With its wrong result put into the reference, the outputs go wrong.")
-    outcome = "the baseline comes back" if culprit.proved else "the outputs go wrong, but not as in the baseline"
+        returns = _is_baseline(replay, substituted(prober, tail, [*round_.outputs, *replay.step_inputs], held))
+    elif not returns and replay and carriers and (culprit.repeats or replay.fair_steps):
+        returns = explains(replay, *replay.errors_of(carriers))
+    culprit.add(Fact.BASELINE_RETURNS if returns else Fact.CHANGES_OUTPUTS, count=ties)
+    outcome = "the baseline comes back" if returns else "the outputs go wrong, but not as in the baseline"
     prober.journal.record("prove", f"{named(culprit.nodes)} substituted into the reference: {outcome}")
     return True
+
+
+def prove_by_own_errors(replay: Replay, culprit: Culprit, tensors: Collection[str]) -> None:
+    """Substitute the own errors that the survey shows in `tensors`."""
+    share = Shares(replay).of(tensors)[0] if tensors else 0.0
+    # A difference that barely passes the tolerance would come back within it from almost any error.
+    if share >= MOST_OF_IT and explains(replay, *replay.errors_of(tensors)):
+        culprit.add(Fact.BASELINE_RETURNS, count=len(replay.fair_steps))
+    else:
+        culprit.add(Fact.EXPLAINS_SHARE, value=share, count=len(tensors))
+    if not replay.survey.faithful:
+        culprit.add(Fact.LOOKING_CHANGED_OUTPUTS)
+    replay.prober.journal.record("prove", f"the own errors of {counted(len(tensors), 'tensor')} explain {share:.0%}")
+
+
+def blame_by_replay(replay: Replay, tensor: str, threshold: float) -> Culprit:
+    """For nodes that cannot be run alone, so that the survey is all there is. Sites above `threshold` join in."""
+    nodes, difference = tuple(replay.behind(tensor)), replay.own_difference(tensor)
+    culprit = Culprit(replay.prober, nodes, differences=(difference,), seen=LazyTensors({tensor: replay.seen}))
+    if len(replay.seen) == len(replay.round.outputs) and len(nodes) > 1:
+        return culprit.add(Fact.SURVEY_IMPOSSIBLE)
+    culprit.add(Fact.WRONG_ON_OWN_INPUTS, difference=difference, detail=replay.survey.how)
+    if len(nodes) > 1:
+        culprit.add(Fact.NOTHING_READ_BETWEEN, nodes=nodes)
+    if replay.is_quantised:
+        culprit.add(Fact.BEYOND_INT8_ROUNDING)
+    culprit.repeats, carriers = surveyed_repeats(replay, culprit, threshold)
+    prove_by_own_errors(replay, culprit, dict.fromkeys([tensor, *carriers]))
+    return culprit
 
 
 def explains(replay: Replay, replace: Tensors = NOTHING, offsets: Tensors = NOTHING) -> bool:
@@ -84,7 +106,8 @@ class Shares:
         values = replay.round.substituted(layered(whole, replay.choices), offsets, self._judged)
         if values is None:
             return 0.0, 0.0
-        return 1 - self._distance(replay.seen, values) / self._whole, self._distance(self._start, values) / self._whole
+        left, moved = self._distance(replay.seen, values), self._distance(self._start, values)
+        return max(1 - left / self._whole, 0), moved / self._whole
 
     def _distance(self, first: Tensors, second: Tensors) -> float:
         return distance(self._judged, first, second, self._replay.prober.tolerance)
@@ -93,7 +116,7 @@ class Shares:
 def surveyed_repeats(replay: Replay, culprit: Culprit, threshold: float) -> tuple[list[Site], list[str]]:
     """The other sites whose own error the survey shows, and the tensors that carry the error at all sites."""
     prober = replay.prober
-    wrong = replay.above(threshold)
+    wrong = replay.plainly_wrong() if replay.is_quantised else replay.above(threshold)
     carriers: dict[object, list[str]] = {}
     for name in wrong:
         for node in replay.behind(name):
@@ -123,7 +146,7 @@ def _find_repeats(round_: Round, culprit: Culprit, replay: Replay | None) -> lis
         sinks = {site: prober.graph.sinks(site) for site in candidates}
         wrong = _wrong_alone(round_, sinks, threshold)
         sites = [site for site in candidates if any(name in wrong for name in sinks[site])]
-        if len(sites) <= MOST_SITES_CHECKED_SINGLY:
+        if len(sites) <= MOST_VARIANTS:
             own = {site: LazyTensors({name: wrong for name in sinks[site] if name in wrong}) for site in sites}
             sites = [site for site in sites if reaches_outputs(prober, own[site])]
         prober.journal.record(

@@ -12,70 +12,50 @@ from bisect_tool.compare.metrics import METRICS
 from bisect_tool.graph.model import Node
 from bisect_tool.reference.runtime import layered
 from bisect_tool.search.culprit import Culprit, named
+from bisect_tool.search.evidence import Fact
 from bisect_tool.search.halving import minimise
 from bisect_tool.search.prober import Probe
-from bisect_tool.search.proof import MOST_OF_IT, Shares
+from bisect_tool.search.proof import Shares, prove_by_own_errors
 from bisect_tool.search.replay import Replay
-from bisect_tool.search.result import Answer, Kind, NodeNoise, Quantisation
-from bisect_tool.targets.contract import Outcome
+from bisect_tool.search.result import Answer, NodeNoise, Quantisation
+from bisect_tool.targets.contract import Capability, Outcome
 from bisect_tool.text import counted
+from bisect_tool.thresholds import LEVELS, MOST_TRIALS, NEARLY_AS_GOOD, ROUNDING
 
-LEVELS = 256
 MOST_RANKED = 16
-MOST_TRIALS = 24
 NODES_NAMED = 5
 MOST_SPELT_OUT = 3
 Trial = Callable[[list[Node]], Probe]
 
 
-def holds_8_bit_values(replay: Replay) -> bool:
-    """Whether most of the first large tensors have no more values than a byte can tell apart."""
-    values = replay.prober.values
-    varied = (name for name in replay.own if np.unique(values[name].ravel()[:20_000]).size > LEVELS)
-    coarse = [np.unique(replay.seen[name].ravel()[:20_000]).size <= LEVELS for name in islice(varied, 9)]
-    return 2 * sum(coarse) > len(coarse)
-
-
-def weigh_quantisation(
-    replay: Replay, agrees: Callable[[Probe], bool], keeps_float: bool
-) -> tuple[Quantisation, Culprit]:
-    prober, baseline = replay.prober, replay.round.baseline
-    shares = Shares(replay)
-    noisy = replay.above(1e-5)
-    effects = dict(islice(_by_effect(replay, shares, noisy), MOST_RANKED))
+def noise_ranking(replay: Replay) -> tuple[list[str], tuple[NodeNoise, ...]]:
+    """The tensors whose own errors move the outputs most, in order, and a row for each."""
+    noisy = replay.above(ROUNDING["fp32"])
+    effects = dict(islice(_by_effect(replay, Shares(replay), noisy), MOST_RANKED))
+    replay.prober.journal.record("replay", f"the own errors of {counted(len(noisy), 'tensor')} weighed by their effect")
     ranked = sorted(effects, key=effects.__getitem__, reverse=True)
-    nodes = tuple(_noise_of(replay, name, effects[name]) for name in ranked)
-    prober.journal.record("replay", f"the own errors of {counted(len(noisy), 'tensor')} weighed by their effect")
+    return ranked, tuple(_noise_of(replay, name, effects[name]) for name in ranked)
+
+
+def weigh_quantisation(replay: Replay) -> Culprit:
+    prober, agrees, noisy = replay.prober, replay.round.agrees, replay.above(ROUNDING["fp32"])
+    ranked, rows = noise_ranking(replay)
     leaders = tuple(dict.fromkeys(_main_node(replay, name) for name in ranked))
-    culprit = Culprit(Kind.DRIFT, prober, leaders[:NODES_NAMED])
-    if agrees(baseline):
-        return Quantisation(nodes), culprit
-    explained = max(shares.of(noisy)[0], 0)
-    culprit.proved = explained >= MOST_OF_IT
-    record = culprit.supported if culprit.proved else culprit.unsettled
-    record("substitute", f"All own errors, put into the reference, bring back {explained:.0%} of the difference.")
-    if not replay.survey.faithful:
-        culprit.proved = False
-        culprit.unsettled("survey", "Looking changed the outputs, so the ranking is of a slightly different program.")
+    culprit = Culprit(prober, leaders[:NODES_NAMED], quantisation=Quantisation(rows)).add(Fact.ONLY_INT8_NOISE)
+    prove_by_own_errors(replay, culprit, noisy)
     if ranked and len(group := replay.behind(ranked[0])) > 1:
-        culprit.not_run("replay", f"No tensor between {named(group)} could be read, so they share one error.")
-    trial = _requantised(replay) if keeps_float else _predicted(replay, noisy)
-    kept, after = _fewest_in_float(replay, ranked, trial, agrees, with_readers=keeps_float)
+        culprit.add(Fact.NOTHING_READ_BETWEEN, nodes=tuple(group))
+    measured = prober.can(Capability.KEEPS_FLOAT)
+    trial = _requantised(replay) if measured else _predicted(replay, noisy)
+    kept, after = _fewest_in_float(replay, ranked, trial, agrees, with_readers=measured)
     if not kept:
-        culprit.supported("keep float", f"Keeping even the {len(leaders)} worst nodes in float helps too little.")
-        return Quantisation(nodes), culprit
-    change = (
-        f"the outputs' error {'falls' if keeps_float else 'would fall'} from {baseline.error:.2g} to {after.error:.2g}"
-    )
-    if agrees(after):
-        culprit.kind, culprit.nodes, culprit.proved = Kind.PRECISION, tuple(kept), keeps_float
-    if keeps_float:
-        culprit.supported("keep float", f"Quantised again with {named(kept)} in float, {change}.")
+        return culprit.add(Fact.NO_BETTER_IN_FLOAT, count=len(leaders))
+    if restores := agrees(after):
+        culprit.nodes, fact = tuple(kept), Fact.RESTORED_IN_FLOAT if measured else Fact.WOULD_BE_RESTORED_IN_FLOAT
     else:
-        culprit.supported("substitute", f"Without the own errors of {named(kept)}, {change}.")
-        culprit.not_run("keep float", "That is a prediction: this model cannot be quantised again with them in float.")
-    labels = tuple(node.label for node in kept)
-    return Quantisation(nodes, labels, after.error, agrees(after), keeps_float), culprit
+        fact = Fact.BETTER_IN_FLOAT if measured else Fact.WOULD_BE_BETTER_IN_FLOAT
+    culprit.quantisation = Quantisation(rows, tuple(node.label for node in kept), after.error, restores, measured)
+    return culprit.add(fact, nodes=tuple(kept), before=replay.round.baseline.error, value=after.error)
 
 
 def _by_effect(replay: Replay, shares: Shares, tensors: list[str]) -> Iterator[tuple[str, float]]:
@@ -102,7 +82,7 @@ def _main_node(replay: Replay, tensor: str) -> Node:
 
 def _noise_of(replay: Replay, tensor: str, effect: float) -> NodeNoise:
     prober, seen, group = replay.prober, replay.seen[tensor], replay.behind(tensor)
-    due = dict(prober.reference.rerun(group, replay.seen, tolerant=True))[tensor]
+    due = replay.due(tensor)
     low, high = float(seen.min(initial=np.inf)), float(seen.max(initial=-np.inf))
     steps = np.diff(np.unique(seen.astype(np.float64)))
     slack = max(float(steps.min()) if steps.size else 0.0, (high - low) / LEVELS)
@@ -144,8 +124,8 @@ def _fewest_in_float(
     best = min((gap(attempt(group)) for group in groups), default=np.inf)
     if best > gap(baseline) / 2:
         return [], baseline
-    kept = next(group for group in groups if gap(attempt(group)) <= 1.1 * best)
-    kept = minimise(kept, lambda nodes: gap(attempt(nodes)) <= 1.1 * best, MOST_TRIALS)
+    kept = next(group for group in groups if gap(attempt(group)) <= NEARLY_AS_GOOD * best)
+    kept = minimise(kept, lambda nodes: gap(attempt(nodes)) <= NEARLY_AS_GOOD * best, MOST_TRIALS)
     return sorted(kept), attempt(kept)
 
 

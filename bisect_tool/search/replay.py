@@ -2,22 +2,28 @@
 
 from collections.abc import Collection, Iterable
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from bisect_tool.compare.choices import choice_of, is_fair
-from bisect_tool.compare.difference import error_of
+from bisect_tool.compare.difference import Difference, compare, error_of
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import LazyTensors, TensorStore
 from bisect_tool.reference.runtime import layered
+from bisect_tool.search.int8_rounding import is_beyond_rounding
 from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import NodeError
 from bisect_tool.search.rounds import Round
-from bisect_tool.search.survey import Survey, inner_survey
+from bisect_tool.search.survey import Survey
+from bisect_tool.targets.contract import Capability
+from bisect_tool.thresholds import LEVELS, ROUNDING
 
 
 class Replay:
+    """A survey's tensors, each with its own error."""
+
     def __init__(self, round_: Round, survey: Survey) -> None:
         self.round, self.survey, self.prober = round_, survey, round_.prober
         self.seen = survey.values
@@ -60,7 +66,42 @@ class Replay:
         return all(name in self.seen or name in graph.static for name in computed)
 
     def above(self, threshold: float) -> list[str]:
-        return [name for name, error in self.own.items() if error > threshold]
+        granted = self.made_by(self.round.granted)
+        return [name for name, error in self.own.items() if error > threshold and name not in granted]
+
+    def made_by(self, nodes: Iterable[Node]) -> set[str]:
+        return {name for node in nodes for name in node.writes if name in self.own}
+
+    def plainly_wrong(self) -> list[str]:
+        """The tensors whose own error no rounding accounts for."""
+        prober = self.prober
+        if not self.is_quantised:
+            return self.above(prober.gross)
+        # How far an input was clipped cannot be read. Only a slice that is calibrated anew rules that out.
+        unknown = set() if prober.can(Capability.CONVERTS) else set(prober.graph.inputs)
+        groups = {name: self.behind(name) for name in self.above(max(prober.tolerance.relative, ROUNDING["int8"]))}
+        return [
+            name
+            for name, nodes in groups.items()
+            if all(unknown.isdisjoint(node.reads) for node in nodes)
+            and is_beyond_rounding(prober, nodes, self.seen, name, self.seen[name])
+        ]
+
+    @cached_property
+    def is_quantised(self) -> bool:
+        """A user's model may be so without our being told: then its large tensors have no more values than a byte."""
+        if self.prober.can(Capability.CONVERTS) or self.prober.target.precision == "int8":
+            return self.prober.target.precision == "int8"
+        varied = (name for name in self.own if not _fits_a_byte(self.prober.values[name]))
+        coarse = [_fits_a_byte(self.seen[name]) for name in islice(varied, 9)]
+        return 2 * sum(coarse) > len(coarse)
+
+    def due(self, tensor: str) -> np.ndarray:
+        """What it should be, given the target's own inputs."""
+        return dict(self.prober.reference.rerun(self.behind(tensor), self.seen, tolerant=True))[tensor]
+
+    def own_difference(self, tensor: str) -> Difference:
+        return compare(tensor, self.due(tensor), self.seen[tensor], self.prober.tolerance.inside())
 
     def behind(self, tensor: str) -> list[Node]:
         """The nodes that share this tensor's own error: its producer, and those whose outputs the target lost."""
@@ -131,17 +172,8 @@ class Replay:
         return tuple(NodeError(n.label, n.op_type, worst(self.own, n), worst(self.total, n)) for n in operators)
 
 
-def trusted_replay(round_: Round) -> Replay | None:
-    """For a model in which no probe can confirm a suspect. None if its tensors cannot be read, or not faithfully.
-
-    A tensor that is kept in another layout, or after a fused step, makes the next one look wrong too. It is left out.
-    """
-    survey = inner_survey(round_, enough=0)
-    if survey is None or not (survey.faithful or round_.prober.target.precision == "int8"):
-        return None
-    replay = Replay(round_, survey)
-    wrong = set(replay.above(round_.prober.gross))
-    return replay.without(wrong.intersection(read for name in wrong for n in replay.behind(name) for read in n.reads))
+def _fits_a_byte(value: np.ndarray) -> bool:
+    return np.unique(value.ravel()[:20_000]).size <= LEVELS
 
 
 def chose_fairly(prober: Prober, node: Node, values: Tensors, due: np.ndarray, chosen: np.ndarray, exact: bool) -> bool:

@@ -9,16 +9,18 @@ from bisect_tool.compare.choices import choice_of
 from bisect_tool.graph.slicing import Tensors, cut
 from bisect_tool.reference.runtime import layered
 from bisect_tool.search.culprit import Culprit
+from bisect_tool.search.evidence import Fact
 from bisect_tool.search.prober import Probe
 from bisect_tool.search.reduce import grow
 from bisect_tool.search.result import Answer, Kind
-from bisect_tool.targets.contract import Failure
-
-TIE_NEIGHBOURHOOD = 8
+from bisect_tool.targets.contract import Capability, Failure
+from bisect_tool.thresholds import MOST_VARIANTS
 
 
 @dataclass(frozen=True)
 class Reproducer:
+    """A model and inputs that show a finding."""
+
     model: onnx.ModelProto
     data_folder: Path | None
     feeds: Tensors
@@ -29,9 +31,10 @@ class Reproducer:
     remark: str = ""
 
 
-def reproducer_for(culprit: Culprit, baseline: Probe) -> Reproducer | None:
-    prober = culprit.prober
-    probe = culprit.probe
+def reproducer_for(culprit: Culprit) -> Reproducer | None:
+    prober, probe = culprit.prober, culprit.probe
+    if not prober.can(Capability.CONVERTS) or culprit.has(Fact.ONLY_INT8_NOISE):
+        return None  # No script could make the same conversion.
     if probe is None and culprit.kind is Kind.TIE:
         probe = _tie_with_its_noise(culprit)
         if probe is None and culprit.tie and culprit.tie.noise is not None:
@@ -39,7 +42,7 @@ def reproducer_for(culprit: Culprit, baseline: Probe) -> Reproducer | None:
     if probe is None and culprit.kind in (Kind.DRIFT, Kind.TIE):
         probe = _up_to(culprit)
     if probe is None and culprit.kind in (Kind.DRIFT, Kind.TIE, Kind.UNEXPLAINED, Kind.NONDETERMINISTIC):
-        probe = baseline
+        probe = culprit.outermost.prober.baseline()
     if probe is None:
         return None
     threshold = culprit.threshold or prober.tolerance.relative
@@ -55,7 +58,7 @@ def _tie_with_its_noise(culprit: Culprit) -> Probe | None:
     def flips(probe: Probe) -> Answer:
         return Answer.UNTESTABLE if probe.failure else Answer.BAD if choice in probe.wrong() else Answer.GOOD
 
-    nearest = sorted(scope)[-TIE_NEIGHBOURHOOD:]
+    nearest = sorted(scope)[-MOST_VARIANTS:]
     grown = grow(prober, prober.graph.upstream(culprit.nodes, set(nearest)), scope, flips, [choice], 0)
     return grown[1] if grown else None
 

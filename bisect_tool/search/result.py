@@ -9,6 +9,8 @@ from bisect_tool.compare.difference import Difference
 
 
 class Verdict(StrEnum):
+    """The answer for the whole model."""
+
     MATCH = "match"
     DIVERGES = "diverges"
     FAILS = "fails"
@@ -16,6 +18,8 @@ class Verdict(StrEnum):
 
 
 class Kind(StrEnum):
+    """What sort of cause a finding is."""
+
     OPERATOR = "operator"
     FUSION = "fusion"
     TIE = "tie"
@@ -34,12 +38,20 @@ NOBODYS_FAULT = (Kind.TIE, Kind.DRIFT, Kind.REFERENCE, Kind.UNEXPLAINED)
 
 
 class Answer(StrEnum):
+    """What one probe says of the symptom."""
+
     GOOD = "good"
     BAD = "bad"
     UNTESTABLE = "untestable"
 
+    @classmethod
+    def of(cls, is_good: object) -> "Answer":
+        return cls.GOOD if is_good else cls.BAD
+
 
 class Support(StrEnum):
+    """How an experiment bears on its finding."""
+
     SUPPORTS = "supports"
     INCONCLUSIVE = "inconclusive"
     NOT_RUN = "not run"
@@ -47,6 +59,8 @@ class Support(StrEnum):
 
 @dataclass(frozen=True)
 class Step:
+    """One line of the search's log."""
+
     phase: str
     text: str
     answer: Answer | None = None
@@ -56,6 +70,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Experiment:
+    """One piece of a finding's evidence, as a sentence."""
+
     name: str
     outcome: Support
     text: str
@@ -63,6 +79,8 @@ class Experiment:
 
 @dataclass(frozen=True)
 class Cause:
+    """What lies behind a finding, one level below the node."""
+
     kind: str
     """`attribute`, `switch`, `pattern`, `shapes`, `constant`, `weights`, `growth`, `conversion` or `mistake`."""
     text: str
@@ -72,6 +90,8 @@ class Cause:
 
 @dataclass(frozen=True)
 class Operator:
+    """A node of a finding, with its attributes and tensors."""
+
     node: str
     op_type: str
     attributes: dict[str, str]
@@ -82,6 +102,8 @@ class Operator:
 
 @dataclass(frozen=True)
 class Tie:
+    """How many choices a tie moved, and by how narrow a margin."""
+
     moved: int
     choices: int
     gap: float | None
@@ -94,6 +116,8 @@ class Tie:
 
 @dataclass(frozen=True)
 class Contributor:
+    """One operator's part in drift."""
+
     op_type: str
     nodes: int
     effect: float
@@ -102,6 +126,8 @@ class Contributor:
 
 @dataclass(frozen=True)
 class Release:
+    """What one release of the target makes of a reproducer."""
+
     version: str
     answer: Answer
     remark: str = ""
@@ -117,6 +143,8 @@ class Releases:
 
 @dataclass(frozen=True)
 class Finding:
+    """One cause of the outputs' difference."""
+
     kind: Kind
     nodes: tuple[str, ...]
     summary: str
@@ -124,7 +152,7 @@ class Finding:
     sites: tuple[tuple[str, ...], ...] = ()
     effect: Effect | None = None
     proved: bool = False
-    """Whether a substitution showed that this, with any other findings, accounts for the outputs."""
+    """Whether the baseline's difference came back with it, or went without it, within the tolerance."""
     operators: tuple[Operator, ...] = ()
     differences: tuple[Difference, ...] = ()
     """At these nodes' outputs."""
@@ -137,10 +165,14 @@ class Finding:
     meaning: str = ""
     advice: tuple[str, ...] = ()
     releases: Releases | None = None
+    share: float | None = None
+    """If it is not proved, the share of the difference that a substitution did bring back."""
 
 
 @dataclass(frozen=True)
 class NodeError:
+    """A node's row in the survey."""
+
     node: str
     op_type: str
     own: float | None
@@ -150,6 +182,8 @@ class NodeError:
 
 @dataclass(frozen=True)
 class NodeNoise:
+    """What one node's rounding to int8 does."""
+
     node: str
     op_type: str
     effect: float
@@ -163,6 +197,8 @@ class NodeNoise:
 
 @dataclass(frozen=True)
 class Quantisation:
+    """Which nodes lose most in int8, and which to keep in float."""
+
     nodes: tuple[NodeNoise, ...]
     """Those that matter most, in order."""
     keep_float: tuple[str, ...] = ()
@@ -175,6 +211,8 @@ class Quantisation:
 
 @dataclass(frozen=True)
 class Samples:
+    """How many of several samples diverge."""
+
     given: int
     run: int
     """Fewer if the target fails."""
@@ -187,6 +225,8 @@ class Samples:
 
 @dataclass(frozen=True)
 class Stats:
+    """What the run cost."""
+
     conversions: int = 0
     seconds: float = 0.0
     whole_conversions: int = 0
@@ -196,6 +236,8 @@ class Stats:
 
 @dataclass(frozen=True)
 class ModelInfo:
+    """Which model was run."""
+
     path: str = ""
     sha256: str = ""
     nodes: int = 0
@@ -204,6 +246,8 @@ class ModelInfo:
 
 @dataclass(frozen=True)
 class TargetInfo:
+    """Which target it ran on."""
+
     name: str = ""
     version: str = ""
     precision: str = "fp32"
@@ -218,6 +262,8 @@ class TargetInfo:
 
 @dataclass(frozen=True)
 class Setup:
+    """How it was judged, and where."""
+
     tolerance: float = 0.0
     floor: float = 0.0
     strategy: str = "auto"
@@ -234,6 +280,8 @@ class Setup:
 
 @dataclass(frozen=True)
 class Result:
+    """Everything that a run found."""
+
     verdict: Verdict
     complete: bool = True
     findings: tuple[Finding, ...] = ()

@@ -7,8 +7,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from bisect_tool.compare.agreement import Agreement
 from bisect_tool.compare.choices import choice_of, is_stepping
 from bisect_tool.compare.difference import differs, error_of
+from bisect_tool.compare.metrics import Criterion
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import LazyTensors
@@ -18,14 +20,30 @@ from bisect_tool.search.prober import Probe, Prober
 
 @dataclass(frozen=True, eq=False)
 class Round:
+    """The `active` nodes, and the `baseline` probe of them whose difference is to be explained."""
+
     prober: Prober
     active: frozenset[Node]
     baseline: Probe
+    criterion: Criterion | None = None
+    granted: frozenset[Node] = frozenset()
+    """Findings that the target cannot be run without. Their errors go into every substitution instead."""
+    granted_errors: tuple[Tensors, Tensors] = (NOTHING, NOTHING)
 
     def without(self, nodes: Iterable[Node]) -> "Round":
         active = self.active.difference(nodes)
         self.prober.journal.doing("Converting the model with the finding cut out")
-        return Round(self.prober, active, self.prober.probe(active, self.prober.graph.frontier(active)))
+        return Round(self.prober, active, self.prober.probe(active, self.prober.graph.frontier(active)), self.criterion)
+
+    def granting(self, nodes: Iterable[Node], whole: Tensors, offsets: Tensors) -> "Round":
+        errors = layered(whole, self.granted_errors[0]), layered(offsets, self.granted_errors[1])
+        return Round(self.prober, self.active, self.baseline, self.criterion, self.granted.union(nodes), errors)
+
+    def agrees(self, probe: Probe) -> bool:
+        agreement = Agreement(self.prober.tolerance, self.criterion)
+        return not probe.failure and not any(
+            agreement.differs(probe.expected[n], probe.actual[n]) for n in probe.errors
+        )
 
     @property
     def outputs(self) -> list[str]:
@@ -42,6 +60,7 @@ class Round:
         return stepping_nodes(self.prober, self.active)
 
     def substituted(self, replace: Tensors, offsets: Tensors = NOTHING, also: Iterable[str] = ()) -> Tensors | None:
+        replace, offsets = layered(replace, self.granted_errors[0]), layered(offsets, self.granted_errors[1])
         return substituted(self.prober, self.active, [*self.outputs, *also], replace, offsets)
 
     def reproduces(self, values: Tensors) -> bool:

@@ -11,6 +11,7 @@ from bisect_tool.reference.runtime import ReferenceFailure, run_reference
 from bisect_tool.search.prober import Probe, Prober
 from bisect_tool.search.reduce import Judge
 from bisect_tool.search.result import Answer
+from bisect_tool.targets.contract import Capability
 
 SMALL_ENOUGH = 4096
 SIDE = 8
@@ -18,7 +19,7 @@ MOST_TRIES = 2
 
 
 def shrunk(prober: Prober, probe: Probe, judge: Judge) -> Probe:
-    if _size(probe.feeds) <= SMALL_ENOUGH or prober.dynamic_shapes is not None:
+    if _size(probe.feeds) <= SMALL_ENOUGH or prober.dynamic_shapes is not None or not prober.can(Capability.CONVERTS):
         return probe
     tried: list[int] = []
     for feeds in _crops(probe.feeds):

@@ -1,9 +1,7 @@
 """The target's inner tensors, got in one go, and whether looking at them changed the program."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import dataclass
 
 from bisect_tool.compare.choices import choice_of
 from bisect_tool.compare.difference import distance
@@ -11,16 +9,15 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import LazyTensors
 from bisect_tool.search.result import Answer
 from bisect_tool.search.rounds import Round
-from bisect_tool.targets.contract import Outcome
+from bisect_tool.targets.contract import Capability, Outcome
 from bisect_tool.text import counted
-
-# Runtimes fold these into the node before, whose name then holds the value after them.
-FUSED_ACTIVATIONS = frozenset({"Clip", "Relu"})
-ENOUGH = 0.5  # Of the tensors. With fewer, bisection does better.
+from bisect_tool.thresholds import ENOUGH_SURVEYED
 
 
 @dataclass(frozen=True)
 class Survey:
+    """One look at the target's inner tensors."""
+
     values: LazyTensors
     """The target's value of each tensor that it kept, outputs included."""
     how: str
@@ -28,21 +25,16 @@ class Survey:
     """Whether the outputs were still the baseline's."""
 
 
-def full_surveys(round_: Round) -> Iterator[Survey]:
-    """Each way to see every tensor, the least intrusive first."""
-    if round_.prober.target.reads_inner and (survey := inner_survey(round_)):
-        yield survey
-    if survey := _take(round_, _computed(round_), "exposed as outputs"):
-        yield survey
-
-
-def inner_survey(round_: Round, enough: float = ENOUGH) -> Survey | None:
-    survey = _take(round_, _computed(round_), "read from the converted model", inside=True, enough=enough)
-    if survey is None:
-        return None
-    seen = survey.values
-    kept = {name: source for name, source in seen.sources.items() if not _is_overwritten(round_, name, seen)}
-    return replace(survey, values=LazyTensors(kept))
+def best_survey(round_: Round) -> Survey | None:
+    """Of every tensor: read from the converted model if that leaves the outputs alone, or else exposed as outputs."""
+    prober, tensors, inside = round_.prober, _computed(round_), None
+    # Bisection is no way out for these, so any number of tensors will do.
+    only_way = not prober.can(Capability.CONVERTS) or prober.target.precision == "int8"
+    if prober.can(Capability.READS_INNER):
+        inside = _take(round_, tensors, "read from the converted model", True, 0 if only_way else ENOUGH_SURVEYED)
+    if (inside and (inside.faithful or only_way)) or not prober.can(Capability.SLICES):
+        return inside
+    return _take(round_, tensors, "exposed as outputs") or inside
 
 
 def _computed(round_: Round) -> list[str]:
@@ -67,7 +59,7 @@ def tap_surveys(round_: Round) -> Iterator[Survey]:
 
 
 def _take(
-    round_: Round, tensors: Sequence[str], how: str, inside: bool = False, enough: float = ENOUGH
+    round_: Round, tensors: Sequence[str], how: str, inside: bool = False, enough: float = ENOUGH_SURVEYED
 ) -> Survey | None:
     prober, baseline = round_.prober, round_.baseline
     sources: dict[str, Tensors] = {}
@@ -86,14 +78,6 @@ def _take(
     seen = f"{sum(name in sources for name in tensors):,} of {counted(len(tensors), 'tensor')} {how}"
     prober.journal.record("survey", f"{seen}; {'same outputs' if faithful else 'looking changed the outputs'}")
     return Survey(LazyTensors(sources), seen, faithful)
-
-
-def _is_overwritten(round_: Round, name: str, seen: Tensors) -> bool:
-    readers = round_.prober.graph.consumers.get(name, ())
-    if name in round_.baseline.expected or len(readers) != 1 or readers[0].op_type not in FUSED_ACTIVATIONS:
-        return False
-    after = readers[0].writes[0]
-    return after not in seen or np.array_equal(seen[name], seen[after])
 
 
 def _windows(round_: Round, tensors: list[str]) -> Iterator[list[str]]:

@@ -10,19 +10,18 @@ from bisect_tool.graph.tensors import LazyTensors
 from bisect_tool.reference.runtime import layered
 from bisect_tool.search.classify import classify
 from bisect_tool.search.culprit import Culprit, named
-from bisect_tool.search.prober import Probe
+from bisect_tool.search.evidence import Fact
 from bisect_tool.search.proof import explains
 from bisect_tool.search.replay import Replay
 from bisect_tool.search.result import Answer, Kind, Tie
 from bisect_tool.search.rounds import Round, changes_outputs, reaches_outputs
-
-MOST_STEPS_TRIED = 8
+from bisect_tool.thresholds import MOST_VARIANTS
 
 
 def tie_in(replay: Replay) -> Culprit | None:
     """The first fair choice that changes the outputs, unless its scores were already far off."""
     prober, round_ = replay.prober, replay.round
-    for node in replay.fair_steps[:MOST_STEPS_TRIED]:
+    for node in replay.fair_steps[:MOST_VARIANTS]:
         seen = [name for name in node.reads if name in replay.seen]
         if any(error_of(prober.values[name], replay.seen[name], prober.tolerance) > prober.gross for name in seen):
             return None
@@ -38,15 +37,14 @@ def tie_in(replay: Replay) -> Culprit | None:
     culprit = tie_at(round_, node, replay.seen, exact)
     if culprit.kind is Kind.TIE:
         culprit.repeats = [(each,) for each in _later_ties(replay, node) if each.op_type == node.op_type]
-        culprit.proved = explains(replay)
-        if culprit.proved:
-            culprit.supported("substitute", "With the target's choice put into the reference, its outputs come back.")
+        if explains(replay):
+            culprit.add(Fact.BASELINE_RETURNS)
         outcome = "brings back the baseline" if culprit.proved else "explains only a part"
         prober.journal.record("prove", f"the target's choice at {named([node])} {outcome}")
     return culprit
 
 
-def tie_at(round_: Round, node: Node, seen: Tensors, exact: bool, shown_by: Probe | None = None) -> Culprit:
+def tie_at(round_: Round, node: Node, seen: Tensors, exact: bool) -> Culprit:
     """Describe a choice already judged fair. `exact` says that `seen` has the target's own inputs to the node."""
     prober, choice = round_.prober, choice_of(node)
     alone = prober.probe([node], [*prober.graph.used_outputs(node), choice])
@@ -65,26 +63,16 @@ def tie_at(round_: Round, node: Node, seen: Tensors, exact: bool, shown_by: Prob
         only_reordered(baseline.expected[name], baseline.actual[name], prober.tolerance) for name in baseline.errors
     )
     noise = None if its_inputs is None else _noise(inputs, its_inputs)
-    culprit = Culprit(
-        Kind.TIE, prober, (node,), alone if alone.answer() is Answer.BAD else shown_by, effect=found.effect
-    )
+    culprit = Culprit(prober, (node,), alone if alone.answer() is Answer.BAD else None, effect=found.effect)
     culprit.tie = Tie(found.moved, found.choices, found.gap, noise, reordered, found.contests)
     culprit.seen = LazyTensors({name: seen for name in (*node.reads, *node.writes) if name in seen})
     outputs = (name for name in node.writes if name in seen)
     culprit.differences = tuple(compare(name, prober.values[name], seen[name], prober.tolerance) for name in outputs)
-    if exact:
-        culprit.supported("replay", "On the target's own inputs, its choice is a right one.")
-    else:
-        culprit.supported("margin", "Its choice is a right one for inputs within the tolerance of the reference's.")
-        culprit.not_run("replay", "The target's own inputs to it cannot be read without changing the result.")
-    if alone.answer() is Answer.GOOD:
-        culprit.supported(
-            "alone", "Converted alone and given the reference's inputs, it chooses as the reference does."
-        )
-    elif alone.answer() is Answer.BAD:
-        culprit.supported("alone", "Converted alone, it breaks ties between equal values in another way.")
-    elif alone.failure and alone.failure.stage != "slice":
-        culprit.not_run("alone", f"It cannot be tried alone: {alone.failure}.")
+    culprit.add(Fact.FAIR_ON_OWN_INPUTS if exact else Fact.FAIR_WITHIN_TOLERANCE)
+    if not alone.failure:
+        culprit.add(Fact.SAME_CHOICE_ALONE if alone.answer() is Answer.GOOD else Fact.BREAKS_TIES_OTHERWISE)
+    elif not alone.failure.is_unavailable:
+        culprit.add(Fact.NOT_TRIED_ALONE, failure=alone.failure)
     return culprit
 
 

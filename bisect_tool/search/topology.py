@@ -14,6 +14,8 @@ from bisect_tool.search.rounds import Round
 
 @dataclass(frozen=True)
 class Boundary:
+    """Where a bisection ended."""
+
     suspects: list[Node]
     """The nodes between the last good cut and the first bad one. One, unless some cuts were untestable."""
     probe: Probe
@@ -22,6 +24,8 @@ class Boundary:
 
 
 class Topology:
+    """The round's nodes in running order, to be bisected."""
+
     def __init__(self, round_: Round) -> None:
         self._round = round_
         graph = round_.prober.graph

@@ -8,7 +8,7 @@ import onnx
 import onnx.parser
 
 from bisect_tool.compare.difference import differs, error_of
-from bisect_tool.compare.tolerance import DEFAULT_TOLERANCE, Tolerance
+from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import TemporaryFolder
 from bisect_tool.reference.runtime import run_reference
@@ -16,6 +16,7 @@ from bisect_tool.targets.contract import FailureMode, Job, Outcome, spec_of
 from bisect_tool.targets.converter import Converter
 from bisect_tool.targets.script import script_for
 from bisect_tool.text import shape_text
+from bisect_tool.thresholds import DEFAULT_TOLERANCE
 
 SECONDS = 120
 PLAIN = "g (float[1,8] x) => (float[1,8] y) { y = Relu (x) }"

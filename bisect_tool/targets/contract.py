@@ -1,24 +1,38 @@
 """All that the search knows of a target."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from enum import StrEnum
+from dataclasses import dataclass, field, replace
+from enum import Flag, StrEnum, auto
 from pathlib import Path
-from typing import Protocol
+from types import MappingProxyType
 
 import numpy as np
 import onnx
 
 from bisect_tool.targets.backends.base import Switch, TensorSpec
 
-__all__ = ["Failure", "FailureMode", "Job", "Latency", "Outcome", "Switch", "Target", "TensorSpec", "spec_of"]
+__all__ = [
+    "Capability",
+    "Failure",
+    "FailureMode",
+    "Job",
+    "Latency",
+    "Outcome",
+    "Switch",
+    "Target",
+    "TensorSpec",
+    "spec_of",
+]
 
 LEAST_TIMEOUT = 60
 
 
 @dataclass(frozen=True)
 class Job:
+    """A model for a target to convert and run, and the tensors to bring back."""
+
     model: onnx.ModelProto
     feeds: Mapping[str, np.ndarray]
     outputs: Sequence[TensorSpec]
@@ -39,6 +53,8 @@ class Job:
 
 
 class FailureMode(StrEnum):
+    """How a converter or runtime failed."""
+
     REFUSED = "refused"
     CRASHED = "crashed"
     HUNG = "hung"
@@ -46,18 +62,31 @@ class FailureMode(StrEnum):
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a job gave no values, in the converter's or runtime's own `words`."""
+
     how: FailureMode
     stage: str
-    """`convert` or `run`."""
+    """`convert`, `run`, or `unavailable` for an experiment that could not be put to the target."""
     words: str
 
+    @property
+    def is_unavailable(self) -> bool:
+        return self.stage == "unavailable"
+
     def __str__(self) -> str:
+        if self.is_unavailable:
+            return "the target cannot be given it"
         who = "the converter" if self.stage == "convert" else "the runtime"
         return f"{who} { {'refused': 'refuses it', 'crashed': 'crashes', 'hung': 'hangs'}[self.how] }"
 
 
+UNAVAILABLE = Failure(FailureMode.REFUSED, "unavailable", "The target cannot be given this experiment.")
+
+
 @dataclass(frozen=True)
 class Outcome:
+    """The values that a job gave, or its failure."""
+
     values: Mapping[str, np.ndarray] = field(default_factory=dict)
     failure: Failure | None = None
     alternatives: Mapping[str, np.ndarray] = field(default_factory=dict)
@@ -76,28 +105,44 @@ class Latency:
     """In order, from the very first."""
 
 
-class Target(Protocol):
-    @property
-    def options(self) -> Mapping[str, str]: ...
+class Capability(Flag):
+    """What a target can do beyond giving the whole model's outputs once. Each experiment needs some of these."""
 
-    @property
-    def precision(self) -> str: ...
+    SLICES = auto()
+    """Run any part of the model on given inputs."""
+    CONVERTS = auto()
+    """Convert an edited model too, and with other options or in another precision."""
+    READS_INNER = auto()
+    """Give `Job.inner` with no new conversion."""
+    RUNS_AGAIN = auto()
+    KEEPS_FLOAT = auto()
+    """Quantise again with `Job.keep_float`."""
 
-    @property
-    def switches(self) -> Sequence[Switch]: ...
 
-    @property
-    def reads_inner(self) -> bool:
-        """Whether `Job.inner` works, so that inner tensors need no new conversion."""
+class Target(ABC):
+    """Whatever is judged against the reference."""
 
-    def convert_ahead(self, job: Job) -> None:
+    capabilities: Capability
+    title = "the model as it is"
+    precision = widest = "fp32"
+    options: Mapping[str, str] = MappingProxyType({})
+    switches: Sequence[Switch] = ()
+    fresh: "Target | None" = None
+    """A float conversion of our own, where this is the user's file or is quantised."""
+
+    def convert_ahead(self, job: Job) -> None:  # noqa: B027
         """A hint that this job is coming, though its outputs are not known yet."""
 
+    @abstractmethod
     def run(self, job: Job) -> Outcome:
         """Convert and run. Whatever the converter does to itself is an outcome, not an exception."""
 
     def run_many(self, job: Job, samples: Sequence[Mapping[str, np.ndarray]]) -> list[Outcome]:
         """The job on each of `samples`, which have the shapes of its feeds."""
+        return [self.run(replace(job, feeds=sample)) for sample in samples]
+
+    def time(self, job: Job, runs: int) -> Latency | Failure:
+        return UNAVAILABLE
 
     def time(self, job: Job, runs: int) -> Latency | Failure: ...
 

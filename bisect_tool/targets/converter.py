@@ -14,7 +14,7 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import RESULTS, FileTensors, TemporaryFolder, save_tensors
 from bisect_tool.targets.backends.base import MODEL_FILE, Backend, Int8
 from bisect_tool.targets.cache import ProbeCache
-from bisect_tool.targets.contract import Failure, FailureMode, Job, Latency, Outcome
+from bisect_tool.targets.contract import Capability, Failure, FailureMode, Job, Latency, Outcome, Target
 from bisect_tool.targets.keys import hash_of, identity_of
 from bisect_tool.targets.packages import reported_packages
 from bisect_tool.targets.quantise.calibration import Calibration, QuantiserRefusal
@@ -33,7 +33,9 @@ SEVEN_BITS = (
 )
 
 
-class Converter:
+class Converter(Target):
+    """A stock converter with its runtime, which has every capability that its back end offers."""
+
     def __init__(
         self,
         backend: Backend,
@@ -46,8 +48,14 @@ class Converter:
         """In int8, a model with no `calibration` is calibrated on the inputs that it is run on."""
         self.backend, self.worker, self.cache = backend, worker, cache
         self.options, self.precision, self.calibration = dict(options), precision, calibration
-        self.switches = backend.switches
-        self.reads_inner = backend.reads_inner or precision == "int8"
+        self.switches, self.widest = backend.switches, backend.precisions[0]
+        self.capabilities = Capability.SLICES | Capability.CONVERTS | Capability.RUNS_AGAIN
+        if backend.reads_inner or precision == "int8":
+            self.capabilities |= Capability.READS_INNER
+        if precision == "int8":
+            self.title = "the int8 model"
+            self.fresh = Converter(backend, worker, options, self.widest, cache) if self.widest != "int8" else None
+            self.capabilities |= Capability(0) if backend.int8 is Int8.OWN else Capability.KEEPS_FLOAT
         self._artifacts: dict[str, tuple[TemporaryFolder, list[str]]] = {}
         self._ahead: tuple[str, Json] | None = None
         self._seven_bits: bool | None = None
@@ -94,9 +102,6 @@ class Converter:
             self._ahead = key, self._convert(job, request, key)
 
     def run(self, job: Job) -> Outcome:
-        if self.precision == "fp16" and job.precision not in (None, *self.backend.precisions):
-            # It would run in fp16 all the same, and pass for an experiment.
-            return Outcome(failure=Failure(FailureMode.REFUSED, "convert", f"It cannot compute in {job.precision}."))
         try:
             job = self.prepared(job)
         except QuantiserRefusal as refusal:

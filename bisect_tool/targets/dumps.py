@@ -13,8 +13,7 @@ from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.formats import shaped
 from bisect_tool.inputs.specs import InputSpec
-from bisect_tool.targets.contract import Job, Latency, Outcome, Switch, TensorSpec
-from bisect_tool.targets.sealed import CANNOT_BE_CUT
+from bisect_tool.targets.contract import Capability, Job, Outcome, Target, TensorSpec
 from bisect_tool.text import listed, printable, quoted
 
 # MACE puts a prefix before a tensor's name, and qnn-net-run a suffix after it.
@@ -27,14 +26,14 @@ def key_of(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9]", "_", name).strip("_")
 
 
-class Dumps:
-    reads_inner = True
-    switches: Sequence[Switch] = ()
+class Dumps(Target):
+    """`--dumps`: a folder with one file for each tensor."""
+
+    capabilities, title = Capability.READS_INNER, "the dumps"
 
     def __init__(self, graph: Graph, folder: Path, precision: str) -> None:
         self._graph, self._shown = graph, quoted(str(folder))
         self.precision = precision
-        self.options: Mapping[str, str] = {}
         self.channel_last = False
         if not folder.is_dir():
             raise UsageError(f"--dumps {self._shown} is not a folder.")
@@ -83,12 +82,7 @@ class Dumps:
                 break
         return votes if self.channel_last else -votes
 
-    def convert_ahead(self, job: Job) -> None:
-        pass
-
     def run(self, job: Job) -> Outcome:
-        if job.model is not self._graph.model:
-            return CANNOT_BE_CUT
         outputs = {spec.name: self._tensor(spec) for spec in job.outputs}
         inner = ((spec, self._tensor(spec)) for spec in job.inner if spec.name in self._files)
         return Outcome(outputs | {spec.name: value for spec, value in inner if value.shape == spec.shape})

@@ -27,7 +27,10 @@ TORCH = replace(
 def folder_of(choice: TargetChoice) -> Path:
     backend, name = choice.backend, f"{choice.backend.name}-{choice.version}"
     if backend.recipe:  # Its file may be edited, and another may have its name.
-        name = "recipe." + hashlib.sha256(repr((backend.python, backend.requirements(""))).encode()).hexdigest()[:12]
+        name = (
+            "recipe."
+            + hashlib.sha256(repr((backend.python, backend.requirements(choice.version))).encode()).hexdigest()[:12]
+        )
     return cache_home() / "environments" / name
 
 

@@ -66,15 +66,12 @@ class Launch:
         announce: Callable[[str], None] = lambda _: None,
         calibration: "Calibration | None" = None,
     ) -> "Converter":
-        """The first is the user's. A later one, to compare with, gets the target's widest precision if need be."""
         from bisect_tool.targets.converter import Converter
 
         backend = self.choice.backend
         if precision not in backend.precisions:
-            if not self._worker:
-                offered = " or ".join(backend.precisions)
-                raise UsageError(f"{backend.name} cannot compute in {precision}. Give --precision {offered}.")
-            precision = backend.precisions[0]
+            offered = " or ".join(backend.precisions)
+            raise UsageError(f"{backend.name} cannot compute in {precision}. Give --precision {offered}.")
         if backend.recipe:
             from bisect_tool.targets.recipes import checked_options
 

@@ -13,9 +13,9 @@ from bisect_tool.errors import UsageError
 from bisect_tool.targets.backends.base import Backend
 from bisect_tool.targets.backends.commands import Text
 from bisect_tool.targets.backends.recipe import backend_of
+from bisect_tool.targets.registry import SHIPPED, recipe_path
 from bisect_tool.text import printable, quoted
 
-SHIPPED = Path(__file__).with_name("shipped")
 FORMAT = 1
 MOST_BYTES = 2**20
 TENSOR_VALUES = {"name", "index", "shape", "dtype", "layout"}
@@ -98,9 +98,7 @@ def shipped_recipes() -> list[Path]:
 
 
 def read_recipe(given: str) -> Backend:
-    """The file of that name, or else one of ours."""
-    path = Path(given).expanduser() if given.startswith("~/") else Path(given)
-    path = path if path.exists() or path.name != given else SHIPPED / given
+    path = recipe_path(given) or Path(given)
     if not path.is_file():
         ours = ", ".join(each.name for each in shipped_recipes())
         raise UsageError(f"There is no recipe {quoted(given)}. Expected a file of yours, or one of {ours}.")

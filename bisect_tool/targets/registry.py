@@ -3,18 +3,22 @@
 import difflib
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from bisect_tool.errors import UsageError
 from bisect_tool.targets.backends import mnn, ncnn, onnxruntime, openvino, paddlelite, qnn, tensorrt, tflite
 from bisect_tool.targets.backends.base import Backend
 from bisect_tool.text import quoted
 
+SHIPPED = Path(__file__).with_name("shipped")
 _BUILT_IN = (tflite, mnn, ncnn, openvino, onnxruntime, paddlelite, qnn, tensorrt)
 BACKENDS = {each.BACKEND.name: each.BACKEND for each in _BUILT_IN}
 
 
 @dataclass(frozen=True)
 class TargetChoice:
+    """What `--target` names: a back end, and perhaps a version."""
+
     backend: Backend
     asked_version: str | None = None
 
@@ -27,20 +31,35 @@ class TargetChoice:
         return self.asked_version is not None or not self.backend.bundled
 
     def __str__(self) -> str:
-        return self.backend.name if self.backend.recipe else f"{self.backend.name}=={self.version}"
+        return (
+            self.backend.name
+            if self.backend.recipe and not self.asked_version
+            else f"{self.backend.name}=={self.version}"
+        )
 
 
 def parse_target(text: str) -> TargetChoice:
-    """`NAME`, `NAME==VERSION` or a recipe's file."""
-    if text.strip().lower().endswith(".toml"):
+    """`NAME` or a recipe's file, with or without `==VERSION`."""
+    name, equals, version = (part.strip() for part in text.partition("=="))
+    if recipe_path(name):
         from bisect_tool.targets.recipes import read_recipe
 
-        return TargetChoice(read_recipe(text.strip()))
-    name, equals, version = (part.strip() for part in text.lower().partition("=="))
-    backend = BACKENDS.get(name) or _plugin(name)
+        backend = read_recipe(name)
+    else:
+        name, version = name.lower(), version.lower()
+        backend = BACKENDS.get(name) or _plugin(name)
     if equals and not re.fullmatch(r"\d+(\.\d+)*((a|b|rc|\.post|\.dev)\d+)?", version):
         raise UsageError(f"{quoted(version)} is not a version. Expected one like {name}=={backend.version}.")
     return TargetChoice(backend, version or None)
+
+
+def recipe_path(target: str) -> Path | None:
+    """The file of that name, or else one of ours. None if the target is no recipe."""
+    name = target.partition("==")[0].strip()
+    path = Path(name).expanduser() if name.startswith("~/") else Path(name)
+    return (
+        None if not name.lower().endswith(".toml") else path if path.exists() or path.name != name else SHIPPED / name
+    )
 
 
 def _plugin(name: str) -> Backend:

@@ -1,6 +1,6 @@
 """The search as it happens: a line for each step, above a spinner."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -20,8 +20,11 @@ MINOR_PHASES = frozenset({"reduce", "cause"})
 class LiveProgress(Progress):
     """Prints each step as it ends. Its spinner turns while it is entered as a context."""
 
-    def __init__(self, console: Console, on_verdict: Callable[["Result"], None] = lambda _: None) -> None:
-        self._console, self._on_verdict = console, on_verdict
+    def __init__(
+        self, console: Console, on_verdict: Callable[["Result"], None] = lambda _: None, phases: Collection[str] = ()
+    ) -> None:
+        """`phases` are the only ones to print, if any are given."""
+        self._console, self._on_verdict, self._phases = console, on_verdict, phases
         self._spinner = Status("Starting", console=console) if console.is_terminal else None
 
     def __enter__(self) -> "LiveProgress":
@@ -38,7 +41,7 @@ class LiveProgress(Progress):
             self._spinner.update(Text(text, no_wrap=True, overflow="ellipsis"))
 
     def step(self, step: "Step") -> None:
-        if step.phase not in MINOR_PHASES:
+        if step.phase in self._phases if self._phases else step.phase not in MINOR_PHASES:
             self._console.print(step_line(step), soft_wrap=True)
 
     def verdict(self, result: "Result") -> None:

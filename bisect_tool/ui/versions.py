@@ -3,18 +3,11 @@
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from bisect_tool.search.result import Answer, Release, Result
+from bisect_tool.search.result import Answer, Result
 from bisect_tool.text import printable
 from bisect_tool.ui.tables import grid
 
 WORDS = {Answer.GOOD: ("right", "green"), Answer.BAD: ("wrong", "red"), Answer.UNTESTABLE: ("skipped", "yellow")}
-
-
-def release_line(result: Result, number: int, release: Release) -> Text:
-    which = f"finding {number + 1}  " if len(result.findings) > 1 else ""
-    word, colour = WORDS[release.answer]
-    name = printable(f"{result.target.name} {release.version}")
-    return Text.assemble(f"{which}{name:<22}", (f"{word:<9}", colour), (printable(release.remark), "dim"))
 
 
 def releases_summary(result: Result) -> RenderableType:

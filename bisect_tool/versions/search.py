@@ -1,6 +1,7 @@
 """A run's reproducers on other releases of its target."""
 
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,12 +14,14 @@ from bisect_tool.errors import BisectError, UsageError
 from bisect_tool.fix.mismatch import what_is_wrong
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.protos import default_opset
+from bisect_tool.progress import Progress
 from bisect_tool.reference.runtime import ReferenceFailure
-from bisect_tool.runs.reopen import Case, prober_of, reproducer_of, target_of
+from bisect_tool.runs.open_run import OpenRun
+from bisect_tool.runs.opening import open_run
+from bisect_tool.runs.reopen import Case, converting_spec_of, reproducer_of
 from bisect_tool.search.prober import Probe
-from bisect_tool.search.result import Answer, Kind, Release, Releases, Result
+from bisect_tool.search.result import Answer, Kind, Release, Releases, Result, Step
 from bisect_tool.targets import environments
-from bisect_tool.targets.converter import Converter
 from bisect_tool.targets.registry import parse_target
 from bisect_tool.text import printable
 from bisect_tool.versions.edges import find_edge, summary_of
@@ -42,14 +45,9 @@ class _Fault:
 class ReleaseSearch:
     """Finds the releases on either side of the run's that get its reproducers right."""
 
-    def __init__(
-        self,
-        result: Result,
-        on_status: Callable[[str], None] = lambda _: None,
-        on_release: Callable[[int, Release], None] = lambda *_: None,
-    ) -> None:
-        """`on_release` gets a finding's index, and each answer as it comes."""
-        self._result, self._on_status, self._on_release = result, on_status, on_release
+    def __init__(self, result: Result, progress: Progress, **given: str | None) -> None:
+        """`given` are keywords of the spec that the user repeats."""
+        self._result, self._progress, self._given, self._started = result, progress, given, time.monotonic()
         self._faults: dict[int, _Fault] = {}
         self._answers: dict[str, dict[int, Release]] = {}
 
@@ -63,14 +61,16 @@ class ReleaseSearch:
         }
         if not cases:
             raise UsageError("This run has no reproducer of a fault in the target, so there is nothing to search for.")
-        package = parse_target(f"{result.target.name}=={bad}").backend.package
-        with target_of(result, announce=self._on_status) as target:
-            python = target.worker.python
-            self._faults = {n: found for n, case in cases.items() if (found := self._fault_of(case, target))}
+        self._spec = converting_spec_of(result, result.findings[min(cases)], **self._given)
+        if not (package := parse_target(str(self._spec.target)).backend.package):
+            raise UsageError("The run's recipe names no package under `requirements`, so it has no releases.")
+        with open_run(self._spec, self._progress) as run:
+            python = run.launched.python or environments.python_of(run.launched.choice)
+            self._faults = {n: found for n, case in cases.items() if (found := self._fault_of(case, run))}
             if not self._faults:
                 raise UsageError(f"The reproducer is right on {bad} here. Run bisect-model again on this machine.")
-            self._record(bad, self._judge_all(bad, target))
-        self._on_status(f"Listing the releases of {package}")
+            self._record(bad, self._judge_all(bad, run))
+        self._progress.status(f"Listing the releases of {package}")
         later = list(releases_from(package, bad, True, python))
         findings = list(result.findings)
         for number in self._faults:
@@ -83,11 +83,11 @@ class ReleaseSearch:
             findings[number] = replace(findings[number], releases=Releases(summary, tried))
         return replace(result, findings=tuple(findings))
 
-    def _fault_of(self, case: Case, target: Converter) -> _Fault | None:
+    def _fault_of(self, case: Case, run: OpenRun) -> _Fault | None:
         """An old runtime refuses a newer IR version, so the oldest that still shows the fault is used."""
         for each in (_with_oldest_ir(case), case):
             try:
-                probe = self._probe(each, target)
+                probe = self._probe(each, run)
             except ReferenceFailure:
                 if each is case:
                     raise
@@ -101,8 +101,8 @@ class ReleaseSearch:
     def _ask(self, number: int, version: str) -> Answer:
         if version not in self._answers:
             try:
-                with self._borrowed(version) as target:
-                    answers = self._judge_all(version, target)
+                with self._borrowed(version) as run:
+                    answers = self._judge_all(version, run)
             except BisectError as error:
                 said = printable(str(error).splitlines()[0], 200)
                 answers = dict.fromkeys(self._faults, Release(version, Answer.UNTESTABLE, said))
@@ -112,41 +112,44 @@ class ReleaseSearch:
     def _record(self, version: str, answers: Mapping[int, Release]) -> None:
         self._answers[version] = dict(answers)
         for number, release in answers.items():
-            self._on_release(number, release)
+            which = f"finding {number + 1}: " if len(self._result.findings) > 1 else ""
+            text = printable(f"{which}{self._result.target.name} {version} {release.remark}".strip())
+            self._progress.step(Step("release", text, release.answer, round(time.monotonic() - self._started, 2)))
 
     @contextmanager
-    def _borrowed(self, version: str) -> Iterator[Converter]:
+    def _borrowed(self, version: str) -> Iterator[OpenRun]:
         """Environments are large, so one that is made for this is removed again."""
-        choice = parse_target(f"{self._result.target.name}=={version}")
+        name = f"{str(self._spec.target).partition('==')[0]}=={version}"
+        choice = parse_target(name)
         was_there = environments.is_installed(choice)
-        self._on_status(f"Trying {choice}")
+        self._progress.status(f"Trying {choice}")
         try:
             # For one short use, compiling every module would take most of the time.
             flags = (*choice.backend.install_flags, "--no-compile-bytecode")
             environments.install(replace(choice, backend=replace(choice.backend, install_flags=flags)))
-            with target_of(self._result, version) as target:
-                yield target
+            with open_run(replace(self._spec, target=name, python=None)) as run:
+                yield run
         finally:
             if not was_there:
                 environments.remove(choice)
 
-    def _judge_all(self, version: str, target: Converter) -> dict[int, Release]:
-        return {number: Release(version, *self._judge(each, target)) for number, each in self._faults.items()}
+    def _judge_all(self, version: str, run: OpenRun) -> dict[int, Release]:
+        return {number: Release(version, *self._judge(each, run)) for number, each in self._faults.items()}
 
-    def _judge(self, fault: _Fault, target: Converter) -> tuple[Answer, str]:
-        probe = self._probe(fault.case, target)
+    def _judge(self, fault: _Fault, run: OpenRun) -> tuple[Answer, str]:
+        probe = self._probe(fault.case, run)
         wrong = what_is_wrong(probe, fault.threshold)
         if not probe.failure:
             return Answer.BAD if wrong else Answer.GOOD, wrong
         said = f"{wrong}: {printable(' '.join(probe.failure.words.split()), 160)}"
         if not fault.fails:
             return Answer.UNTESTABLE, said
-        if what_is_wrong(self._probe(_harmless_like(fault.case.graph.model), target)):
+        if what_is_wrong(self._probe(_harmless_like(fault.case.graph.model), run)):
             return Answer.UNTESTABLE, f"it cannot run a single Relu of this opset either: {said}"
         return Answer.BAD, said
 
-    def _probe(self, case: Case, target: Converter) -> Probe:
-        prober = prober_of(self._result, case, target)
+    def _probe(self, case: Case, run: OpenRun) -> Probe:
+        prober = run.prober(run.reference(case.feeds, case.graph))
         return replace(prober.baseline(), tolerance=prober.tolerance.inside())
 
 

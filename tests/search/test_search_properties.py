@@ -1,75 +1,123 @@
 """Faults planted in random graphs are found, and noise is never blamed on a node."""
 
 import math
+from dataclasses import replace
 
 import pytest
 from helpers import blamed, noise
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from planted import FAINT, GROSS, ONLY_NEGATIVES, PlantedTarget, chain, dags, model_of, rounding, search
+from planted import (
+    CAPABILITIES,
+    EIGHT_BITS,
+    FAINT,
+    GROSS,
+    ONLY_NEGATIVES,
+    PlantedTarget,
+    chain,
+    dags,
+    is_wrong,
+    model_of,
+    rounding,
+    search,
+)
 
 from bisect_tool.search.halving import first_bad, minimise
 from bisect_tool.search.result import Answer
-from bisect_tool.targets.contract import FailureMode
+from bisect_tool.targets.contract import Capability, FailureMode
 
-quick = settings(max_examples=30)
-both_strategies = pytest.mark.parametrize("surveys", [True, False], ids=["auto", "bisect"])
+quick = settings(max_examples=15)
+SEEING = [name for name in CAPABILITIES if name != "opaque file"]
+every_survey = pytest.mark.parametrize("can", [CAPABILITIES[name] for name in SEEING], ids=SEEING)
+every_target = pytest.mark.parametrize(
+    ("can", "surveys"),
+    [
+        *((CAPABILITIES[name], True) for name in SEEING),
+        *((CAPABILITIES[name], False) for name in ("converter", "twin")),
+    ],
+    ids=[*SEEING, "converter, bisect", "twin, bisect"],
+)
 
 
 def sites(result):
     return {node for finding in result.findings for site in finding.sites for node in site}
 
 
-@both_strategies
+def found(model, target, **settings):
+    """The search's result. A fault that cancels out must be a match, and any other must not."""
+    result = search(model, target, **settings)
+    assert result.verdict == ("diverges" if is_wrong(model, target) else "match")
+    assume(result.findings)
+    return result
+
+
+@every_target
 @quick
 @given(dag=dags(), data=st.data())
-def test_a_single_fault_is_found_and_proved(surveys, dag, data):
+def test_a_single_fault_is_found_and_proved(can, surveys, dag, data):
     node = data.draw(st.sampled_from(dag.names))
-    result = search(dag.model, PlantedTarget({node: GROSS}), surveys=surveys)
-    assume(result.verdict != "match")
-    assert blamed(result) == [("operator", [node])]
-    assert result.findings[0].proved
+    result = found(dag.model, PlantedTarget({node: GROSS}, capabilities=can), surveys=surveys)
+    assert (blamed(result), result.findings[0].proved) == ([("operator", [node])], True)
+    not_run = {each.name for each in result.findings[0].experiments if each.outcome == "not run"}
+    assert [name in not_run for name in ("alone", "causes", "repeat")] == [
+        each not in can for each in (Capability.SLICES, Capability.CONVERTS, Capability.RUNS_AGAIN)
+    ]
 
 
-@both_strategies
 @quick
 @given(dag=dags(), data=st.data())
-def test_a_fault_that_hides_when_watched_is_a_fusion(surveys, dag, data):
+def test_a_target_that_can_only_be_run_names_no_culprit(dag, data):
+    target = PlantedTarget({data.draw(st.sampled_from(dag.names)): GROSS}, capabilities=CAPABILITIES["opaque file"])
+    [finding] = found(dag.model, target).findings
+    assert (finding.kind, finding.proved) == ("unexplained", False)
+
+
+@every_target
+@quick
+@given(dag=dags(), data=st.data())
+def test_a_fault_that_hides_when_watched_is_a_fusion(can, surveys, dag, data):
     assume(dag.private_edges)
     pair = data.draw(st.sampled_from(dag.private_edges))
-    result = search(dag.model, PlantedTarget(fusions=[pair]), surveys=surveys)
-    assume(result.verdict != "match")
-    assert blamed(result) == [("fusion", list(pair))]
-    assert result.findings[0].proved
+    result = found(dag.model, PlantedTarget(fusions=[pair], capabilities=can), surveys=surveys)
+    assert (blamed(result), result.findings[0].proved) == ([("fusion", list(pair))], True)
 
 
-@both_strategies
+@every_target
 @quick
 @given(dag=dags(), data=st.data())
-def test_a_fault_that_heals_is_not_the_cause(surveys, dag, data):
+def test_a_fault_that_heals_is_not_the_cause(can, surveys, dag, data):
     node = data.draw(st.sampled_from(dag.names))
     steps = ["healed = Sin (x)", "relu = Relu (healed)", *(step.replace("(x", "(relu") for step in dag.steps)]
-    target = PlantedTarget({"healed": ONLY_NEGATIVES, node: GROSS})
-    result = search(model_of(steps, dag.outputs), target, surveys=surveys)
-    assume(result.verdict != "match")
+    target = PlantedTarget({"healed": ONLY_NEGATIVES, node: GROSS}, capabilities=can)
+    result = found(model_of(steps, dag.outputs), target, surveys=surveys)
     assert blamed(result) == [("operator", [node])]
-    if surveys:
+    if surveys and Capability.SLICES in can:
         assert [finding.nodes for finding in result.harmless] == [("healed",)]
 
 
-@both_strategies
+@every_target
 @quick
 @given(dag=dags(), data=st.data())
-def test_all_finds_two_faults(surveys, dag, data):
+def test_all_finds_two_faults(can, surveys, dag, data):
     nodes = data.draw(st.lists(st.sampled_from(dag.names), min_size=2, max_size=2, unique=True))
-    assume(all(search(dag.model, PlantedTarget({node: GROSS})).verdict != "match" for node in nodes))
-    target = PlantedTarget(dict.fromkeys(nodes, GROSS))
-    result = search(dag.model, target, surveys=surveys, find_all=True)
-    assume(result.verdict != "match")
+    assume(all(is_wrong(dag.model, PlantedTarget({node: GROSS})) for node in nodes))
+    target = PlantedTarget(dict.fromkeys(nodes, GROSS), capabilities=can)
+    result = found(dag.model, target, surveys=surveys, find_all=True)
     assert sites(result) == set(nodes)
     assert all(finding.proved for finding in result.findings)
     [first] = search(dag.model, target, surveys=surveys).findings
     assert first.nodes == (min(nodes, key=dag.names.index),)
+
+
+@every_survey
+@quick
+@given(length=st.integers(4, 20), data=st.data())
+def test_a_gross_error_at_int8_is_a_fault_and_rounding_is_none(can, length, data):
+    node = f"n{data.draw(st.integers(1, length - 1))}"
+    noisy = PlantedTarget(everywhere=EIGHT_BITS, capabilities=can, precision="int8")
+    assert all(each.kind in ("drift", "precision") for each in search(chain(length), noisy).findings)
+    result = search(chain(length), replace(noisy, faults={node: f"n = Neg (t)  {EIGHT_BITS.replace('(t', '(n')}"}))
+    assert blamed(result) == [("operator", [node])]
 
 
 @quick
@@ -79,8 +127,7 @@ def test_untestable_probes_are_stepped_around(dag, data):
     inner = [name for name in dag.names if name not in (*dag.outputs, node)]
     assume(inner)
     unexposable = frozenset(data.draw(st.lists(st.sampled_from(inner), min_size=1, max_size=3)))
-    result = search(dag.model, PlantedTarget({node: GROSS}, unexposable=unexposable))
-    assume(result.verdict != "match")
+    result = found(dag.model, PlantedTarget({node: GROSS}, unexposable=unexposable))
     assert blamed(result) == [("operator", [node])]
 
 
@@ -97,42 +144,48 @@ def test_a_failure_is_bisected_to_its_node(how, kind, dag, data):
     assert (result.verdict, blamed(result)) == ("fails", [(kind, [node])])
 
 
-@both_strategies
+@every_target
 @quick
 @given(dag=dags(), size=st.sampled_from([1e-7, 1e-5, 3e-4, 9e-4]))
-def test_noise_never_yields_a_culprit(surveys, dag, size):
-    result = search(dag.model, PlantedTarget(everywhere=rounding(size)), surveys=surveys)
+def test_noise_never_yields_a_culprit(can, surveys, dag, size):
+    result = search(dag.model, PlantedTarget(everywhere=rounding(size), capabilities=can), surveys=surveys)
     assert {finding.kind for finding in result.findings} <= {"drift", "unexplained"}
 
 
-def test_noise_that_adds_up_is_drift():
-    result = search(chain(120), PlantedTarget(everywhere=rounding(4e-4)))
+@every_survey
+def test_noise_that_adds_up_is_drift(can):
+    result = search(chain(120), PlantedTarget(everywhere=rounding(4e-4), capabilities=can))
     [finding] = result.findings
     assert (finding.kind, finding.proved) == ("drift", True)
     assert {each.op_type for each in finding.contributors} == {"MatMul", "Neg"}
 
 
-def test_one_faint_fault_repeated_is_no_drift():
+@every_survey
+def test_one_faint_fault_repeated_is_no_drift(can):
     negations = [f"n{index}" for index in range(1, 40, 2)]
-    [finding] = search(chain(40), PlantedTarget(dict.fromkeys(negations, FAINT), everywhere=rounding(1e-7))).findings
+    [finding] = search(
+        chain(40), PlantedTarget(dict.fromkeys(negations, FAINT), everywhere=rounding(1e-7), capabilities=can)
+    ).findings
     assert (finding.kind, finding.proved) == ("operator", True)
     assert [site[0] for site in finding.sites] == negations
 
 
-@both_strategies
-def test_a_real_fault_behind_a_tie_comes_first(surveys):
+@every_target
+def test_a_real_fault_behind_a_tie_comes_first(can, surveys):
     steps = ["n0 = Abs (x)", "floor = Floor (n0)", "late = Neg (floor)", "out = Neg (late)"]
     feeds = {"x": noise(8, 6).round()}
-    tie_alone = search(model_of(steps, ["out"]), PlantedTarget(everywhere=rounding(1e-6)), feeds, surveys=surveys)
+    tie_alone = search(
+        model_of(steps, ["out"]), PlantedTarget(everywhere=rounding(1e-6), capabilities=can), feeds, surveys=surveys
+    )
     assert blamed(tie_alone) == [("tie", ["floor"])]
-    target = PlantedTarget({"late": GROSS}, everywhere=rounding(1e-6))
+    target = PlantedTarget({"late": GROSS}, everywhere=rounding(1e-6), capabilities=can)
     assert blamed(search(model_of(steps, ["out"]), target, feeds, surveys=surveys)) == [("operator", ["late"])]
 
 
-@both_strategies
-def test_a_step_that_chooses_wrongly_is_no_tie(surveys):
+@every_target
+def test_a_step_that_chooses_wrongly_is_no_tie(can, surveys):
     model = model_of(["n0 = Abs (x)", "floor = Floor (n0)", "out = Neg (floor)"], ["out"])
-    target = PlantedTarget({"floor": "c = Constant <value_float=1.0> ()  y = Add (t, c)"})
+    target = PlantedTarget({"floor": "c = Constant <value_float=1.0> ()  y = Add (t, c)"}, capabilities=can)
     assert blamed(search(model, target, surveys=surveys)) == [("operator", ["floor"])]
 
 

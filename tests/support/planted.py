@@ -4,26 +4,30 @@ It tests the search alone. What real back ends do is tested on real back ends.
 """
 
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 from helpers import build, noise
+from hypothesis import assume
 from hypothesis import strategies as st
 
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.model import Graph
 from bisect_tool.reference.runtime import Reference, ReferenceFailure, run_reference
+from bisect_tool.report.result import result_of
 from bisect_tool.search.diagnosis import Diagnosis
 from bisect_tool.search.prober import Prober
-from bisect_tool.targets.contract import Failure, FailureMode, Outcome
+from bisect_tool.spec import RunSpec
+from bisect_tool.targets.contract import Capability, Failure, FailureMode, Job, Outcome, Target
 
 WIDTH = 6
 # Each fault is a formula from the right value `t` to the wrong one `y`.
 GROSS = "c = Constant <value_float=0.7> ()  y = Add (t, c)"
 FAINT = "c = Constant <value_float=0.0004> ()  s = Mul (t, c)  y = Add (t, s)"
 ONLY_NEGATIVES = "y = LeakyRelu <alpha=3.0> (t)"
+EIGHT_BITS = "q, s, z = DynamicQuantizeLinear (t)  y = DequantizeLinear (q, s, z)"
 
 
 def rounding(size):
@@ -33,8 +37,20 @@ def rounding(size):
     )
 
 
+C = Capability
+# What each kind of target can do.
+CAPABILITIES = {
+    "converter": C.SLICES | C.CONVERTS | C.RUNS_AGAIN,
+    "converter that reads inside": C.SLICES | C.CONVERTS | C.RUNS_AGAIN | C.READS_INNER,
+    "twin": C.SLICES | C.RUNS_AGAIN | C.READS_INNER,
+    "converted file": C.RUNS_AGAIN | C.READS_INNER,
+    "dumps": C.READS_INNER,
+    "opaque file": C.RUNS_AGAIN,
+}
+
+
 @dataclass
-class PlantedTarget:
+class PlantedTarget(Target):
     faults: dict = field(default_factory=dict)
     """Node name to formula."""
     fusions: list = field(default_factory=list)
@@ -43,33 +59,44 @@ class PlantedTarget:
     unexposable: frozenset = frozenset()
     """Tensors that make a conversion fail for a reason of its own when they are outputs."""
     everywhere: str | None = None
-    options: dict = field(default_factory=dict)
+    capabilities: Capability = CAPABILITIES["converter"]
     precision: str = "fp32"
-    switches: tuple = ()
-    reads_inner: bool = False
-
-    def convert_ahead(self, job):
-        pass
+    first: object = None
 
     def run(self, job):
+        self.first = self.first or job
+        assert job.model is self.first.model or C.SLICES in self.capabilities
+        assert not job.inner or C.READS_INNER in self.capabilities
+        assert (job.feeds is self.first.feeds and not job.warmups) or C.RUNS_AGAIN in self.capabilities
         present = {node.name for node in job.model.graph.node}
         outputs = {output.name for output in job.model.graph.output}
         for name in present & self.failures.keys():
             return Outcome(failure=Failure(self.failures[name], "convert", "no such kernel"), conversions=1)
         if outputs & self.unexposable:
             return Outcome(failure=Failure(FailureMode.REFUSED, "run", "tensor data is null"), conversions=1)
-        faults = {**self.faults, **{b: GROSS for a, b in self.fusions if {a, b} <= present and a not in outputs}}
+        fused = {a: b for a, b in self.fusions if {a, b} <= present and a not in outputs}
+        faults = {**self.faults, **dict.fromkeys(fused.values(), GROSS)}
         model = onnx.ModelProto()
         model.CopyFrom(job.model)
         for node in list(model.graph.node):
             if formula := faults.get(node.name, self.everywhere if node.name.startswith("n") else None):
                 _plant(model.graph, node, formula)
+        model.graph.output.extend(onnx.ValueInfoProto(name=spec.name) for spec in job.inner if spec.name not in fused)
         for output in model.graph.output:
             output.ClearField("type")
         try:
             return Outcome(run_reference(model, job.feeds), conversions=1)
         except ReferenceFailure as failure:
             return Outcome(failure=Failure(FailureMode.REFUSED, "run", str(failure)), conversions=1)
+
+
+def is_wrong(model, target, feeds=None):
+    """Whether the planted faults show in the outputs, by plain numpy and with room to spare on either side."""
+    feeds = feeds or {"x": noise(8, WIDTH)}
+    expected, actual = run_reference(model, feeds), replace(target).run(Job(model, feeds, ())).values
+    error = max(np.abs(actual[name] - value).max() / max(np.abs(value).max(), 1e-3) for name, value in expected.items())
+    assume(not 1e-6 < error < 0.02)
+    return error > 1e-6
 
 
 def _plant(graph, node, formula):
@@ -81,12 +108,11 @@ def _plant(graph, node, formula):
         graph.node.append(step)
 
 
-def search(model, target, feeds=None, memory=2**28, **settings):
+def search(model, target, feeds=None, memory=2**28, surveys=True, **settings):
     with tempfile.TemporaryDirectory() as scratch:
         reference = Reference(Graph(model), feeds or {"x": noise(8, WIDTH)}, Path(scratch), memory)
-        diagnosis = Diagnosis(Prober(reference, target, Tolerance(1e-3)), **settings)
-        diagnosis.run()
-        return diagnosis.result()
+        spec = RunSpec(Path("planted.onnx"), strategy="auto" if surveys else "bisect", **settings)
+        return result_of(Diagnosis(Prober(reference, replace(target), Tolerance.of(target.precision)), spec).run())
 
 
 def model_of(steps, outputs, **weights):

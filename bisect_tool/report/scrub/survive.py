@@ -7,12 +7,12 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 
 from bisect_tool.compare.difference import differs, error_of
-from bisect_tool.compare.tolerance import ROUNDING
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.files import save_model
 from bisect_tool.graph.protos import all_nodes
@@ -22,10 +22,13 @@ from bisect_tool.report.scrub.constants import keepable
 from bisect_tool.report.scrub.rewrite import Scrubbed, scrubbed, side_by_side
 from bisect_tool.report.scrub.values import Style
 from bisect_tool.runs.folder import place_in, tolerance_of
-from bisect_tool.runs.reopen import reproducer_of, target_of
+from bisect_tool.runs.opening import open_run
+from bisect_tool.runs.reopen import converting_spec_of, reproducer_of
 from bisect_tool.search.result import Finding, Kind, Result
+from bisect_tool.spec import RunSpec
 from bisect_tool.targets.contract import Job, Target, spec_of
 from bisect_tool.text import quoted
+from bisect_tool.thresholds import ROUNDING
 
 MODEL = "scrubbed.onnx"
 MOST_DIAGNOSES = 3
@@ -33,8 +36,8 @@ MOST_CONSTANTS_TRIED = 16
 PROBE_SECONDS = 60
 NOTE = "This run is of a stand-in for a private model, with random weights, inputs and names."
 
-Diagnose = Callable[[Path, Tensors, float, Path, Path], Result]
-"""A whole run of a model on inputs, with a tolerance and the target's Python, into a folder."""
+Diagnose = Callable[[RunSpec, Path], Result]
+"""The main job, into a folder."""
 
 
 @dataclass(frozen=True)
@@ -44,17 +47,19 @@ class Survivor:
     kept: tuple[str, ...]
 
 
-def scrub(
-    result: Result, scratch: Path, diagnose: Diagnose, python: Path | None, say: Callable[[str], None]
-) -> Survivor:
-    """Raises unless every finding comes back."""
+def scrub(result: Result, scratch: Path, diagnose: Diagnose, say: Callable[[str], None], **given: Any) -> Survivor:
+    """Raises unless every finding comes back. `given` are keywords of the spec that the user repeats."""
     if not result.findings or not all(each.reproducer for each in result.findings):
         lack = "no finding" if not result.findings else "a finding without a reproducer"
         raise UsageError(f"--scrub needs a fault to keep, and this run has {lack}. Nothing was written.")
     trials = [_Trial(result, finding, number) for number, finding in enumerate(result.findings, 1)]
     tolerance = min(trial.tolerance.relative for trial in trials)
     lost, instead = None, ""
-    with target_of(result, python=python, announce=say) as target:
+    spec = converting_spec_of(result, result.findings[0], **given)
+    # A cached probe prints nothing for the log.
+    again = replace(spec, model=scratch / MODEL, tolerance=tolerance, find_all=len(trials) > 1, cache=False)
+    with open_run(spec) as run:
+        target = run.target
         say("Trying random weights, inputs and names on the target")
         candidates = [trial.candidates(target) for trial in trials]
         for attempt in range(MOST_DIAGNOSES):
@@ -65,10 +70,10 @@ def scrub(
             whole = side_by_side([part for part in parts if part])
             save_model(whole.model, scratch / MODEL)
             say("The symptom is still there. Diagnosing the scrubbed model")
-            found = diagnose(scratch / MODEL, whole.feeds, tolerance, target.worker.python, scratch / f"run{attempt}")
+            found = diagnose(replace(again, inputs=whole.feeds), scratch / f"run{attempt}")
             if not (missing := _missing(result.findings, found.findings)) and found.complete:
                 options = [f"--option {key}={value}" for key, value in result.target.options.items()]
-                return Survivor(_as_stand_in(found, python), (*whole.kept, *options))
+                return Survivor(_as_stand_in(found), (*whole.kept, *options))
             lost = (missing or result.findings)[0]
             kinds = " and ".join(each.kind for each in found.findings) or found.verdict
             instead = f"The scrubbed model's run gives: {(found.reason or kinds).removesuffix('.')}."
@@ -79,10 +84,9 @@ def scrub(
     raise SetupError(_not_surviving(lost, instead))
 
 
-def _as_stand_in(found: Result, python: Path | None) -> Result:
+def _as_stand_in(found: Result) -> Result:
     return replace(
         found,
-        target=replace(found.target, python=str(python) if python else None),
         setup=replace(found.setup, inputs="random, from bundle --scrub"),
         warnings=(NOTE, *found.warnings),
     )

@@ -5,10 +5,10 @@ import re
 import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from bisect_tool.errors import BisectError, SetupError
 from bisect_tool.graph.model import Node
@@ -18,8 +18,10 @@ from bisect_tool.graph.tensors import TemporaryFolder
 from bisect_tool.inputs.read import read_inputs
 from bisect_tool.inputs.specs import input_specs
 from bisect_tool.runs.drilldown.looks import Stage
-from bisect_tool.runs.folder import INPUTS, place_in
-from bisect_tool.runs.reopen import Case, prober_of, target_of
+from bisect_tool.runs.folder import INPUTS, place_in, tolerance_of
+from bisect_tool.runs.open_run import OpenRun
+from bisect_tool.runs.opening import open_run, target_name
+from bisect_tool.runs.reopen import spec_of
 from bisect_tool.runs.reproducer import write_reproducer
 from bisect_tool.search.body_runs import bodies_of
 from bisect_tool.search.classify import classify
@@ -53,11 +55,12 @@ class Saved:
 class Bench:
     """For one thread at a time, but for `obstacle` and `cancel`. It never installs anything."""
 
-    def __init__(self, result: Result, python: Path | None) -> None:
-        self._result, self._python = result, python
+    def __init__(self, result: Result, **given: Any) -> None:
+        """`given` are keywords of the spec that the user repeats."""
+        self._result, self._given = result, given
         self._cleanup = ExitStack()
         self._journal = Journal()
-        self._converter: Converter | None = None
+        self._run: OpenRun | None = None
         self._probers: dict[Scope, tuple[Prober, str]] = {}
         self._stages: dict[Scope, Stage] = {}
 
@@ -78,7 +81,7 @@ class Bench:
     @property
     def other_version(self) -> str | None:
         """The target's version, once it has started and if it is not the run's."""
-        started = self._converter.version if self._converter else None
+        started = self._run.converter.version if self._run and self._run.converter else None
         return None if started == self._result.target.version else started
 
     def stage(self, scope: Scope, failing: list[Node]) -> Stage:
@@ -99,15 +102,19 @@ class Bench:
         prober = self._prober(entries[0].scope)[0]
         self._journal.doing("Converting it alone")
         probe = prober.alone([prober.graph.by_label[entry.node.label] for entry in entries if entry.node])
+        if probe.expected and probe.failure and probe.failure.is_unavailable:
+            raise SetupError(f"It cannot be run alone, since {prober.target.title} cannot be cut there.")
         if not probe.expected:
             raise SetupError("It has no output that can be compared.")
         wrong = len(entries) == 1 and probe.answer() is Answer.BAD
         return Probed(probe, wrong and classify(prober, probe, prober.tolerance.relative).kind is Kind.TIE)
 
     def save(self, entries: list[Entry], title: str) -> Saved:
-        probe, converter, scope = self.probe(entries).probe, self._started(), entries[0].scope
+        probe, scope = self.probe(entries).probe, entries[0].scope
         assert scope
         prober = self._prober(scope)[0]
+        if not isinstance(converter := prober.target, Converter):
+            raise SetupError(f"No script can make {converter.title} again, so there is no reproducer.")
         self._journal.doing("Writing the reproducer and running it")
         shown = (probe.feeds, probe.expected, probe.actual, probe.failure, prober.tolerance.relative)
         draft = TemporaryFolder(converter.worker.scratch)  # So that quitting leaves no half-written folder.
@@ -122,31 +129,29 @@ class Bench:
     def cancel(self) -> None:
         """From any thread: make the experiment in progress, and every later one, end with an exception."""
         self._journal.deadline = 0
-        if self._converter:
-            self._converter.worker.stop()
+        if self._run and self._run.converter:
+            self._run.converter.worker.stop()
 
     def close(self) -> None:
         self._cleanup.close()
 
     @cached_property
     def _missing_target(self) -> str | None:
-        target = self._result.target
         try:
-            choice = parse_target(
-                target.name if self._python or not target.version else f"{target.name}=={target.version}"
-            )
-        except BisectError:
-            return f"{printable(f'{target.name} {target.version}', 60)} is no known target. Name it with --python PATH."
-        bundled = choice.backend.bundled and target.version == version(choice.backend.package)
-        if self._python or bundled or environments.is_installed(choice):
+            spec = spec_of(self._result, **self._given)
+            choice = parse_target(target_name(spec))
+        except BisectError as error:
+            return str(error)
+        if spec.python or environments.is_installed(choice):
             return None
         return f"{choice} is not installed. Run `bisect-model targets install {choice}`, or give --python PATH."
 
-    def _started(self) -> Converter:
-        if self._converter is None:
+    def _opened(self, scope: Scope) -> OpenRun:
+        if self._run is None:
             self._journal.doing(f"Starting {printable(self._result.target.name, 40)}")
-            self._converter = self._cleanup.enter_context(target_of(self._result, python=self._python))
-        return self._converter
+            shown = (each for each in self._result.findings if scope.reproducer and each.reproducer == scope.reproducer)
+            self._run = self._cleanup.enter_context(open_run(spec_of(self._result, next(shown, None), **self._given)))
+        return self._run
 
     def _prober(self, scope: Scope) -> tuple[Prober, str]:
         if scope not in self._probers:
@@ -155,7 +160,10 @@ class Bench:
 
     def _root_prober(self, scope: Scope) -> tuple[Prober, str]:
         feeds = read_inputs(place_in(self._result, _inputs_of(scope)), input_specs(scope.graph))
-        prober = prober_of(self._result, Case(scope.graph, feeds), self._started(), self._journal)
+        run = self._opened(scope)
+        prober = replace(
+            run.prober(run.reference(feeds, scope.graph)), journal=self._journal, tolerance=tolerance_of(self._result)
+        )
         if any(cause.kind == "shapes" for finding in self._result.findings for cause in finding.causes):
             prober.dynamic_shapes = inferred_shapes(scope.graph)
         self._journal.doing("Running every node in the reference")

@@ -1,21 +1,18 @@
 """The target's tensors that a run did not keep, got again by the search's own means."""
 
-import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-
-import numpy as np
 
 from bisect_tool.errors import SetupError
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.nested import Entry
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import LazyTensors
+from bisect_tool.search.misread import FUSED_ACTIVATIONS, replay_of
 from bisect_tool.search.prober import Probe, Prober
-from bisect_tool.search.replay import Replay
 from bisect_tool.search.result import NodeError
 from bisect_tool.search.rounds import Round
-from bisect_tool.search.survey import FUSED_ACTIVATIONS, Survey, full_surveys
+from bisect_tool.search.survey import Survey, best_survey
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,41 +47,12 @@ def look_at_all(stage: Stage, fused: Collection[Node]) -> Look:
     """Exposing a tensor inside a fusion undoes it, so the first try leaves the outputs of `fused` alone."""
     round_ = _runnable(stage)
 
-    def surveys() -> Iterator[Survey]:
-        if fused:
-            yield from full_surveys(Round(stage.prober, round_.active.difference(fused), stage.baseline))
-        yield from full_surveys(round_)
-
-    best = None
-    for best in surveys():
-        if best.faithful:
-            break
+    best = best_survey(Round(stage.prober, round_.active.difference(fused), stage.baseline)) if fused else None
+    best = best if best and best.faithful else best_survey(round_) or best
     if best is None:
         raise SetupError("The target cannot give all inner tensors at once.")
-    replay = _without_misread(Replay(round_, best))
+    replay = replay_of(round_, best)
     return Look(stage, replay.seen, {row.node: row for row in replay.table()}, best.faithful)
-
-
-def _without_misread(replay: Replay) -> Replay:
-    """A name may hold another value than its own, such as the one after a fused activation.
-
-    Then the node and its reader both look wrong, and the reader is right again once that value is left out.
-    """
-    graph, seen, limit = replay.prober.graph, replay.seen, replay.prober.tolerance.relative
-    wrong = set(replay.above(limit))
-
-    def betrayers(name: str) -> set[str]:
-        readers = graph.consumers.get(name, ())
-        # A second Relu changes nothing, so there the sign is that both names hold the same values.
-        twins = (each for node in readers if node.op_type in FUSED_ACTIVATIONS for each in node.writes if each in seen)
-        same = {each for each in twins if np.array_equal(seen[each], seen[name])}
-        return same | ({each for node in readers for each in node.writes} & wrong)
-
-    spoiled = {name: betrayers(name) for name in wrong}
-    suspects = {name for name in wrong if spoiled[name]}
-    trial = replay.without(suspects)
-    misread = {name for name in suspects if all(trial.own.get(each, math.inf) <= limit for each in spoiled[name])}
-    return trial if misread == suspects else replay.without(misread)
 
 
 def look_at_one(stage: Stage, node: Node) -> Look:
@@ -108,7 +76,7 @@ def look_at_one(stage: Stage, node: Node) -> Look:
                 break
     if best is None:
         raise SetupError("The target cannot give this node's output.")
-    replay = _without_misread(Replay(Round(prober, frozenset([node, *activations]), stage.baseline), best))
+    replay = replay_of(Round(prober, frozenset([node, *activations]), stage.baseline), best)
     rows = [row for row in replay.table() if row.node == node.label]
     knows_inputs = all(name in best.values for name in inputs)
     errors = {row.node: NodeError(row.node, row.op_type, row.own if knows_inputs else None, row.total) for row in rows}

@@ -22,7 +22,14 @@ MOST_GUESSED = 20_000
 class Session:
     """A finished run. Only `measure`, `probe` and `save` run anything: one at a time, while other threads may read."""
 
-    def __init__(self, path: Path, python: Path | None = None, model: Path | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        python: Path | None = None,
+        model: Path | None = None,
+        target: str | None = None,
+        device: str | None = None,
+    ) -> None:
         self.result = result = read_run(path)
         self.tolerance = usable_tolerance(result)
         self.notes: list[str] = []
@@ -33,7 +40,7 @@ class Session:
         unread = {each.reproducer for each in result.findings} - {each.reproducer for each in self.graph.roots}
         for folder in () if graph else sorted(filter(None, unread)):
             self.notes.append(f"The model in {printable(folder, 80)} is missing or cannot be read.")
-        self.bench = Bench(result, python)
+        self.bench = Bench(result, model=model, python=python, target=target, device=device)
         self.sites = finding_sites(result, self.graph)
         self.errors = self._reported = reported_errors(result, self.graph)
         self._stored = {(each.tensor, each.role): each for each in stored_tensors(result)}

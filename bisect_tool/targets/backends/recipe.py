@@ -88,7 +88,11 @@ def backend_of(recipe: Recipe) -> Backend:
         package=package,
         version=version,
         python=recipe["python"],
-        requirements=lambda _: [*requirements, "numpy", "onnx"],
+        requirements=lambda asked: [
+            *(each.replace(f"=={version}", f"=={asked}") for each in requirements),
+            "numpy",
+            "onnx",
+        ],
         issues="",
         load=load,
         convert=convert,

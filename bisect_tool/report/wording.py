@@ -3,11 +3,17 @@
 import onnx
 
 from bisect_tool.compare.choices import Effect
+from bisect_tool.compare.patterns import error_pattern
 from bisect_tool.graph.describe import attributes_of
 from bisect_tool.graph.model import Node
+from bisect_tool.report.evidence_text import causes_of, experiments_of
+from bisect_tool.search.conclusion import conclude
 from bisect_tool.search.culprit import Culprit, named
+from bisect_tool.search.evidence import Fact
+from bisect_tool.search.export import ExportFault
 from bisect_tool.search.prober import Prober
-from bisect_tool.search.result import Finding, Kind, Operator
+from bisect_tool.search.result import Cause, Finding, Kind, Operator
+from bisect_tool.targets.contract import Capability
 from bisect_tool.text import counted, listed, printable, quoted, shape_text
 
 MOST_OPERATORS = 32
@@ -15,10 +21,9 @@ REPORT = "Report it upstream: paste report.md into an issue, and attach the repr
 
 
 def finding_of(culprit: Culprit, harmless: bool = False) -> Finding:
-    chain = [culprit]
-    while chain[-1].outer:
-        chain.append(chain[-1].outer)
-    outer_proofs = [each for outer in chain[1:] for each in outer.experiments if each.name in ("substitute", "cut out")]
+    title, outer = culprit.prober.target.title, [*culprit.outwards()][1:]
+    outer_proofs = (each for around in outer for each in experiments_of(around.evidence, title))
+    proofs = [each for each in outer_proofs if each.name in ("substitute", "cut out")]
     failure = culprit.probe.failure if culprit.probe else None
     sites = sorted([culprit.nodes, *culprit.repeats]) if culprit.nodes else []
     return Finding(
@@ -27,17 +32,41 @@ def finding_of(culprit: Culprit, harmless: bool = False) -> Finding:
         summary=_summary(culprit),
         sites=tuple(tuple(node.label for node in site) for site in sites),
         effect=culprit.effect,
-        proved=all(each.proved for each in chain),
+        proved=all(each.proved for each in culprit.outwards()),
+        share=culprit.conclusion.share,
         operators=tuple(operator_of(culprit.prober, node) for node in culprit.nodes[:MOST_OPERATORS]),
         differences=culprit.differences,
-        experiments=tuple(dict.fromkeys([*culprit.experiments, *outer_proofs])),
-        causes=tuple(culprit.causes),
+        experiments=tuple(dict.fromkeys([*experiments_of(culprit.evidence, title), *proofs])),
+        causes=(*causes_of(culprit.evidence), *_pattern(culprit)),
         words=failure.words if failure else None,
         tie=culprit.tie,
         contributors=culprit.contributors,
         meaning="On these inputs its error reaches no output. On others it may." if harmless else _meaning(culprit),
         advice=_advice(culprit),
     )
+
+
+def export_finding(fault: ExportFault) -> Finding:
+    conclusion = conclude(fault.evidence, 0)
+    return Finding(
+        conclusion.kind,
+        (),
+        "The ONNX export already gives other outputs than torch does.",
+        proved=conclusion.proved,
+        differences=tuple(each for each in fault.outputs if each.differs),
+        experiments=experiments_of(fault.evidence),
+        meaning="The first step is at fault: torch's exporter, or onnxruntime. The target was not tried.",
+        advice=("The export is in the run folder. Give it to bisect-model to check the second step alone.",),
+    )
+
+
+def _pattern(culprit: Culprit) -> list[Cause]:
+    probe = culprit.probe
+    if probe is None or not culprit.is_fault or culprit.kind is Kind.NONDETERMINISTIC:
+        return []
+    limit, wrong = probe.tolerance.at(culprit.threshold), probe.wrong(culprit.threshold)
+    pattern = next(filter(None, (error_pattern(probe.expected[name], wrong[name], limit) for name in wrong)), None)
+    return [Cause("pattern", pattern)] if pattern else []
 
 
 def operator_of(prober: Prober, node: Node) -> Operator:
@@ -65,7 +94,11 @@ def _subject(nodes: tuple[Node, ...]) -> str:
 def _summary(culprit: Culprit) -> str:
     again = f" The same happens at {counted(len(culprit.repeats), 'more site')}." if culprit.repeats else ""
     if culprit.kind is Kind.APPLICATION:
-        how = "prepares its input wrongly" if culprit.causes else "gets other outputs than the converted model gives"
+        how = (
+            "prepares its input wrongly"
+            if culprit.has(Fact.MISTAKE)
+            else "gets other outputs than the converted model gives"
+        )
         return f"Your application {how}."
     if not culprit.nodes:
         if culprit.kind is Kind.UNSUPPORTED and not culprit.prober.graph.inputs:
@@ -79,12 +112,12 @@ def _summary(culprit: Culprit) -> str:
         case Kind.OPERATOR:
             shape = any(each.shape != each.target_shape for each in culprit.differences)
             text = f"{subject} gives {'the wrong shape' if shape else 'wrong values'} on right inputs."
-        case Kind.FUSION if culprit.sealed:
+        case Kind.FUSION if culprit.has(Fact.NOTHING_READ_BETWEEN):
             text = f"{subject} give wrong values on right inputs, and no tensor between them can be read."
-        case Kind.PRECISION if culprit.sealed:
+        case Kind.PRECISION if culprit.has(Fact.ONLY_INT8_NOISE):
             return f"{subject} {'lose' if several else 'loses'} too much in int8."
-        case Kind.FUSION if culprit.untried:
-            text = f"{subject} are wrong together. {named(culprit.untried)} could not be tried alone."
+        case Kind.FUSION if untried := culprit.has(Fact.NOT_TRIED_APART):
+            text = f"{subject} are wrong together. {named(untried.nodes)} could not be tried alone."
         case Kind.FUSION:
             text = f"{subject} are each right alone, and wrong when converted together."
         case Kind.TIE:
@@ -105,7 +138,7 @@ def _summary(culprit: Culprit) -> str:
             text = f"{who} {verb} {subject}{' together' if several else ''}."
         case Kind.REFERENCE:
             text = f"The target is right about {subject}, and onnxruntime, the reference, is wrong."
-        case Kind.NONDETERMINISTIC if culprit.is_random:
+        case Kind.NONDETERMINISTIC if culprit.has(Fact.DRAWS_RANDOM_NUMBERS):
             text = f"{subject} draws random numbers, so no two runs agree."
         case Kind.NONDETERMINISTIC if culprit.probe is None:
             return f"The target's answers change from run to run, so no node is proved. Last suspect: {subject}."
@@ -132,13 +165,13 @@ def _meaning(culprit: Culprit) -> str:
             return "This is no bug. The model is sensitive enough for rounding to move its outputs past the tolerance."
         case Kind.REFERENCE:
             return "The converted model follows ONNX's own evaluator. It is onnxruntime's outputs that are off."
-        case Kind.NONDETERMINISTIC if culprit.is_random:
+        case Kind.NONDETERMINISTIC if culprit.has(Fact.DRAWS_RANDOM_NUMBERS):
             return "This is no bug. Outputs that depend on these numbers cannot be compared."
         case Kind.UNSUPPORTED | Kind.CRASH:
             return "The model cannot be used on this target as it is."
         case Kind.APPLICATION:
             return "This lies between your data and the model, or in the device, and not in the converted model."
-        case Kind.PRECISION if culprit.sealed:
+        case Kind.PRECISION if culprit.has(Fact.ONLY_INT8_NOISE):
             return "Quantisation noise is expected. Without these nodes' share, it is within the tolerance."
         case Kind.UNEXPLAINED:
             return "The difference is real. Its cause is not known."
@@ -148,20 +181,21 @@ def _meaning(culprit: Culprit) -> str:
 
 
 def _advice(culprit: Culprit) -> tuple[str, ...]:
-    cures = [f"Use the setting that cures it: --option {each.option}." for each in culprit.causes if each.option]
-    cures += ["Export the model with fixed shapes." for each in culprit.causes if each.kind == "shapes"]
-    if any(each.kind == "conversion" for each in culprit.causes):
+    causes = causes_of(culprit.evidence)
+    cures = [f"Use the setting that cures it: --option {each.option}." for each in causes if each.option]
+    cures += ["Export the model with fixed shapes." for each in causes if each.kind == "shapes"]
+    if any(each.kind == "conversion" for each in causes):
         return ("Convert the model again. Check that the file is from this model, and which flags made it.",)
-    cures += ["Export the model with that input as a constant." for each in culprit.causes if each.kind == "constant"]
-    cures += ["Quantise its weights to 7 bits (reduce_range)." for each in culprit.causes if each.kind == "weights"]
+    cures += ["Export the model with that input as a constant." for each in causes if each.kind == "constant"]
+    cures += ["Quantise its weights to 7 bits (reduce_range)." for each in causes if each.kind == "weights"]
     match culprit.kind:
-        case Kind.APPLICATION if culprit.causes:
+        case Kind.APPLICATION if culprit.has(Fact.MISTAKE):
             return ("Correct that in the application. inputs.npz has the tensor that it should feed.",)
         case Kind.APPLICATION:
             return ("Save the tensor that it feeds, and compare it with inputs.npz. If they agree, try --device.",)
-        case Kind.DRIFT | Kind.PRECISION if culprit.sealed and not culprit.contributors:
+        case Kind.DRIFT | Kind.PRECISION if culprit.has(Fact.ONLY_INT8_NOISE):
             return ("Calibrate on more samples, or keep nodes in float. `bisect-model evaluate` shows what matters.",)
-        case Kind.OPERATOR | Kind.FUSION | Kind.UNEXPLAINED if culprit.sealed:
+        case Kind.OPERATOR | Kind.FUSION | Kind.UNEXPLAINED if not culprit.prober.can(Capability.CONVERTS):
             return ("For a reproducer, let bisect-model convert the model itself, with your flags as --option.",)
         case Kind.TIE if culprit.tie and culprit.tie.outputs_reordered:
             return ("Compare results regardless of order. In CI, --allow tie makes this exit 0.",)
@@ -174,7 +208,7 @@ def _advice(culprit: Culprit) -> tuple[str, ...]:
             return (*cures, "Keep these nodes in a wider type, or rescale their inputs to fit.")
         case Kind.REFERENCE:
             return ("Report it to onnxruntime, and check which result the model was trained with.",)
-        case Kind.NONDETERMINISTIC if culprit.is_random:
+        case Kind.NONDETERMINISTIC if culprit.has(Fact.DRAWS_RANDOM_NUMBERS):
             return ("Export in evaluation mode, or make the random numbers an input of the model.",)
         case Kind.UNEXPLAINED:
             return ("Try a real input, or the other --strategy. report.json lists every probe that was made.",)
@@ -182,7 +216,5 @@ def _advice(culprit: Culprit) -> tuple[str, ...]:
             return ("Give the model an input, or store its outputs instead.",)
         case Kind.UNSUPPORTED if not culprit.nodes:
             return ("Export the model with a lower opset, or use a newer release of the target.",)
-    avoid = (
-        "Export the model without that attribute value." if any(c.kind == "attribute" for c in culprit.causes) else ""
-    )
+    avoid = "Export the model without that attribute value." if any(c.kind == "attribute" for c in causes) else ""
     return (*(cures or [avoid or "Express this step with other operators when you export the model."]), REPORT)

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bisect_tool.compare.tolerance import ENOUGH_ROWS, Tolerance
+from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.text import listed, quoted
+from bisect_tool.thresholds import ENOUGH_ROWS
 
 SQUASHING = frozenset({"HardSigmoid", "Sigmoid", "Softmax", "Tanh"})
 NEAR = 1e-4

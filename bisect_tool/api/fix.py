@@ -1,0 +1,44 @@
+"""`fix`: rewrite a run's model so that the target agrees."""
+
+from pathlib import Path
+
+from bisect_tool.errors import UsageError
+from bisect_tool.fix.output import check_output, write_model
+from bisect_tool.fix.repair import Repairer
+from bisect_tool.fix.result import Repair
+from bisect_tool.progress import Progress
+from bisect_tool.report.wording import finding_of
+from bisect_tool.runs.folder import read_run
+from bisect_tool.runs.opening import open_run
+from bisect_tool.runs.reopen import converting_spec_of
+from bisect_tool.runs.stored import checked_model_path
+from bisect_tool.spec import PathLike
+
+
+def fix(
+    run: PathLike,
+    output: PathLike,
+    *,
+    cut_ties: bool = False,
+    model: PathLike | None = None,
+    target: str | None = None,
+    python: PathLike | None = None,
+    device: str | None = None,
+    progress: Progress | None = None,
+) -> Repair:
+    """Write to `output` a model equal to that of the `run` folder, which the run's target gets right.
+
+    The arguments are the command's options. If nothing works, the result's `model` is None and `obstacle` says why.
+    """
+    result = read_run(Path(run))
+    if not result.findings:
+        raise UsageError(f"This run has no finding, so there is nothing to fix. Its verdict is: {result.verdict}.")
+    check_output(Path(output))
+    path = checked_model_path(result, None if model is None else Path(model))
+    with open_run(
+        converting_spec_of(result, model=path, target=target, python=python, device=device), progress
+    ) as opened:
+        repair = Repairer(opened, finding_of, cut_ties).run()
+    if repair.model:
+        write_model(repair.model, Path(output), opened.graph.data_folder)
+    return repair

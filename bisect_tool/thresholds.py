@@ -1,0 +1,49 @@
+"""Every number that decides a verdict or a finding, with its reason. An error is a difference over its scale."""
+
+# When two tensors agree
+DEFAULT_TOLERANCE = {"fp32": 1e-3, "fp16": 1e-2, "int8": 5e-2}  # fp32: MNN's Winograd noise reaches 4e-4 in a layer.
+ROUNDING = {"fp32": 1e-5, "fp16": 2e-3, "int8": 2e-2}  # What a long sum can lose to honest rounding, and some more.
+LEAST_OUTPUT_SCALE = 1e-3  # So that an output which cancels to nearly zero raises no alarm.
+LEAST_COLUMN_SCALE = 1e-3  # Of the tensor's. A score beside boxes in pixels is about this small.
+COLUMN_HEADROOM = 30  # A column that is merely on the small side still carries the noise of the large ones.
+COLUMN_GAP = 10  # Columns this far below all larger ones are another quantity, as scores are beside boxes.
+ENOUGH_ROWS = 8  # With fewer, a small column may be a value that happens to lie near zero, so it takes more:
+COLUMN_GAP_IN_FEW_ROWS = 100  # a gap this wide,
+SHORT_ROW = 32  # in a row no longer than a record of boxes and scores. Among 1,000 logits, one always lies near zero.
+
+# When an error is a fault
+GROSS_TOLERANCES = 10  # No runtime's rounding gets this far in one node.
+MOST_GROSS = 0.5  # Ten tolerances at a wide tolerance would pass even a result of zeros.
+KEPT_SHARE_OF_ERROR = 0.1  # A reduced group must show this much of the error, so as not to slip into noise on the way,
+UNMISTAKABLE_ERROR = 0.03  # or this error, which no float rounding makes.
+KEPT_SHARE_OF_FAINT_ERROR = 0.25  # More, where the error is close to the noise to begin with.
+FAINTEST_SITE = 0.01  # Of the worst site's error. One formula errs far less where its inputs are small.
+MOST_OF_IT = 0.75  # Of a difference. What explains this much is named, as no other cause can explain as much.
+BISECTED_ROUNDINGS = 5  # The finest error that bisection follows: a cut holds the rounding of many nodes.
+CLOSER = 0.5  # One reading of a tensor must halve its readers' error to be preferred, which noise does not do.
+STANDS_OUT = 10  # Times the median own error. Rounding in a narrower type would raise all nodes' errors alike.
+NOISE_CHANGE = 0.5  # Of an error, under a nudge. Fresh rounding noise changes by about 1.4, a wrong formula by about 0.
+LAST_BITS = 4e-7  # Three units in float32's last place: as far as honest rounding moves a node's inputs.
+AS_FAR = 1 / 3  # Of the target's error. If a nudge moves the reference this much, the node magnifies rounding.
+AS_WRONG = 0.25  # Of the baseline's error. Noise never repeats under other fusions, but its size does.
+MAGNIFIES = 3  # A node is worth naming if it makes an inherited error this much larger; a sum of two can double it.
+ENOUGH_SURVEYED = 0.5  # Of the tensors. With fewer, bisection does better.
+MOST_UNREAD_NODES = 12  # A fused LayerNorm has nine. More nodes with no tensor read between them are only suspects.
+
+# int8
+LEVELS = 256
+BEYOND_ROUNDING = 4  # Times the error of rounding every tensor and weight to 8 bits, which is a pessimistic model.
+NEARLY_AS_GOOD = 1.1  # Fewer nodes in float are preferred while they leave at most this much more error.
+MOST_7_BIT_MAGNITUDE = 64  # Two products of a byte and a weight up to this fit in 16 bits.
+
+# Budgets. Each try costs a conversion, or a run of the reference.
+NEIGHBOURHOOD = 32  # Nodes around a suspect. The largest fusion seen in a real converter has about a third as many.
+MOST_GROUP_NODES = 48  # Converted one by one. A larger group that cannot be reduced is rounding that adds up.
+MOST_REPEATS = 4  # A result from uninitialised memory can be right twice in a row.
+MOST_ROUNDS = 6  # Faults cut out to prove the first. With --all there is no limit.
+MOST_SUSPECTS = 6  # Of one sort: refuted by a probe, harmless, or ties. Past that, the survey is misleading.
+MOST_VARIANTS = 8  # Of one experiment: attributes, sites checked singly, operators weighed, neighbours of a tie.
+MOST_SITE_PROBES = 16  # Forms of one failing pattern; also the nodes of a failing group that are tried alone.
+MOST_TRIALS = 24  # To drop nodes from a set in which each try converts a whole branch or model.
+MOST_UNTESTABLE = 12  # Cuts in one stretch, before bisection leaves the whole stretch suspect.
+MOST_ITERATIONS = 64  # Of a loop's body.
