@@ -8,14 +8,27 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bisect_tool.api.bisect import bisect
     from bisect_tool.api.evaluate import evaluate
-    from bisect_tool.api.suite import suite
     from bisect_tool.api.fix import fix
+    from bisect_tool.api.suite import suite
     from bisect_tool.api.versions import versions
     from bisect_tool.errors import UsageError
     from bisect_tool.progress import Progress
     from bisect_tool.search.result import Finding, Kind, Result, Step, Verdict
 
-__all__ = ["Finding", "Kind", "Progress", "Result", "Step", "UsageError", "Verdict", "bisect", "evaluate", "fix", "suite", "versions"]
+__all__ = [
+    "Finding",
+    "Kind",
+    "Progress",
+    "Result",
+    "Step",
+    "UsageError",
+    "Verdict",
+    "bisect",
+    "evaluate",
+    "fix",
+    "suite",
+    "versions",
+]
 __version__ = "0.1.0"
 
 _CLASS_HOMES = {"Progress": "progress", "UsageError": "errors"}

@@ -39,7 +39,16 @@ def test_the_search_knows_no_target_and_the_worker_nothing_of_ours():
 
 
 def test_the_public_surface():
-    names = ["Finding", "Kind", "Progress", "Result", "Step", "UsageError", "Verdict", *"bisect evaluate fix suite versions".split()]
+    names = [
+        "Finding",
+        "Kind",
+        "Progress",
+        "Result",
+        "Step",
+        "UsageError",
+        "Verdict",
+        *["bisect", "evaluate", "fix", "suite", "versions"],
+    ]
     assert [getattr(bisect_tool, name).__name__ for name in bisect_tool.__all__] == names
     assert " ".join(inspect.signature(bisect_tool.bisect).parameters) == (
         "model target inputs out precision tolerance metric find_all strategy options python device converted "

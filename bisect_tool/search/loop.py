@@ -1,12 +1,12 @@
 """The search's outer loop: find a cause, cut it out, and go on until the outputs are accounted for."""
 
-from bisect_tool.graph.patterns import repeats_of
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
 from bisect_tool.graph.model import Node
+from bisect_tool.graph.patterns import repeats_of
 from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.descend import descend
 from bisect_tool.search.evidence import Evidence, Fact

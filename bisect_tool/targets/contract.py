@@ -144,8 +144,6 @@ class Target(ABC):
     def time(self, job: Job, runs: int) -> Latency | Failure:
         return UNAVAILABLE
 
-    def time(self, job: Job, runs: int) -> Latency | Failure: ...
-
 
 def allowance_for(model: onnx.ModelProto) -> float:
     """The seconds that a conversion or a run gets beyond `LEAST_TIMEOUT`, for the model's size."""

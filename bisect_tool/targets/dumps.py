@@ -90,9 +90,6 @@ class Dumps(Target):
     def run_many(self, job: Job, samples: Sequence[Tensors]) -> list[Outcome]:
         raise UsageError("Dumps come from one set of inputs, and --input gives several.")
 
-    def time(self, job: Job, runs: int) -> Latency:
-        raise UsageError("Dumps cannot be run.")
-
     def _tensor(self, spec: TensorSpec) -> np.ndarray:
         value = self._read(spec.name, spec.shape, np.dtype(spec.dtype))
         return self._arranged(value, spec.shape).astype(spec.dtype, copy=False)

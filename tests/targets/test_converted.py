@@ -50,7 +50,7 @@ def test_where_no_name_survives_it_says_that_only_a_fresh_conversion_showed_it()
     model = network('AveragePool <auto_pad="SAME_UPPER", kernel_shape=[3,3], strides=[1,1]> (first)')
     result = diagnose(model, None, converted=convert(model, "ncnn"))
     assert blamed(result) == [("operator", ["act"])]
-    assert "shown only on a fresh conversion, which gives the same outputs as 'm.ncnn.param'" in evidence(result)
+    assert "shown only on a fresh conversion, with the outputs of 'm.ncnn.param'" in evidence(result)
 
 
 def test_a_file_with_quantised_channel_last_inputs():
