@@ -39,11 +39,13 @@ def bundle(
     result = read_run(run or latest_run())
     if scrub:
         from bisect_tool.api.bisect import diagnose
-        from bisect_tool.report.scrub.survive import scrub as scrubbed_run
+        from bisect_tool.report.scrub.rediagnose import scrub as scrubbed_run
 
         with tempfile.TemporaryDirectory() as scratch:
-            survivor = scrubbed_run(result, Path(scratch), diagnose, _say, target=target, python=python, device=device)
-            made = write_bundle(survivor.result, output, survivor.kept)
+            run_of_scrubbed = scrubbed_run(
+                result, Path(scratch), diagnose, _say, target=target, python=python, device=device
+            )
+            made = write_bundle(run_of_scrubbed.result, output, run_of_scrubbed.kept)
     else:
         made = write_bundle(result, output)
     print(made.description)

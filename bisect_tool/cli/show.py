@@ -31,7 +31,7 @@ def show(
     from bisect_tool.ui.show import show_node, show_run
 
     session = Session(run, python, model, target, device)
-    with closing(session.bench):
+    with closing(session.target):
         if node is None:
             show_run(session, measure, as_json)
         else:

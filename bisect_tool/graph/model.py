@@ -1,7 +1,7 @@
 """A read-only view of a model: its nodes in running order, and who makes and uses each tensor."""
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,8 +11,7 @@ from typing import Any
 import onnx
 
 from bisect_tool.errors import UsageError
-from bisect_tool.graph.labels import Labeller
-from bisect_tool.graph.protos import declared_shape, reads_of, subgraphs_of, walk
+from bisect_tool.graph.protos import all_nodes, declared_shape, reads_of, subgraphs_of, walk
 from bisect_tool.text import quoted
 
 RANDOM_OPS = frozenset(
@@ -39,6 +38,20 @@ class Node:
     def attribute(self, name: str, default: Any = None) -> Any:
         found = (onnx.helper.get_attribute_value(each) for each in self.proto.attribute if each.name == name)
         return next(found, default)
+
+
+class Labeller:
+    """Says what nodes are called in results: their own name, or `OpType#index` where that is missing or repeated."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._uses = Counter(node.name for node in all_nodes(model))
+
+    def label(self, nodes: Sequence[onnx.NodeProto], path: str = "") -> list[str]:
+        """Labels for one graph's nodes, in the file's order. `path` leads to a body: `If#2/then_branch/`."""
+        return [
+            node.name if node.name and self._uses[node.name] == 1 else f"{path}{node.op_type}#{position}"
+            for position, node in enumerate(nodes)
+        ]
 
 
 class Graph:

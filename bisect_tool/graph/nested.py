@@ -86,6 +86,11 @@ class Entry:
         return self.holder.depth + 1 if self.holder else 0
 
     @property
+    def inner(self) -> list["Entry"]:
+        """The nodes in its bodies, at any depth."""
+        return [each for body in self.bodies for entry in body.entries.values() for each in (entry, *entry.inner)]
+
+    @property
     def is_constant(self) -> bool:
         return self.op_type == "Constant"
 

@@ -3,8 +3,8 @@
 import base64
 import hashlib
 import re
-from dataclasses import dataclass
 from importlib.resources import files
+from itertools import groupby
 
 from markupsafe import Markup
 
@@ -37,14 +37,6 @@ PHASES = {
 }
 
 
-@dataclass(frozen=True)
-class Phase:
-    """The consecutive steps of one phase of the search."""
-
-    name: str
-    steps: list[Step]
-
-
 def render_html(result: Result, graph: Graph | None) -> str:
     data = node_data(result, graph)
     script = _script(charted=bool(result.survey))
@@ -60,7 +52,7 @@ def render_html(result: Result, graph: Graph | None) -> str:
         shape_text=shape_text,
         worst_rows=worst_rows,
         heat=heat_maps(result),
-        phases=_phases(result),
+        phases=[(name, list(steps)) for name, steps in groupby(result.steps[:MOST_STEPS], lambda step: step.phase)],
         purposes=PHASES,
         steps_left_out=max(len(result.steps) - MOST_STEPS, 0),
         share_probed=_share_probed,
@@ -91,15 +83,6 @@ def _has_unblamed_peaks(result: Result) -> bool:
     findings = (*result.findings, *result.harmless)
     blamed = {node for finding in findings for site in (finding.nodes, *finding.sites) for node in site}
     return any((each.own or 0) > 10 * result.setup.tolerance and each.node not in blamed for each in result.survey)
-
-
-def _phases(result: Result) -> list[Phase]:
-    phases: list[Phase] = []
-    for step in result.steps[:MOST_STEPS]:
-        if not phases or phases[-1].name != step.phase:
-            phases.append(Phase(step.phase, []))
-        phases[-1].steps.append(step)
-    return phases
 
 
 def _share_probed(step: Step) -> float | None:

@@ -17,8 +17,8 @@ class Bar(LiveProgress):
     """Shows the bar beside the spinner, and hands what has been measured to `show`."""
 
     def __init__(self, console: Console, show: Callable[[Any], None]) -> None:
-        super().__init__(console)
-        self._show, self._logged = show, time.monotonic()
+        super().__init__(console, show)
+        self._logged = time.monotonic()
         text = TextColumn("{task.description}", markup=False)
         self._bar = Progress(BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), text, console=console)
         self._task = self._bar.add_task("")
@@ -31,7 +31,4 @@ class Bar(LiveProgress):
             self._logged = time.monotonic()
             self._console.print(f"{done:,} of {total:,}", style="dim")
 
-    def finished(self, result: Any) -> None:
-        self.__exit__()
-        self._show(result)
-        self.__enter__()
+    finished = LiveProgress.verdict

@@ -47,7 +47,7 @@ def show_node(session: Session, entry: Entry, measure: bool, as_json: bool) -> N
     elif facts.lacks_values and not failing and session.can_measure_unasked(entry):
         with _progress(session), suppress(BisectError):  # The facts then say why it has no values.
             session.measure(entry)
-    facts = facts_of(session, entry) if session.looks or session.failures else facts
+    facts = facts_of(session, entry) if session.measured or session.failures else facts
     if as_json:
         _print([node_json(session, facts)])
     else:
@@ -71,7 +71,7 @@ def _print(lines: list[str]) -> None:
 @contextmanager
 def _progress(session: Session) -> Iterator[None]:
     with make_console(stderr=True).status(Text("Measuring")) as status:
-        session.bench.report_to(lambda text: status.update(Text(printable(text))))
+        session.target.report_to(lambda text: status.update(Text(printable(text))))
         yield
 
 

@@ -17,8 +17,8 @@ from reported_runs import fusion, near_tie, refused, run_of, tie
 import bisect_tool
 from bisect_tool.errors import SetupError
 from bisect_tool.reference.runtime import run_reference
+from bisect_tool.report.scrub.rediagnose import same_fault
 from bisect_tool.report.scrub.rewrite import scrubbed
-from bisect_tool.report.scrub.survive import same_fault
 from bisect_tool.report.scrub.values import Style, random_like
 from bisect_tool.search.result import Cause, Kind
 

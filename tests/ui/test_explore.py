@@ -14,7 +14,7 @@ import pytest
 from finished_runs import HOSTILE, explore, run_of, unpacked
 from helpers import command
 
-from bisect_tool.runs.drilldown.bench import Bench
+from bisect_tool.runs.drilldown.live_target import LiveTarget
 from bisect_tool.text import printable
 from bisect_tool.ui.explorer.node_list import NodeList
 
@@ -135,8 +135,8 @@ def test_walking_into_and_out_of_if_and_loop_bodies():
 
 
 def test_what_the_run_did_not_keep_is_measured_while_the_keys_still_work(monkeypatch):
-    gate, stage = threading.Event(), Bench.stage
-    monkeypatch.setattr(Bench, "stage", lambda *arguments: gate.wait(120) and stage(*arguments))
+    gate, converted = threading.Event(), LiveTarget.converted
+    monkeypatch.setattr(LiveTarget, "converted", lambda *arguments: gate.wait(120) and converted(*arguments))
 
     async def story(user):
         await user.press("right", "3")

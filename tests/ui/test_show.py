@@ -159,7 +159,7 @@ def test_files_outside_the_run_are_neither_read_nor_written(show):
     session = Session(run)
     with pytest.raises(UsageError, match="outside its run folder"):
         session.save(session.culprits[0])
-    session.bench.close()
+    session.target.close()
     assert not list(Path("elsewhere").iterdir())
 
 

@@ -98,19 +98,19 @@ def _outputs(session: Session, entry: Entry, site: FindingSite | None) -> Iterat
     """The run's own values come first, since they are what the finding rests on."""
     kept = list(_stored_outputs(session, entry, site))
     yield from kept
-    if look := session.look_for(entry):
+    if found := session.measured_at(entry):
         settled = {each.difference.tensor for each in kept if each.reference and WHOLE_MODEL in each.source}
-        source = f"measured {look.stage.where}"
-        if version := session.bench.other_version:
+        source = f"measured {found.converted.where}"
+        if version := session.target.other_version:
             source += f", with version {version} and not the run's"
-        prober = look.stage.prober
-        for name in look.outputs_of(entry):
+        prober = found.converted.prober
+        for name in found.outputs_of(entry):
             if name not in settled:
                 pair, is_output = (
-                    TensorPair(prober.values[name], look.values[name]),
+                    TensorPair(prober.values[name], found.values[name]),
                     prober.untouched and name in prober.graph.outputs,
                 )
-                yield replace(_facts(session, name, "output", source, pair, is_output), disturbed=not look.faithful)
+                yield replace(_facts(session, name, "output", source, pair, is_output), disturbed=not found.faithful)
 
 
 def _stored_outputs(session: Session, entry: Entry, site: FindingSite | None) -> Iterator[TensorFacts]:
@@ -156,17 +156,17 @@ def _why_no_values(session: Session, entry: Entry) -> str:
     site = session.sites.get(entry)
     if site and site.finding.kind in (Kind.UNSUPPORTED, Kind.CRASH):
         return "The target fails here, so it has no values."
-    if session.look_for(entry):
+    if session.measured_at(entry):
         if entry.scope and entry.node and entry.scope.graph.is_static(entry.node):
             return "Its output follows from weights and shapes alone, so converters fold it away."
         return "Its output was not read: the target fuses it away, or exposing it would undo a fusion."
-    problem = session.bench.obstacle(entry) or (session.failures.get(entry.scope) if entry.scope else None)
+    problem = session.target.obstacle(entry) or (session.failures.get(entry.scope) if entry.scope else None)
     return f"The run folder does not hold its values. {printable(problem or '', 400)}".strip()
 
 
 def _lost_producers(session: Session, entry: Entry, site: FindingSite | None) -> tuple[str, ...]:
     errors, scope = session.errors, entry.scope
-    taken_alone = entry in session.looks or (site and site.finding.kind in SHOWN_ALONE)
+    taken_alone = entry in session.measured or (site and site.finding.kind in SHOWN_ALONE)
     if not scope or taken_alone or errors.get(entry, UNKNOWN).own is None:
         return ()
     lost = (each for each in entry.producers if each.scope is scope and each not in errors)
@@ -175,10 +175,10 @@ def _lost_producers(session: Session, entry: Entry, site: FindingSite | None) ->
 
 def _sized(session: Session, entry: Entry, ports: tuple[Port, ...]) -> tuple[Port, ...]:
     """Once the reference has run, its shapes are better than inferred ones."""
-    look = session.look_for(entry)
-    if not look or (entry.holder and entry.holder.op_type not in ("If", "Loop", "Scan")):
+    found = session.measured_at(entry)
+    if not found or (entry.holder and entry.holder.op_type not in ("If", "Loop", "Scan")):
         return ports
-    values = look.stage.prober.values
+    values = found.converted.prober.values
     return tuple(
         replace(port, type=f"{values[port.tensor].dtype}{shape_text(values[port.tensor].shape)}")
         if port.tensor in values

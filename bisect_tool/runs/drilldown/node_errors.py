@@ -52,14 +52,6 @@ def reported_errors(result: Result, graph: NestedGraph) -> dict[Entry, Errors]:
         for row in result.survey
         if (entry := graph.by_label.get(row.node)) and (row.own, row.total) != (None, None)
     }
-    sites, limit = finding_sites(result, graph), result.setup.tolerance
-    for reader, known in list(errors.items()):
-        # Right against the reference, and wrong on the input that was read: that name held another value.
-        if reader not in sites and (known.own or 0) > limit and known.total is not None and known.total <= limit:
-            for source in reader.producers:
-                if source not in sites and (errors.get(source, UNKNOWN).own or 0) > limit:
-                    del errors[source]
-                    errors[reader] = Errors(None, known.total, disturbed)
     surveyed = set(errors)
     for finding in (*result.findings, *result.harmless):
         entry = graph.by_label.get(finding.nodes[-1]) if finding.nodes else None

@@ -6,8 +6,8 @@ from pathlib import Path
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.nested import Entry, Scope
-from bisect_tool.runs.drilldown.bench import Bench, Probed, Saved
-from bisect_tool.runs.drilldown.looks import Look, look_at_all, look_at_one
+from bisect_tool.runs.drilldown.live_target import LiveTarget, Probed, Saved
+from bisect_tool.runs.drilldown.measurements import Measurement, measure_all, measure_one
 from bisect_tool.runs.drilldown.node_errors import UNKNOWN, Errors, finding_sites, merged, reported_errors
 from bisect_tool.runs.drilldown.reported_graph import nested_graph_of
 from bisect_tool.runs.folder import read_run
@@ -40,11 +40,11 @@ class Session:
         unread = {each.reproducer for each in result.findings} - {each.reproducer for each in self.graph.roots}
         for folder in () if graph else sorted(filter(None, unread)):
             self.notes.append(f"The model in {printable(folder, 80)} is missing or cannot be read.")
-        self.bench = Bench(result, model=model, python=python, target=target, device=device)
+        self.target = LiveTarget(result, model=model, python=python, target=target, device=device)
         self.sites = finding_sites(result, self.graph)
         self.errors = self._reported = reported_errors(result, self.graph)
         self._stored = {(each.tensor, each.role): each for each in stored_tensors(result)}
-        self.looks: dict[Scope | Entry, Look] = {}
+        self.measured: dict[Scope | Entry, Measurement] = {}
         self.probes: dict[Entry, Probed] = {}
         self.failures: dict[Scope, str] = {}
         """Why a graph could not be measured."""
@@ -74,43 +74,43 @@ class Session:
         """Its values in `.error/`."""
         return stored_pair(self.result, found) if (found := self._stored.get((tensor, role))) else None
 
-    def look_for(self, entry: Entry) -> Look | None:
-        """The look at this node that is most to be trusted."""
-        looks = [look for key in (entry, entry.scope) if key and (look := self.looks.get(key))]
-        return max(looks, key=lambda look: (bool(look.outputs_of(entry)), look.faithful), default=None)
+    def measured_at(self, entry: Entry) -> Measurement | None:
+        """The measurement of this node that is most to be trusted."""
+        known = [found for key in (entry, entry.scope) if key and (found := self.measured.get(key))]
+        return max(known, key=lambda found: (bool(found.outputs_of(entry)), found.faithful), default=None)
 
     def can_measure_unasked(self, entry: Entry) -> bool:
         """A folder without its model may be a stranger's, and its target starts only when the user says so."""
-        tried = entry.scope in self.looks or entry.scope in self.failures
-        return self.has_model and not tried and self.bench.obstacle(entry) is None
+        tried = entry.scope in self.measured or entry.scope in self.failures
+        return self.has_model and not tried and self.target.obstacle(entry) is None
 
-    def measure(self, entry: Entry, closely: bool = False) -> Look:
+    def measure(self, entry: Entry, closely: bool = False) -> Measurement:
         """Every node of this node's graph. `closely` goes on to this node alone if that gave no true values for it."""
         scope = self._runnable(entry)
         assert entry.node
-        blamed = [(node, self.sites[each]) for node, each in scope.entries.items() if each in self.sites]
         try:
-            stage = self.bench.stage(scope, [node for node, each in scope.entries.items() if self._fails(each)])
-            if scope not in self.looks and scope not in self.failures:
-                inner = [
-                    n for n, b in blamed if b.finding.kind is Kind.FUSION and scope.entries[n].label != b.nodes[-1]
-                ]
-                self._add(scope, look_at_all(stage, [stage.prober.graph.by_label[node.label] for node in inner]))
+            failing = [node for node, each in scope.entries.items() if self._fails(each)]
+            converted = self.target.converted(scope, failing)
+            if scope not in self.measured and scope not in self.failures:
+                fusions = (each.nodes for each in self.sites.values() if each.finding.kind is Kind.FUSION)
+                inner = {label for nodes in fusions for label in nodes[:-1]}
+                fused = [converted.prober.graph.by_label[n.label] for n, e in scope.entries.items() if e.label in inner]
+                self._add(scope, measure_all(converted, fused))
         except (SetupError, UsageError) as error:
             self.failures[scope] = str(error)
             if not closely or isinstance(error, UsageError):
                 raise
-            stage = self.bench.stage(scope, [])
-        look = self.look_for(entry)
-        if closely and entry not in self.looks and not (look and look.faithful and look.outputs_of(entry)):
-            self._add(entry, look_at_one(stage, stage.prober.graph.by_label[entry.node.label]))
-        if (look := self.look_for(entry)) is None:
+            converted = self.target.converted(scope, [])
+        found = self.measured_at(entry)
+        if closely and entry not in self.measured and not (found and found.faithful and found.outputs_of(entry)):
+            self._add(entry, measure_one(converted, converted.prober.graph.by_label[entry.node.label]))
+        if (found := self.measured_at(entry)) is None:
             raise SetupError(self.failures[scope])
-        return look
+        return found
 
     def probe(self, entry: Entry) -> Probed:
         self._runnable(entry)
-        probed = self.bench.probe([entry])
+        probed = self.target.probe([entry])
         self.probes = dict([*self.probes.items(), (entry, probed)][-KEPT_PROBES:])
         return probed
 
@@ -119,32 +119,31 @@ class Session:
         scope, site = self._runnable(entry), self.sites.get(entry)
         together = site and site.finding.kind not in (Kind.DRIFT, Kind.UNEXPLAINED)
         group = [each for each in scope.entries.values() if site and each.label in site.nodes] if together else []
-        return self.bench.save(group or [entry], entry.label)
+        return self.target.save(group or [entry], entry.label)
 
     def _runnable(self, entry: Entry) -> Scope:
-        if obstacle := self.bench.obstacle(entry):
+        if obstacle := self.target.obstacle(entry):
             raise SetupError(obstacle)
         assert entry.scope
         return entry.scope
 
     def _fails(self, entry: Entry) -> bool:
-        site = self.sites.get(entry)
-        inside = (each for body in entry.bodies for each in body.entries.values())
-        return bool(site and site.finding.kind in (Kind.UNSUPPORTED, Kind.CRASH)) or any(map(self._fails, inside))
+        sites = filter(None, map(self.sites.get, (entry, *entry.inner)))
+        return any(each.finding.kind in (Kind.UNSUPPORTED, Kind.CRASH) for each in sites)
 
-    def _add(self, key: Scope | Entry, look: Look) -> None:
-        """Replaces `looks` and `errors` instead of changing them, since another thread may be reading."""
-        self.looks = {**self.looks, key: look}
+    def _add(self, key: Scope | Entry, found: Measurement) -> None:
+        """Replaces `measured` and `errors` instead of changing them, since another thread may be reading."""
+        self.measured = {**self.measured, key: found}
         errors = dict(self.errors)
         for entry in key.entries.values() if isinstance(key, Scope) else [key]:
-            best = self.look_for(entry)
+            best = self.measured_at(entry)
             # A reproducer has other inputs than the model had, so its errors do not belong in the model's list.
             if not (best and entry.node and entry.scope) or entry.scope.reproducer:
                 continue
             row = best.errors.get(entry.node.label)
             measured = Errors(row.own, row.total, not best.faithful) if row and row.total is not None else UNKNOWN
             reported = self._reported.get(entry, UNKNOWN)
-            stands = entry in self.sites or not best.faithful or self.bench.other_version is not None
+            stands = entry in self.sites or not best.faithful or self.target.other_version is not None
             errors[entry] = merged(reported, measured, stands, self.tolerance.relative)
         errors = {entry: each for entry, each in errors.items() if each != UNKNOWN}
         self.errors = errors

@@ -22,7 +22,7 @@ from bisect_tool.ui.explorer.banner import COLOURS, banner, key_line
 from bisect_tool.ui.explorer.details import TENSOR_VIEWS, VIEWS, Details
 from bisect_tool.ui.explorer.dialogs import Chooser, Help
 from bisect_tool.ui.explorer.node_list import ORDERS, NodeList
-from bisect_tool.ui.node.formatting import error_text, look_text, name_text, probe_text, saved_text
+from bisect_tool.ui.node.formatting import error_text, measured_text, name_text, probe_text, saved_text
 
 REST_SECONDS = 0.4  # A node that is only passed over is no demand for its values.
 STALE_SECONDS = 0.15
@@ -187,7 +187,7 @@ class Explorer(App[None]):
         self.push_screen(Help([*self.session.notes, *map(printable, phrases.remarks(self.session.result))]))
 
     def action_measure(self) -> None:
-        self._ask("measure", lambda entry: look_text(self.session.measure(entry, closely=True)))
+        self._ask("measure", lambda entry: measured_text(self.session.measure(entry, closely=True)))
 
     def action_probe(self) -> None:
         self._ask(
@@ -200,7 +200,7 @@ class Explorer(App[None]):
     def _ask(self, name: str, work: Callable[[Entry], Text]) -> None:
         if (entry := self.nodes.selected) is None:
             return
-        if obstacle := self.session.bench.obstacle(entry):
+        if obstacle := self.session.target.obstacle(entry):
             self._say(Text(f"Cannot {name} this node. {obstacle}", "yellow"))
             return
         self._say(Text("Waiting for the target to finish…" if self.background.pending else "Working…", "italic"))
@@ -221,7 +221,7 @@ class Explorer(App[None]):
         unsurveyed = entry.holder or not self.session.result.survey
         if (lacks_values and details.view in TENSOR_VIEWS) or (unsurveyed and entry not in self.session.errors):
             self._tried.add(entry.scope)  # However it ends, it is not begun again unasked.
-            self._ask("measure", lambda each: look_text(self.session.measure(each)))
+            self._ask("measure", lambda each: measured_text(self.session.measure(each)))
 
     def _drop_stale(self, entry: Entry) -> None:
         if entry is self.nodes.selected and self.details.entry is not entry:

@@ -52,7 +52,7 @@ class Background:
         self._wanted: Entry | None = None
         self._closed = False
         self.pending: set[Task] = set()
-        session.bench.report_to(self._progress)
+        session.target.report_to(self._progress)
 
     def read(self, entry: Entry) -> None:
         def work() -> None:
@@ -83,11 +83,11 @@ class Background:
             return
         self._closed = True
         deadline = time.monotonic() + QUIT_SECONDS
-        self._session.bench.cancel()
+        self._session.target.cancel()
         while not self._running.close(0.05) and time.monotonic() < deadline:
-            self._session.bench.cancel()
+            self._session.target.cancel()
         self._reading.close(1)
-        self._session.bench.close()
+        self._session.target.close()
 
     def _progress(self, text: str) -> None:
         self._post(Status(Text(f"{printable(text)}…", "italic")))

@@ -105,8 +105,8 @@ class Details(Vertical):
     def _hint(self, entry: Entry, facts: NodeFacts, errors_only: bool = False) -> list[Text]:
         untrue = facts.errors.disturbed or any(each.disturbed for each in facts.tensors)
         lacking = facts.lacks_values and not (errors_only and (facts.finding or facts.errors.total is not None))
-        if not (untrue or lacking) or self.session.bench.obstacle(entry):
+        if not (untrue or lacking) or self.session.target.obstacle(entry):
             return []
         if self.measuring:
             return [Text("Measuring…", "italic")]
-        return [Text("p probes it alone." if entry in self.session.looks else "m measures it; p probes it alone.")]
+        return [Text("p probes it alone." if entry in self.session.measured else "m measures it; p probes it alone.")]

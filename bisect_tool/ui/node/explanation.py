@@ -161,8 +161,8 @@ def _unnamed_node(session: Session, entry: Entry, facts: NodeFacts, width: int) 
     yield Text(_status(session, entry, facts), "bold")
     if not entry.is_constant:
         yield error_line(session, facts)
-    if (look := session.look_for(entry)) and look.stage.where != WHOLE_MODEL:
-        yield Text(f"Measured {printable(look.stage.where)}.", "dim")
+    if (found := session.measured_at(entry)) and found.converted.where != WHOLE_MODEL:
+        yield Text(f"Measured {printable(found.converted.where)}.", "dim")
     if facts.own_includes:
         lost = listed((printable(each, 60) for each in facts.own_includes), most=3)
         yield Text(f"Its own error includes that of {lost}, whose output was not read.", "dim")
@@ -180,7 +180,7 @@ def _status(session: Session, entry: Entry, facts: NodeFacts) -> str:
         return "A constant: it holds a weight."
     if entry.op_type == OUTPUT:
         return "One of the model's outputs."
-    if any(_holds(entry, each) for each in session.sites):
+    if any(each in session.sites for each in entry.inner):
         return "A finding is inside its body."
     if total is None or facts.errors.disturbed:
         return "No finding names this node."
@@ -189,10 +189,6 @@ def _status(session: Session, entry: Entry, facts: NodeFacts) -> str:
     if total > limit:
         return "Its output is off." if own is None else "It passes on an error that it is given."
     return "It agrees with the reference."
-
-
-def _holds(outer: Entry, inner: Entry) -> bool:
-    return inner.holder is not None and (inner.holder is outer or _holds(outer, inner.holder))
 
 
 def error_line(session: Session, facts: NodeFacts) -> Text:

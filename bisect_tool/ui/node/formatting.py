@@ -5,8 +5,8 @@ import math
 from rich.text import Text
 
 from bisect_tool.compare.difference import UNBOUNDED
-from bisect_tool.runs.drilldown.bench import Probed, Saved
-from bisect_tool.runs.drilldown.looks import Look
+from bisect_tool.runs.drilldown.live_target import Probed, Saved
+from bisect_tool.runs.drilldown.measurements import Measurement
 from bisect_tool.runs.drilldown.node_errors import FindingSite
 from bisect_tool.runs.drilldown.tensors import TensorFacts
 from bisect_tool.search.result import NOBODYS_FAULT, Answer
@@ -82,7 +82,7 @@ def saved_text(saved: Saved, site: FindingSite | None) -> Text:
     return Text(f"{place}, without a script: {why}.{see}", "yellow")
 
 
-def look_text(look: Look) -> Text:
-    if not look.faithful:
+def measured_text(found: Measurement) -> Text:
+    if not found.faithful:
         return Text(DISTURBED, "yellow")
-    return Text(f"Measured {printable(look.stage.where)}. Looking did not change the outputs.", "green")
+    return Text(f"Measured {printable(found.converted.where)}. Looking did not change the outputs.", "green")

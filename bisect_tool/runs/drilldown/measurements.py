@@ -16,8 +16,8 @@ from bisect_tool.search.survey import Survey, best_survey
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
-    """A graph as the target was given it."""
+class ConvertedGraph:
+    """One graph on the target, and what it gave with no tensor exposed."""
 
     prober: Prober
     baseline: Probe
@@ -30,8 +30,10 @@ class Stage:
 
 
 @dataclass(frozen=True, eq=False)
-class Look:
-    stage: Stage
+class Measurement:
+    """The inner tensors that the target gave for one graph, and each node's errors by its label."""
+
+    converted: ConvertedGraph
     values: Tensors
     errors: Mapping[str, NodeError]
     faithful: bool
@@ -39,25 +41,25 @@ class Look:
 
     def outputs_of(self, entry: Entry) -> list[str]:
         """Those that the target gave. In a function they have other names than in the model's file."""
-        node = self.stage.prober.graph.by_label.get(entry.node.label) if entry.node else None
+        node = self.converted.prober.graph.by_label.get(entry.node.label) if entry.node else None
         return [name for name in node.writes if name in self.values] if node else []
 
 
-def look_at_all(stage: Stage, fused: Collection[Node]) -> Look:
+def measure_all(converted: ConvertedGraph, fused: Collection[Node]) -> Measurement:
     """Exposing a tensor inside a fusion undoes it, so the first try leaves the outputs of `fused` alone."""
-    round_ = _runnable(stage)
+    round_ = _runnable(converted)
 
-    best = best_survey(Round(stage.prober, round_.active.difference(fused), stage.baseline)) if fused else None
+    best = best_survey(Round(converted.prober, round_.active.difference(fused), converted.baseline)) if fused else None
     best = best if best and best.faithful else best_survey(round_) or best
     if best is None:
         raise SetupError("The target cannot give all inner tensors at once.")
     replay = replay_of(round_, best)
-    return Look(stage, replay.seen, {row.node: row for row in replay.table()}, best.faithful)
+    return Measurement(converted, replay.seen, {row.node: row for row in replay.table()}, best.faithful)
 
 
-def look_at_one(stage: Stage, node: Node) -> Look:
+def measure_one(converted: ConvertedGraph, node: Node) -> Measurement:
     """Only this node's tensors, which disturbs the target far less than all of them."""
-    round_, prober = _runnable(stage), stage.prober
+    round_, prober = _runnable(converted), converted.prober
     graph = prober.graph
     if node not in round_.active:
         raise SetupError("The target fails on this node, so it has no values.")
@@ -68,7 +70,7 @@ def look_at_one(stage: Stage, node: Node) -> Look:
     best = None
     for tensors in [[*inputs, *outputs], outputs] if inputs else [outputs]:
         prober.journal.doing("Converting the model with this node's tensors as further outputs")
-        outcome = prober.watch(stage.baseline, [name for name in (*tensors, *after) if name in prober.values])
+        outcome = prober.watch(converted.baseline, [name for name in (*tensors, *after) if name in prober.values])
         if not outcome.failure and any(name in outcome.values for name in outputs):
             found = Survey(_certain(outcome.values, outcome.alternatives), "", round_.reproduces(outcome.values))
             best = found if best is None or found.faithful else best
@@ -76,11 +78,11 @@ def look_at_one(stage: Stage, node: Node) -> Look:
                 break
     if best is None:
         raise SetupError("The target cannot give this node's output.")
-    replay = replay_of(Round(prober, frozenset([node, *activations]), stage.baseline), best)
+    replay = replay_of(Round(prober, frozenset([node, *activations]), converted.baseline), best)
     rows = [row for row in replay.table() if row.node == node.label]
     knows_inputs = all(name in best.values for name in inputs)
     errors = {row.node: NodeError(row.node, row.op_type, row.own if knows_inputs else None, row.total) for row in rows}
-    return Look(stage, replay.seen, errors, best.faithful)
+    return Measurement(converted, replay.seen, errors, best.faithful)
 
 
 def _certain(values: Tensors, alternatives: Tensors) -> LazyTensors:
@@ -88,7 +90,7 @@ def _certain(values: Tensors, alternatives: Tensors) -> LazyTensors:
     return LazyTensors({name: values for name in values if name not in alternatives})
 
 
-def _runnable(stage: Stage) -> Round:
-    if failure := stage.baseline.failure:
-        raise SetupError(f"There are no values {stage.where}: {failure}.")
-    return stage.round
+def _runnable(converted: ConvertedGraph) -> Round:
+    if failure := converted.baseline.failure:
+        raise SetupError(f"There are no values {converted.where}: {failure}.")
+    return converted.round

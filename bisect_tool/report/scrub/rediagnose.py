@@ -1,7 +1,6 @@
-"""The search for random values on which a fault survives, and the run that shows that it does."""
+"""Finds random values on which a fault still shows, and diagnoses the scrubbed model from scratch."""
 
 import re
-import zipfile
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
@@ -21,9 +20,10 @@ from bisect_tool.reference.runtime import ReferenceFailure, run_reference
 from bisect_tool.report.scrub.constants import keepable
 from bisect_tool.report.scrub.rewrite import Scrubbed, scrubbed, side_by_side
 from bisect_tool.report.scrub.values import Style
-from bisect_tool.runs.folder import place_in, tolerance_of
+from bisect_tool.runs.folder import tolerance_of
 from bisect_tool.runs.opening import open_run
 from bisect_tool.runs.reopen import converting_spec_of, reproducer_of
+from bisect_tool.runs.stored import reproducer_pair
 from bisect_tool.search.result import Finding, Kind, Result
 from bisect_tool.spec import RunSpec
 from bisect_tool.targets.contract import Job, Target, spec_of
@@ -41,27 +41,28 @@ Diagnose = Callable[[RunSpec, Path], Result]
 
 
 @dataclass(frozen=True)
-class Survivor:
+class ScrubbedRun:
+    """The run of a scrubbed model, which never saw the original, and the values that scrubbing left as they were."""
+
     result: Result
-    """The run of the scrubbed model, which never saw the original."""
     kept: tuple[str, ...]
 
 
-def scrub(result: Result, scratch: Path, diagnose: Diagnose, say: Callable[[str], None], **given: Any) -> Survivor:
+def scrub(result: Result, scratch: Path, diagnose: Diagnose, say: Callable[[str], None], **given: Any) -> ScrubbedRun:
     """Raises unless every finding comes back. `given` are keywords of the spec that the user repeats."""
     if not result.findings or not all(each.reproducer for each in result.findings):
         lack = "no finding" if not result.findings else "a finding without a reproducer"
         raise UsageError(f"--scrub needs a fault to keep, and this run has {lack}. Nothing was written.")
-    trials = [_Trial(result, finding, number) for number, finding in enumerate(result.findings, 1)]
-    tolerance = min(trial.tolerance.relative for trial in trials)
+    scrubbers = [_Scrubber(result, finding, number) for number, finding in enumerate(result.findings, 1)]
+    tolerance = min(scrubber.tolerance.relative for scrubber in scrubbers)
     lost, instead = None, ""
     spec = converting_spec_of(result, result.findings[0], **given)
     # A cached probe prints nothing for the log.
-    again = replace(spec, model=scratch / MODEL, tolerance=tolerance, find_all=len(trials) > 1, cache=False)
+    again = replace(spec, model=scratch / MODEL, tolerance=tolerance, find_all=len(scrubbers) > 1, cache=False)
     with open_run(spec) as run:
         target = run.target
         say("Trying random weights, inputs and names on the target")
-        candidates = [trial.candidates(target) for trial in trials]
+        candidates = [scrubber.candidates(target) for scrubber in scrubbers]
         for attempt in range(MOST_DIAGNOSES):
             parts = [next(each, None) for each in candidates]
             if None in parts:
@@ -71,37 +72,29 @@ def scrub(result: Result, scratch: Path, diagnose: Diagnose, say: Callable[[str]
             save_model(whole.model, scratch / MODEL)
             say("The symptom is still there. Diagnosing the scrubbed model")
             found = diagnose(replace(again, inputs=whole.feeds), scratch / f"run{attempt}")
-            if not (missing := _missing(result.findings, found.findings)) and found.complete:
+            missing = [one for one in result.findings if not any(same_fault(one, each) for each in found.findings)]
+            if not missing and found.complete:
                 options = [f"--option {key}={value}" for key, value in result.target.options.items()]
-                return Survivor(_as_stand_in(found), (*whole.kept, *options))
+                setup = replace(found.setup, inputs="random, from bundle --scrub")
+                return ScrubbedRun(
+                    replace(found, setup=setup, warnings=(NOTE, *found.warnings)), (*whole.kept, *options)
+                )
             lost = (missing or result.findings)[0]
             kinds = " and ".join(each.kind for each in found.findings) or found.verdict
             instead = f"The scrubbed model's run gives: {(found.reason or kinds).removesuffix('.')}."
         assert lost
         if not instead:
-            shows = trials[result.findings.index(lost)].shows_unscrubbed(target)
+            shows = scrubbers[result.findings.index(lost)].shows_unscrubbed(target)
             instead = "It needs the model's own values." if shows else "Here, its reproducer alone does not show it."
-    raise SetupError(_not_surviving(lost, instead))
+    raise SetupError(_fault_lost_text(lost, instead))
 
 
-def _as_stand_in(found: Result) -> Result:
-    return replace(
-        found,
-        setup=replace(found.setup, inputs="random, from bundle --scrub"),
-        warnings=(NOTE, *found.warnings),
-    )
-
-
-def _not_surviving(lost: Finding, instead: str) -> str:
+def _fault_lost_text(lost: Finding, instead: str) -> str:
     where = f" at {quoted(lost.nodes[-1])}" if lost.nodes else ""
     return (
         f"The {lost.kind} finding{where} does not survive random weights and inputs, so nothing was written.\n"
         f"{instead} If the real values may be shared, leave out --scrub."
     )
-
-
-def _missing(wanted: tuple[Finding, ...], found: tuple[Finding, ...]) -> list[Finding]:
-    return [each for each in wanted if not any(same_fault(each, other) for other in found)]
 
 
 def same_fault(original: Finding, found: Finding) -> bool:
@@ -136,21 +129,19 @@ def _is_exact_tie(finding: Finding) -> bool:
     return finding.tie is not None and finding.tie.gap == 0
 
 
-class _Trial:
-    """One finding's reproducer, and a quick look at whether a scrubbed form of it still goes wrong."""
+class _Scrubber:
+    """One finding's reproducer, and a quick check of whether a scrubbed form of it still goes wrong."""
 
     def __init__(self, result: Result, finding: Finding, number: int) -> None:
         case = reproducer_of(result, finding)
         self._model, self._feeds, self._number = case.graph.model, case.feeds, number
         self._styles = sorted(Style, key=lambda style: (style is Style.COARSE) != _is_exact_tie(finding))
         self._fails = finding.words is not None
-        expected, actual = (_arrays(place_in(result, f"{finding.reproducer}/{n}.npz")) for n in ("expected", "actual"))
-        self._finite = all(np.isfinite(value).all() for value in expected.values())
+        pairs = [pair for name in case.graph.outputs if (pair := reproducer_pair(result, finding, name))]
+        self._finite = bool(pairs) and all(np.isfinite(pair.reference).all() for pair in pairs)
         self.tolerance = tolerance_of(result)
         # A faint fault passes the tolerance only where a model repeats it. Alone, it needs a finer one.
-        error = max(
-            (error_of(expected[name], actual[name], self.tolerance) for name in expected if name in actual), default=0
-        )
+        error = max((error_of(pair.reference, pair.target, self.tolerance) for pair in pairs), default=0)
         if 0 < error < 10 * self.tolerance.relative and finding.kind in (Kind.OPERATOR, Kind.FUSION):
             self.tolerance = self.tolerance.at(float(f"{max(error / 10, ROUNDING[result.target.precision]):.1g}"))
         names = {name for node in all_nodes(self._model) for name in (node.name, *node.input, *node.output)}
@@ -191,13 +182,3 @@ class _Trial:
             return self._fails
         wrong = any(differs(expected[name], value, self.tolerance) for name, value in outcome.values.items())
         return wrong and not self._fails
-
-
-def _arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with np.load(path, allow_pickle=False) as arrays:
-            return dict(arrays)
-    except FileNotFoundError:
-        return {}
-    except (ValueError, EOFError, zipfile.BadZipFile):
-        raise UsageError(f"{quoted(str(path))} is damaged. Run bisect-model again.") from None

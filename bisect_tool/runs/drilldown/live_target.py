@@ -17,7 +17,7 @@ from bisect_tool.graph.slicing import inferred_shapes
 from bisect_tool.graph.tensors import TemporaryFolder
 from bisect_tool.inputs.read import read_inputs
 from bisect_tool.inputs.specs import input_specs
-from bisect_tool.runs.drilldown.looks import Stage
+from bisect_tool.runs.drilldown.measurements import ConvertedGraph
 from bisect_tool.runs.folder import INPUTS, place_in, tolerance_of
 from bisect_tool.runs.open_run import OpenRun
 from bisect_tool.runs.opening import open_run, target_name
@@ -39,6 +39,8 @@ SAVED = "saved"
 
 @dataclass(frozen=True, eq=False)
 class Probed:
+    """What some nodes gave when they were converted alone."""
+
     probe: Probe
     fair_choice: bool
     """It differs from the reference only in how it breaks a tie."""
@@ -46,14 +48,16 @@ class Probed:
 
 @dataclass(frozen=True)
 class Saved:
+    """A reproducer that the user saved from the explorer."""
+
     folder: Path
     nodes: int
     shows_fault: bool
     has_script: bool
 
 
-class Bench:
-    """For one thread at a time, but for `obstacle` and `cancel`. It never installs anything."""
+class LiveTarget:
+    """The run's target again, never installed. For one thread at a time, but for `obstacle` and `cancel`."""
 
     def __init__(self, result: Result, **given: Any) -> None:
         """`given` are keywords of the spec that the user repeats."""
@@ -62,7 +66,7 @@ class Bench:
         self._journal = Journal()
         self._run: OpenRun | None = None
         self._probers: dict[Scope, tuple[Prober, str]] = {}
-        self._stages: dict[Scope, Stage] = {}
+        self._converted: dict[Scope, ConvertedGraph] = {}
 
     def report_to(self, on_status: Callable[[str], None]) -> None:
         self._journal.on_status = on_status
@@ -84,17 +88,18 @@ class Bench:
         started = self._run.converter.version if self._run and self._run.converter else None
         return None if started == self._result.target.version else started
 
-    def stage(self, scope: Scope, failing: list[Node]) -> Stage:
+    def converted(self, scope: Scope, failing: list[Node]) -> ConvertedGraph:
         """If the target cannot run the whole graph, the rest of it without the `failing` nodes."""
-        if scope not in self._stages:
+        if scope not in self._converted:
             prober, where = self._prober(scope)
             self._journal.doing("Converting and running the model")
-            stage = Stage(prober, _whole(prober), where)
-            if stage.baseline.failure and failing:
-                rest = stage.round.without(prober.graph.by_label[node.label] for node in failing)
-                stage = Stage(prober, rest.baseline, f"{where}, with the reference in place of the failing nodes")
-            self._stages[scope] = stage
-        return self._stages[scope]
+            converted = ConvertedGraph(prober, _whole(prober), where)
+            if converted.baseline.failure and failing:
+                rest = converted.round.without(prober.graph.by_label[node.label] for node in failing)
+                where += ", with the reference in place of the failing nodes"
+                converted = ConvertedGraph(prober, rest.baseline, where)
+            self._converted[scope] = converted
+        return self._converted[scope]
 
     def probe(self, entries: list[Entry]) -> Probed:
         """These nodes of one graph, converted by themselves and fed the reference's values."""
@@ -198,11 +203,8 @@ class Bench:
         stem = re.sub(r"[^A-Za-z0-9_-]+", "_", title)[-60:].strip("_")
         parent = place_in(self._result, SAVED)
         parent.mkdir(exist_ok=True)
-        for number in itertools.count(1):
-            folder = parent / f"{number}-{stem or 'node'}"
-            if not any(parent.glob(f"{number}-*")):
-                break
-        folder.mkdir()
+        number = next(each for each in itertools.count(1) if not any(parent.glob(f"{each}-*")))
+        (folder := parent / f"{number}-{stem or 'node'}").mkdir()
         return folder
 
 
