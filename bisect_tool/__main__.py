@@ -1,3 +1,5 @@
+"""`python -m bisect_tool`."""
+
 from bisect_tool.cli.main import main
 
 main()

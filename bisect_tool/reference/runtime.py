@@ -80,6 +80,8 @@ def layered(*layers: Tensors) -> Tensors:
 
 
 class _Layers(ChainMap):
+    """A ChainMap that asks `in` first, since a lazy layer may raise KeyError for other reasons."""
+
     def __getitem__(self, name: str) -> np.ndarray:
         for layer in self.maps:
             if name in layer:
@@ -88,6 +90,8 @@ class _Layers(ChainMap):
 
 
 class Reference:
+    """One graph on one sample: its outputs, every inner tensor, and any part run again on other values."""
+
     def __init__(self, graph: Graph, feeds: Tensors, scratch: Path, memory: int) -> None:
         self.graph, self.feeds, self.scratch, self.memory = graph, feeds, scratch, memory
         self._outputs: Tensors | None = None

@@ -14,6 +14,8 @@ Json = dict[str, Any]
 
 
 class NeedsShape(Exception):
+    """TorchScript has no example for the input of this name."""
+
     pass
 
 

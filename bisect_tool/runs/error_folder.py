@@ -18,6 +18,8 @@ WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.I)
 
 @dataclass(frozen=True)
 class Dump:
+    """One tensor to keep, on both sides."""
+
     tensor: str
     role: str
     """`output` or `culprit`."""

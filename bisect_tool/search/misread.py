@@ -3,17 +3,17 @@
 Runtimes keep a name for the value after a fused activation, or in a layout of their own.
 """
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
+from bisect_tool.compare.difference import error_of
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import LazyTensors
 from bisect_tool.search.replay import Replay
 from bisect_tool.search.rounds import Round
 from bisect_tool.search.survey import Survey
-from bisect_tool.thresholds import CLOSER
+from bisect_tool.thresholds import CLOSER, MOST_UNREAD_NODES
 
 FUSED_ACTIVATIONS = frozenset({"Clip", "Relu"})
 
@@ -27,12 +27,26 @@ def replay_of(round_: Round, survey: Survey) -> Replay:
     seen = survey.values
     kept = {name: source for name, source in seen.sources.items() if not _may_hold_activation(round_, name, seen)}
     replay = Replay(round_, replace(survey, values=LazyTensors(kept)))
-    wrong = set(replay.above(round_.prober.gross))
-    suspects = wrong.intersection(read for name in wrong for node in replay.behind(name) for read in node.reads)
-    trial = replay.without(suspects)
-    closer = [name for name in wrong if trial.own.get(name, math.inf) < CLOSER * replay.own[name]]
-    misread = suspects.intersection(made for name in closer for node in trial.behind(name) for made in node.writes)
-    return trial if misread == suspects else replay.without(misread)
+    wrong = replay.above(round_.prober.gross)
+    misread, suspects = set[str](), dict[str, set[str]]()
+    for name in wrong:
+        before = {read for node in replay.behind(name) for read in node.reads if read in suspects} - misread
+        # A layout of the runtime's own can last for several tensors in a row.
+        suspects[name] = before.union(*(suspects[each] for each in before)) - misread
+        tries = (each for each in (before, suspects[name]) if 0 < len(each) <= MOST_UNREAD_NODES)
+        misread |= next((each for each in tries if _comes_closer(replay, name, misread | each)), set())
+    return replay.without(misread)
+
+
+def _comes_closer(replay: Replay, tensor: str, left_out: set[str]) -> bool:
+    prober, nodes = replay.prober, replay.behind(tensor, left_out)
+    known = LazyTensors(
+        {name: replay.seen for node in nodes for name in node.reads if name in replay.seen and name not in left_out}
+    )
+    due = dict(prober.reference.rerun(nodes, known, tolerant=True)).get(tensor)
+    return (
+        due is not None and error_of(due, replay.seen[tensor], prober.tolerance.inside()) < CLOSER * replay.own[tensor]
+    )
 
 
 def _may_hold_activation(round_: Round, name: str, seen: Tensors) -> bool:

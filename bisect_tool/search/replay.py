@@ -103,7 +103,7 @@ class Replay:
     def own_difference(self, tensor: str) -> Difference:
         return compare(tensor, self.due(tensor), self.seen[tensor], self.prober.tolerance.inside())
 
-    def behind(self, tensor: str) -> list[Node]:
+    def behind(self, tensor: str, left_out: Collection[str] = ()) -> list[Node]:
         """The nodes that share this tensor's own error: its producer, and those whose outputs the target lost."""
         graph = self.prober.graph
         group = {graph.producer[tensor]}
@@ -111,7 +111,7 @@ class Replay:
         while pending:
             for name in pending.pop().reads:
                 source = graph.producer.get(name)
-                hidden = name not in self.seen and name not in graph.static
+                hidden = (name not in self.seen or name in left_out) and name not in graph.static
                 if hidden and source and source in self.round.active and source not in group:
                     group.add(source)
                     pending.append(source)

@@ -223,3 +223,13 @@ def test_first_bad_brackets_the_change(size, data):
 def test_minimise_keeps_exactly_what_is_needed(size, data):
     needed = data.draw(st.sets(st.integers(0, size - 1), min_size=1, max_size=8))
     assert minimise(range(size), needed.issubset) == sorted(needed)
+
+
+@pytest.mark.parametrize("can", [CAPABILITIES["converted file"], CAPABILITIES["dumps"]], ids=["file", "dumps"])
+@quick
+@given(length=st.integers(6, 20), data=st.data())
+def test_a_misread_tensor_is_not_blamed(can, length, data):
+    misread, fault = data.draw(st.lists(st.integers(0, length - 2), min_size=2, max_size=2, unique=True))
+    assume(abs(misread - fault) > 1)
+    target = PlantedTarget({f"n{fault}": GROSS}, misread={f"n{misread}"}, capabilities=can)
+    assert blamed(search(chain(length), target, find_all=True)) == [("operator", [f"n{fault}"])]

@@ -58,6 +58,8 @@ class PlantedTarget(Target):
     failures: dict = field(default_factory=dict)
     unexposable: frozenset = frozenset()
     """Tensors that make a conversion fail for a reason of its own when they are outputs."""
+    misread: frozenset = frozenset()
+    """Tensors that are right in the model, and come out in another order when they are read."""
     everywhere: str | None = None
     capabilities: Capability = CAPABILITIES["converter"]
     precision: str = "fp32"
@@ -85,7 +87,8 @@ class PlantedTarget(Target):
         for output in model.graph.output:
             output.ClearField("type")
         try:
-            return Outcome(run_reference(model, job.feeds), conversions=1)
+            values = run_reference(model, job.feeds)
+            return Outcome({n: v[::-1] if n in self.misread else v for n, v in values.items()}, conversions=1)
         except ReferenceFailure as failure:
             return Outcome(failure=Failure(FailureMode.REFUSED, "run", str(failure)), conversions=1)
 

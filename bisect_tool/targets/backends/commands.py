@@ -19,6 +19,8 @@ Shapes = Mapping[str, tuple[tuple[int, ...], str]]  # For each tensor's name, it
 
 
 class Text(Template):
+    """A recipe's text, whose names may have dots."""
+
     braceidpattern = r"[a-z_][a-z0-9_.]*"
 
 

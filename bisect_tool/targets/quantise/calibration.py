@@ -23,6 +23,8 @@ class QuantiserRefusal(Exception):
 
 @dataclass(frozen=True)
 class Calibration:
+    """The samples and settings for quantising, kept as files for the worker."""
+
     files: list[dict[str, str]]
     """For each sample, an .npy file for each input."""
     shapes: list[dict[str, tuple[int, ...]]]

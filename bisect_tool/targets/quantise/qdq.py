@@ -25,6 +25,8 @@ HISTOGRAM_BINS = 512  # With the default, 128, entropy has only the full range t
 
 
 class _OneSample:
+    """The data reader that onnxruntime's calibrator expects."""
+
     def __init__(self, sample: dict[str, np.ndarray]) -> None:
         self._samples = iter([sample])
 

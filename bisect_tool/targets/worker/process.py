@@ -31,6 +31,8 @@ QUIET = {
 
 
 class Worker(Protocol):
+    """Whatever converts and runs on request: a local process, or one on a device."""
+
     python: Path
     scratch: Path
     log: Path
