@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bisect_tool.compare.difference import differs, distance
-from bisect_tool.compare.metrics import Criterion
+from bisect_tool.compare.agreement import Agreement
+from bisect_tool.compare.difference import distance
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import UsageError
 from bisect_tool.evaluate import boxes
@@ -27,12 +27,11 @@ class OutputReader:
     classes: int | None = None
     top_k: int = 5
     least_score: float = 0.25
-    tolerance: Tolerance = field(default_factory=lambda: Tolerance.of("fp32"))
-    criterion: Criterion | None = None
+    agreement: Agreement = field(default_factory=lambda: Agreement(Tolerance.of("fp32")))
 
     def compare(self, index: int, expected: Tensors, actual: Tensors) -> SampleResult:
-        close = all(self._accepts(value, actual[name]) for name, value in expected.items())
-        sample = SampleResult(index, close, close, distance(expected, expected, actual, self.tolerance))
+        close = not any(self.agreement.differs(value, actual[name]) for name, value in expected.items())
+        sample = SampleResult(index, close, close, distance(expected, expected, actual, self.agreement.tolerance))
         if self.kind == CLASSES:
             ours, theirs = self._ranked(expected), self._ranked(actual)
             agrees = bool(ours and theirs) and ours[0].label == theirs[0].label
@@ -51,9 +50,6 @@ class OutputReader:
         return SampleResult(
             index, False, reference=tuple(replace(each, matched=False) for each in ours), failure=failure
         )
-
-    def _accepts(self, want: np.ndarray, got: np.ndarray) -> bool:
-        return self.criterion.accepts(want, got) if self.criterion else not differs(want, got, self.tolerance)
 
     def _ranked(self, outputs: Tensors) -> tuple[Prediction, ...]:
         """Of equal scores the lower class comes first, as with argmax. NaN or another shape predicts nothing."""

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bisect_tool.compare.difference import differs
 from bisect_tool.compare.metrics import METRICS, Criterion
 from bisect_tool.errors import BisectError, UsageError
 from bisect_tool.evaluate.comparison import failure_text, whole_job
@@ -91,7 +90,7 @@ def _check(
 
     def faults_of(expected: Tensors, actual: Tensors) -> Iterator[Fault]:
         for name, value in expected.items():
-            if not criteria and differs(value, actual[name], run.tolerance):
+            if not criteria and run.agreement.differs(value, actual[name]):
                 yield f"Output {quoted(name)} differs.", None
             for each in criteria:
                 if not each.accepts(value, actual[name]):
