@@ -47,3 +47,7 @@ MOST_SITE_PROBES = 16  # Forms of one failing pattern; also the nodes of a faili
 MOST_TRIALS = 24  # To drop nodes from a set in which each try converts a whole branch or model.
 MOST_UNTESTABLE = 12  # Cuts in one stretch, before bisection leaves the whole stretch suspect.
 MOST_ITERATIONS = 64  # Of a loop's body.
+
+# A further mistake of an application's, or another order of its output, is believed only if it brings the outputs this
+# many times closer. Its own resizing always leaves a little, which some wrong guess would shave by chance.
+MISTAKE_GAIN = 1.5

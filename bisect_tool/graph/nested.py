@@ -11,6 +11,7 @@ from bisect_tool.errors import UsageError
 from bisect_tool.graph.inference import TensorType, infer_types, types_in
 from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.protos import subgraphs_of
+from bisect_tool.graph.source import Source, source_of
 
 MOST_DEPTH = 32
 MOST_BODY_NODES = 200_000  # Functions that call functions can multiply without end.
@@ -84,6 +85,11 @@ class Entry:
     @property
     def depth(self) -> int:
         return self.holder.depth + 1 if self.holder else 0
+
+    @cached_property
+    def source(self) -> Source | None:
+        """A node in a body that has none of its own has its holder's."""
+        return (source_of(self.node.proto) if self.node else None) or (self.holder.source if self.holder else None)
 
     @property
     def inner(self) -> list["Entry"]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from bisect_tool.report.mistake_text import mistakes_text
 from bisect_tool.search.culprit import named
 from bisect_tool.search.evidence import Evidence, Fact
 from bisect_tool.search.result import Cause, Experiment, Support
@@ -131,10 +132,10 @@ EXPERIMENTS: dict[str, dict[Fact, tuple[Support, str]]] = {
         Fact.APPLICATION_DIFFERS: (YES, "Its outputs are not what the converted model gives here: {difference}."),
     },
     "mistakes": {
-        Fact.MISTAKES_REPRODUCE_IT: (YES, "Fed in that way, the converted model gives your application's outputs."),
-        Fact.MISTAKES_EXPLAIN_SHARE: (OPEN, "Fed in that way, the model makes up {value:.0%} of the difference."),
-        Fact.RIVAL_MISTAKE: (OPEN, "This fits as well: {detail}"),
-        Fact.NO_MISTAKE_FITS: (OPEN, "None of {count} usual mistakes in preparing an image gives those outputs."),
+        Fact.MISTAKES_REPRODUCE_IT: (YES, "Used in that way, the converted model gives your application's outputs."),
+        Fact.MISTAKES_EXPLAIN_SHARE: (OPEN, "Used in that way, the model makes up {value:.0%} of the difference."),
+        Fact.RIVAL_MISTAKE: (OPEN, "This fits as well: {mistakes}"),
+        Fact.NO_MISTAKE_FITS: (OPEN, "None of {count} combinations of the usual mistakes gives those outputs."),
     },
     "export": {Fact.EXPORT_DIFFERS: (YES, "The export, in the reference, against torch: {difference}.")},
     "tie": {Fact.EXPORT_MAY_TIE: (NOT_RUN, "The model selects or compares, so a tie could do this too.")},
@@ -163,7 +164,7 @@ CAUSES = {
     Fact.ERROR_MAGNIFIED: ("growth", "{nodes} magnifies the error that it is given {value:,.0f} times."),
     Fact.FRESH_IS_RIGHT: ("conversion", "Your file is wrong, and our fresh conversion is right."),
     Fact.FRESH_LACKS_THIS_FAULT: ("conversion", "Your file has this fault, and our fresh conversion has not."),
-    Fact.MISTAKE: ("mistake", "{detail}"),
+    Fact.MISTAKE: ("mistake", "{mistakes}"),
 }
 NOTES = {
     Fact.NODES_READ: "The outputs of {count} of {total:node} could be read in {name}.",
@@ -206,6 +207,7 @@ def _filled(template: str, evidence: Evidence, target: str = "") -> str:
         "count": _Count(evidence.count),
         "total": _Count(evidence.total),
         "target": target,
+        "mistakes": mistakes_text(evidence.mistakes),
         "ties": " and the target's choices at ties" if evidence.count else "",
         "rest": "fails in another way" if evidence.failure else "runs, and its outputs differ",
         "order": ", in another order" if evidence.reordered else "",

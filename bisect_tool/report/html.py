@@ -9,7 +9,7 @@ from itertools import groupby
 from markupsafe import Markup
 
 from bisect_tool.graph.model import Graph
-from bisect_tool.report import phrases
+from bisect_tool.report import locations, phrases
 from bisect_tool.report.environment import environment_rows
 from bisect_tool.report.heat_maps import heat_maps
 from bisect_tool.report.markdown import worst_rows
@@ -21,7 +21,7 @@ from bisect_tool.text import shape_text
 
 MOST_FINDINGS = 20
 MOST_STEPS = 600
-SCRIPTS = ("elements.js", "chart.js", "drawing.js", "nodes.js", "main.js")
+SCRIPTS = ("elements.js", "chart.js", "drawing.js", "dialog.js", "table.js", "main.js")
 PHASES = {
     "prepare": "Install the target, or export the model.",
     "export": "Compare torch with its own ONNX export.",
@@ -43,8 +43,9 @@ def render_html(result: Result, graph: Graph | None) -> str:
     return render_page(
         "report/page/page.html.jinja",
         result=result,
-        findings=result.findings[:MOST_FINDINGS],
+        findings=result.causes[:MOST_FINDINGS],
         phrases=phrases,
+        locations=locations,
         number=lambda value: f"{value:,.0f}" if 1e3 <= abs(value) < 1e6 else f"{value:.3g}",
         nobodys_fault=NOBODYS_FAULT,
         has_script=lambda finding: script_of(result, finding) is not None,
@@ -80,7 +81,7 @@ def _script(charted: bool) -> str:
 
 
 def _has_unblamed_peaks(result: Result) -> bool:
-    findings = (*result.findings, *result.harmless)
+    findings = (*result.causes, *result.harmless)
     blamed = {node for finding in findings for site in (finding.nodes, *finding.sites) for node in site}
     return any((each.own or 0) > 10 * result.setup.tolerance and each.node not in blamed for each in result.survey)
 

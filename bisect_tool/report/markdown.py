@@ -6,11 +6,13 @@ from bisect_tool.compare.difference import Difference
 from bisect_tool.graph.describe import graph_text
 from bisect_tool.report import phrases
 from bisect_tool.report.environment import environment_rows
+from bisect_tool.report.locations import place_text, sites_text, sources_of
 from bisect_tool.report.markdown_text import bullets, cell, code, escaped, fenced, table
+from bisect_tool.report.redact import Redactor
 from bisect_tool.runs.reproducer import SCRIPT
 from bisect_tool.runs.stored import reproducer_graph, script_of
 from bisect_tool.search.result import Finding, Result, Support
-from bisect_tool.text import NAME_LIMIT, counted, listed, printable, quoted
+from bisect_tool.text import NAME_LIMIT, counted, printable
 
 # GitHub takes 65,536 characters. We count bytes, which are never fewer, and leave room for a few words of the user's.
 MOST_BYTES = 60_000
@@ -23,6 +25,8 @@ MARKS = {Support.SUPPORTS: "", Support.INCONCLUSIVE: "Inconclusive: ", Support.N
 
 def render_markdown(result: Result) -> str:
     """Whole blocks are kept or left out, so that no fence or table is left open."""
+    redact = Redactor(result)
+    result = redact.messages(result)
     room, cut = MOST_BYTES - _size(CUT_SHORT), False
 
     def fitting(blocks: Iterator[str]) -> list[str]:
@@ -38,11 +42,11 @@ def render_markdown(result: Result) -> str:
 
     opening, closing = fitting(_opening(result)), fitting(_closing(result))
     findings: list[str] = []
-    for number, finding in enumerate(result.findings, 1):
-        blocks = list(_finding(result, number, finding))
+    for number, finding in enumerate(result.causes, 1):
+        blocks = list(_finding(result, number, finding, redact))
         if number > 1 and sum(map(_size, blocks)) > room:
-            rest = (f"{each.kind}: {each.summary}" for each in result.findings[number - 1 :][:MOST_ROWS])
-            title = f"## {counted(len(result.findings) - number + 1, 'more finding')}"
+            rest = (f"{each.kind}: {each.summary}" for each in result.causes[number - 1 :][:MOST_ROWS])
+            title = f"## {counted(len(result.causes) - number + 1, 'more finding')}"
             findings += fitting(iter([f"{title}\n\n{bullets(rest)}"]))
             cut = True
             break
@@ -83,16 +87,18 @@ def _quotation(words: str) -> str:
     return fenced("\n".join(words.splitlines()[: 2 * MOST_ROWS]))
 
 
-def _finding(result: Result, number: int, finding: Finding) -> Iterator[str]:
-    which = f"Finding {number}" if len(result.findings) > 1 else "Finding"
+def _finding(result: Result, number: int, finding: Finding, redact: Redactor) -> Iterator[str]:
+    which = f"Finding {number}" if len(result.causes) > 1 else "Finding"
     yield f"## {which}: {finding.kind}{'' if finding.proved else ', not proved'}"
     yield escaped(f"{finding.summary} {finding.meaning}")
     if operators := finding.operators[:MOST_ROWS]:
         rows = [[printable(o.node, NAME_LIMIT), phrases.signature(o), phrases.data_flow(o)] for o in operators]
         more = len(finding.nodes) - len(rows)
         yield table(["node", "operator", "tensors"], rows) + (f"\n\nAnd {counted(more, 'more node')}." * (more > 0))
-    if others := [quoted(site[-1]) for site in finding.sites if site and site != finding.nodes]:
-        yield escaped(f"Also at {listed(others, most=4)}.")
+    if sources := sources_of(finding):
+        yield f"Source: {'; '.join(code(place_text(each)) for each in sources)}"
+    if sites := sites_text(finding):
+        yield escaped(sites)
     if finding.causes:
         yield bullets(cause.text for cause in finding.causes[:MOST_ROWS])
     if finding.contributors:
@@ -103,7 +109,7 @@ def _finding(result: Result, number: int, finding: Finding) -> Iterator[str]:
         lines = graph_text(graph.model, MOST_GRAPH_LINES)
         yield "### Minimal graph\n\n" + fenced("\n".join(printable(line, 180) for line in lines))
     yield from _values(finding)
-    yield from _how_to_reproduce(result, finding)
+    yield from _how_to_reproduce(result, finding, redact)
     if finding.releases:
         tried = [[each.version, each.answer, each.remark] for each in finding.releases.tried[: 3 * MOST_ROWS]]
         yield f"### Other releases\n\n{escaped(finding.releases.summary)}\n\n" + table(["release", "result", ""], tried)
@@ -129,7 +135,7 @@ def worst_rows(difference: Difference) -> list[list[str]]:
     return [[str(list(each.index)), each.reference, each.target] for each in difference.worst[:MOST_ROWS]]
 
 
-def _how_to_reproduce(result: Result, finding: Finding) -> Iterator[str]:
+def _how_to_reproduce(result: Result, finding: Finding, redact: Redactor) -> Iterator[str]:
     if not finding.reproducer:
         return
     heading = f"### How to reproduce\n\nIn the attached folder {code(finding.reproducer)}"
@@ -138,8 +144,8 @@ def _how_to_reproduce(result: Result, finding: Finding) -> Iterator[str]:
         yield f"{heading}, convert `model.onnx`, run it on `inputs.npz`, and compare with `expected.npz`."
         return
     install = [line.strip() for line in script.splitlines() if "pip install" in line][:1]
-    commands = fenced("\n".join([*install, f"python {SCRIPT}"]), "sh")
+    commands = fenced(redact.paths("\n".join([*install, f"python {SCRIPT}"])), "sh")
     yield f"{heading}:\n\n{commands}\n\nIt exits with an error for as long as the fault is there."
-    # A script with a line cut short would not run, and the folder has it whole.
-    if (listing := fenced(script, "python")).count("…") == script.count("…"):
+    # A script with a line cut short or a path taken out would not run, and the folder has it whole.
+    if redact.paths(script) == script and (listing := fenced(script, "python")).count("…") == script.count("…"):
         yield f"<details><summary>{SCRIPT}</summary>\n\n{listing}\n\n</details>"

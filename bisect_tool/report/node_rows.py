@@ -8,9 +8,12 @@ from typing import Any
 from bisect_tool.graph.describe import attributes_of
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.nested import Entry
+from bisect_tool.graph.source import Source
+from bisect_tool.report.locations import place_text
+from bisect_tool.runs.drilldown.node_errors import Errors, reported_errors
 from bisect_tool.runs.drilldown.ports import Port, ports_of
 from bisect_tool.runs.drilldown.reported_graph import OUTPUT, nested_graph_of
-from bisect_tool.search.result import NOBODYS_FAULT, NodeError, Operator, Result
+from bisect_tool.search.result import NOBODYS_FAULT, Operator, Result
 from bisect_tool.text import NAME_LIMIT, printable
 
 MOST_ROWS = 3_000
@@ -23,9 +26,11 @@ Json = dict[str, Any]
 
 
 def node_data(result: Result, graph: Graph | None) -> Json:
-    entries = [e for e in nested_graph_of(result, graph).entries if not e.is_constant and e.op_type != OUTPUT]
-    operators = {each.node: each for finding in (*result.findings, *result.harmless) for each in finding.operators}
-    errors = {each.node: each for each in result.survey}
+    nested = nested_graph_of(result, graph)
+    entries = [e for e in nested.entries if not e.is_constant and e.op_type != OUTPUT]
+    operators = {each.node: each for finding in (*result.causes, *result.harmless) for each in finding.operators}
+    errors = {entry.label: each for entry, each in reported_errors(result, nested).items()}
+    sources = {e: e.source or (operators[e.label].source if e.label in operators else None) for e in entries}
     # Counted as the findings count them: a node in a body has the number of the node that holds it.
     places = dict(zip(entries, accumulate(entry.holder is None for entry in entries), strict=True))
     most = MOST_ROWS
@@ -33,7 +38,11 @@ def node_data(result: Result, graph: Graph | None) -> Json:
         kept = list(filter(_worth_showing(result, entries, errors, most).__contains__, entries))
         rows = {entry.label: row for row, entry in enumerate(kept)}
         nodes = [_row(e, int(places[e]), errors.get(e.label), operators.get(e.label), rows) for e in kept]
-        size = len(as_script_text(nodes))
+        numbers = {source: at for at, source in enumerate(dict.fromkeys(filter(None, map(sources.get, kept))))}
+        for node, source in zip(nodes, map(sources.get, kept), strict=True):
+            node |= {"source": numbers[source]} if source else {}
+        listed = list(map(_source, numbers))
+        size = len(as_script_text([nodes, listed]))
         if size <= MOST_BYTES:
             break
         most = int(len(kept) * 0.9 * MOST_BYTES / size)
@@ -45,9 +54,10 @@ def node_data(result: Result, graph: Graph | None) -> Json:
             "wrong": [printable(each.tensor, NAME_LIMIT) for each in finding.differences[:MOST_PORTS] if each.differs],
             "sites": [rows[label] for site in finding.sites for label in site if label in rows],
         }
-        for finding in result.findings
+        for finding in result.causes
     ]
-    return {"nodes": nodes, "count": len(entries), "findings": findings, "tolerance": result.setup.tolerance}
+    tolerance = result.setup.tolerance
+    return {"nodes": nodes, "sources": listed, "count": len(entries), "findings": findings, "tolerance": tolerance}
 
 
 def as_script_text(data: object) -> str:
@@ -55,11 +65,11 @@ def as_script_text(data: object) -> str:
     return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
-def _worth_showing(result: Result, entries: Sequence[Entry], errors: Mapping[str, NodeError], most: int) -> set[Entry]:
+def _worth_showing(result: Result, entries: Sequence[Entry], errors: Mapping[str, Errors], most: int) -> set[Entry]:
     if len(entries) <= most:
         return set(entries)
     kept = set(islice(dict.fromkeys(_around_findings(result, entries)), most // 3))
-    if not errors:
+    if not result.survey:
         return kept | set(entries[: most - len(kept)])
     # The worst of every stretch, so that the chart keeps each peak.
     length = -(-len(entries) // max((most - len(kept)) // 2, 1))
@@ -72,7 +82,7 @@ def _worth_showing(result: Result, entries: Sequence[Entry], errors: Mapping[str
 
 def _around_findings(result: Result, entries: Sequence[Entry]) -> Iterator[Entry]:
     """The blamed nodes, then their neighbours, then the other sites."""
-    labels = {label for finding in (*result.findings, *result.harmless) for label in finding.nodes}
+    labels = {label for finding in (*result.causes, *result.harmless) for label in finding.nodes}
     ring = [each for each in entries if each.label in labels]
     yield from ring
     for _ in range(2):
@@ -80,11 +90,11 @@ def _around_findings(result: Result, entries: Sequence[Entry]) -> Iterator[Entry
             each for entry in ring for side in (entry.producers, entry.consumers) for each in side[:MOST_NEIGHBOURS]
         ]
         yield from ring
-    sites = {label for finding in result.findings for site in finding.sites for label in site}
+    sites = {label for finding in result.causes for site in finding.sites for label in site}
     yield from (each for each in entries if each.label in sites)
 
 
-def _row(entry: Entry, place: int, error: NodeError | None, operator: Operator | None, rows: Mapping[str, int]) -> Json:
+def _row(entry: Entry, place: int, error: Errors | None, operator: Operator | None, rows: Mapping[str, int]) -> Json:
     attributes = attributes_of(entry.node.proto) if entry.node else operator.attributes if operator else {}
     reads, writes = ports_of(entry, operator)
     in_model = bool(entry.scope and not entry.scope.reproducer and not entry.holder)
@@ -98,9 +108,15 @@ def _row(entry: Entry, place: int, error: NodeError | None, operator: Operator |
         "reads": [_port(each, "constant", each.kind == "constant", rows) for each in reads[:MOST_PORTS]],
         "writes": [_port(e, "returned", in_model and e.kind == "graph output", {}) for e in writes[:MOST_PORTS]],
         "more": max(len(reads) - MOST_PORTS, 0) + max(len(writes) - MOST_PORTS, 0) or None,
+        "inner": bool(entry.holder) or None,
         "within": rows.get(entry.holder.label) if entry.holder else None,
     }
     return {key: value for key, value in row.items() if value is not None}
+
+
+def _source(source: Source) -> Json:
+    module, code = (printable(each, NAME_LIMIT) for each in (source.module, source.code))
+    return {"module": module, "place": place_text(source), "code": code}
 
 
 def _port(port: Port, flag: str, is_set: bool, rows: Mapping[str, int]) -> Json:

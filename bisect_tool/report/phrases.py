@@ -141,7 +141,8 @@ def remarks(result: Result) -> list[str]:
         [f"The search did not finish. {result.reason}"] if result.reason and result.outputs + result.findings else []
     )
     if result.unlisted:
-        lines.append(f"The proof came across {counted(result.unlisted, 'more cause')}. --all lists every one.")
+        more = counted(result.unlisted, "more cause")
+        lines.append(f"The search came across {more}. --all looks for every one, and gives each a reproducer.")
     lines += [f"Also wrong, but without effect on the outputs: {each.summary}" for each in result.harmless]
     return lines + list(result.warnings)
 

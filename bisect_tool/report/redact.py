@@ -27,6 +27,7 @@ START = r"(?<![\w./\\~-])(?<![a-z]:(?=//))"
 HOME_OF = re.compile(r"[/\\](?:home|Users)[/\\]+([^/\\]+)")
 # These fields hold our own words or ONNX's, where a user called `max` or `tie` is not meant.
 FIXED_FIELDS = frozenset({"dtype", "kind", "name", "op_type", "packages", "phase", "precision", "reproducer", "sha256"})
+MESSAGE_FIELDS = frozenset({"inputs", "options", "reason", "remark", "warnings", "words"})
 FREE_TEXT = ("doc_string", "metadata_props", "training_info", "denotation")
 
 
@@ -68,19 +69,27 @@ class Redactor:
     def result(self, result: Result) -> Result:
         model = replace(result.model, path=PureWindowsPath(result.model.path).name)
         python = result.target.python and PureWindowsPath(result.target.python).name
-        return self._value(replace(result, model=model, target=replace(result.target, python=python)))
+        result = replace(result, model=model, target=replace(result.target, python=python))
+        return self._value(result, self, lambda field: field not in FIXED_FIELDS)
 
-    def _value(self, value: Any) -> Any:
+    def messages(self, result: Result) -> Result:
+        """Only paths, and only in text that may quote one: a node's name that looks like a path stays as it is."""
+        return self._value(result, self.paths, lambda field: field in MESSAGE_FIELDS)
+
+    def _value(self, value: Any, change: Callable[[str], str], is_free: Callable[[str], bool], field: str = "") -> Any:
         if type(value) is str:
-            return self(value)
+            return change(value) if is_free(field) else value
         if isinstance(value, tuple):
-            return tuple(map(self._value, value))
+            return tuple(self._value(each, change, is_free, field) for each in value)
         if isinstance(value, dict):
-            return {key: self._value(each) for key, each in value.items()}
-        if is_dataclass(value) and not isinstance(value, type):
-            free = (each.name for each in fields(value) if each.name not in FIXED_FIELDS)
-            return replace(value, **{name: self._value(getattr(value, name)) for name in free})
-        return value
+            return {key: self._value(each, change, is_free, field) for key, each in value.items()}
+        if not is_dataclass(value) or isinstance(value, type):
+            return value
+        new = {f.name: self._value(getattr(value, f.name), change, is_free, f.name) for f in fields(value)}
+        if any(key in new and new[key] != getattr(value, key) for key in ("node", "nodes", "sites")):
+            # A module that was read from such a name spells the same path with dots.
+            new |= {key: empty for key, empty in (("source", None), ("modules", ())) if key in new}
+        return replace(value, **new)
 
     def model(self, model: onnx.ModelProto) -> None:
         """Change it in place. Exporters fill doc strings and metadata with stack traces, so those go altogether."""

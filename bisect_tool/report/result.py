@@ -5,6 +5,7 @@ from dataclasses import replace
 from bisect_tool.compare.metrics import all_metrics
 from bisect_tool.report.cautions import cautions
 from bisect_tool.report.evidence_text import note_text
+from bisect_tool.report.locations import with_sources
 from bisect_tool.report.wording import export_finding, finding_of
 from bisect_tool.search.diagnosis import Diagnosis
 from bisect_tool.search.export import ExportFault
@@ -25,10 +26,12 @@ def result_of(diagnosis: Diagnosis, stopped: str | None = None) -> Result:
     harmless = [each for each in (loop.harmless if loop else ()) if blamed.isdisjoint(each.nodes)]
     pairs = {name: (baseline.expected[name], baseline.actual[name]) for name in baseline.errors}
     ranking = Quantisation(diagnosis.noise) if diagnosis.noise else None
-    return replace(
+    further = [each for each in (loop.ranked() if loop else ()) if each not in culprits]
+    result = replace(
         result,
         findings=tuple(map(finding_of, culprits)),
-        unlisted=sum(each not in culprits for each in found),
+        unlisted=len(further),
+        further=tuple(map(finding_of, further)),
         harmless=tuple(finding_of(each, harmless=True) for each in harmless),
         outputs=tuple(
             replace(each, differs=each.tensor in differing, metrics=all_metrics(*pairs[each.tensor]))
@@ -38,6 +41,8 @@ def result_of(diagnosis: Diagnosis, stopped: str | None = None) -> Result:
         warnings=(*cautions(prober.graph, baseline.expected, prober.tolerance), *result.warnings),
         quantisation=next((each.quantisation for each in found if each.quantisation), ranking),
     )
+    quoted = {cause.text for finding in result.causes for cause in finding.causes}
+    return with_sources(replace(result, warnings=tuple(w for w in result.warnings if w not in quoted)), prober.graph)
 
 
 def export_result(fault: ExportFault, journal: Journal) -> Result:

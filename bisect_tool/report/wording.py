@@ -7,12 +7,15 @@ from bisect_tool.compare.patterns import error_pattern
 from bisect_tool.graph.describe import attributes_of
 from bisect_tool.graph.model import Node
 from bisect_tool.report.evidence_text import causes_of, experiments_of
+from bisect_tool.report.mistake_text import application_advice, application_summary
 from bisect_tool.search.conclusion import conclude
 from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.evidence import Fact
 from bisect_tool.search.export import ExportFault
+from bisect_tool.search.mistakes import Mistake
 from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import Cause, Finding, Kind, Operator
+from bisect_tool.targets.backends.base import CONVERTER_SAID
 from bisect_tool.targets.contract import Capability
 from bisect_tool.text import counted, listed, printable, quoted, shape_text
 
@@ -25,6 +28,7 @@ def finding_of(culprit: Culprit, harmless: bool = False) -> Finding:
     outer_proofs = (each for around in outer for each in experiments_of(around.evidence, title))
     proofs = [each for each in outer_proofs if each.name in ("substitute", "cut out")]
     failure = culprit.probe.failure if culprit.probe else None
+    said = [each for each in (culprit.probe.outcome.notes if culprit.probe else ()) if each.startswith(CONVERTER_SAID)]
     sites = sorted([culprit.nodes, *culprit.repeats]) if culprit.nodes else []
     return Finding(
         kind=culprit.kind,
@@ -37,7 +41,7 @@ def finding_of(culprit: Culprit, harmless: bool = False) -> Finding:
         operators=tuple(operator_of(culprit.prober, node) for node in culprit.nodes[:MOST_OPERATORS]),
         differences=culprit.differences,
         experiments=tuple(dict.fromkeys([*experiments_of(culprit.evidence, title), *proofs])),
-        causes=(*causes_of(culprit.evidence), *_pattern(culprit)),
+        causes=(*causes_of(culprit.evidence), *_pattern(culprit), *(Cause("converter", each) for each in said)),
         words=failure.words if failure else None,
         tie=culprit.tie,
         contributors=culprit.contributors,
@@ -94,12 +98,7 @@ def _subject(nodes: tuple[Node, ...]) -> str:
 def _summary(culprit: Culprit) -> str:
     again = f" The same happens at {counted(len(culprit.repeats), 'more site')}." if culprit.repeats else ""
     if culprit.kind is Kind.APPLICATION:
-        how = (
-            "prepares its input wrongly"
-            if culprit.has(Fact.MISTAKE)
-            else "gets other outputs than the converted model gives"
-        )
-        return f"Your application {how}."
+        return application_summary(_mistakes(culprit))
     if not culprit.nodes:
         if culprit.kind is Kind.UNSUPPORTED and not culprit.prober.graph.inputs:
             return "The target refuses even one Relu in a model like this, which has no inputs."
@@ -149,6 +148,10 @@ def _summary(culprit: Culprit) -> str:
     return text + again
 
 
+def _mistakes(culprit: Culprit) -> list[Mistake]:
+    return [mistake for each in culprit.evidence if each.fact is Fact.MISTAKE for mistake, _ in each.mistakes]
+
+
 def _contributors(culprit: Culprit) -> str:
     return " and ".join(printable(each.op_type, 60) for each in culprit.contributors[:2])
 
@@ -189,10 +192,8 @@ def _advice(culprit: Culprit) -> tuple[str, ...]:
     cures += ["Export the model with that input as a constant." for each in causes if each.kind == "constant"]
     cures += ["Quantise its weights to 7 bits (reduce_range)." for each in causes if each.kind == "weights"]
     match culprit.kind:
-        case Kind.APPLICATION if culprit.has(Fact.MISTAKE):
-            return ("Correct that in the application. inputs.npz has the tensor that it should feed.",)
         case Kind.APPLICATION:
-            return ("Save the tensor that it feeds, and compare it with inputs.npz. If they agree, try --device.",)
+            return application_advice(_mistakes(culprit))
         case Kind.DRIFT | Kind.PRECISION if culprit.has(Fact.ONLY_INT8_NOISE):
             return ("Calibrate on more samples, or keep nodes in float. `bisect-model evaluate` shows what matters.",)
         case Kind.OPERATOR | Kind.FUSION | Kind.UNEXPLAINED if not culprit.prober.can(Capability.CONVERTS):
@@ -216,5 +217,8 @@ def _advice(culprit: Culprit) -> tuple[str, ...]:
             return ("Give the model an input, or store its outputs instead.",)
         case Kind.UNSUPPORTED if not culprit.nodes:
             return ("Export the model with a lower opset, or use a newer release of the target.",)
-    avoid = "Export the model without that attribute value." if any(c.kind == "attribute" for c in causes) else ""
+    if left_out := culprit.has(Fact.NEEDS_DEFAULT_LEFT_OUT):
+        avoid = f"Write {left_out.name} on the node. It is the default, so the model's results stay the same."
+    else:
+        avoid = "Export the model without that attribute value." if any(c.kind == "attribute" for c in causes) else ""
     return (*(cures or [avoid or "Express this step with other operators when you export the model."]), REPORT)

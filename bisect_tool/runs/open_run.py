@@ -2,7 +2,6 @@
 
 import math
 from functools import cached_property
-from typing import Any
 
 from bisect_tool.compare.agreement import Agreement
 from bisect_tool.compare.metrics import METRICS, Criterion
@@ -15,13 +14,13 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import default_memory
 from bisect_tool.inputs.images import Preprocessing
 from bisect_tool.inputs.samples import Sample, read_samples
-from bisect_tool.inputs.specs import InputSpec, input_specs, with_shapes
+from bisect_tool.inputs.specs import input_specs, with_shapes
 from bisect_tool.progress import Progress
 from bisect_tool.reference.runtime import Reference
+from bisect_tool.runs.observed import read_observed
 from bisect_tool.runs.source import open_source
 from bisect_tool.search.diagnosis import Diagnosis
 from bisect_tool.search.journal import Journal
-from bisect_tool.search.observed import Observed
 from bisect_tool.search.prober import Prober
 from bisect_tool.spec import RunSpec
 from bisect_tool.targets.contract import Target
@@ -97,7 +96,7 @@ class OpenRun:
         return Prober(reference, self.target, self.tolerance, self.journal, self.spec.probe_timeout)
 
     def diagnosis(self, reference: Reference) -> Diagnosis:
-        observed = self._observed(reference) if self.spec.observed else None
+        observed = read_observed(self.spec, self.source, reference.outputs) if self.spec.observed else None
         return Diagnosis(self.prober(reference), self.spec, self.criterion, observed)
 
     def _calibration(self) -> Calibration:
@@ -113,18 +112,6 @@ class OpenRun:
         few = " --calibrate-on FOLDER gives it more." if len(spread) < 10 else ""
         self.journal.note(f"It was calibrated by {calibration.method} on {counted(len(spread), 'sample')}.{few}")
         return calibration
-
-    def _observed(self, reference: Reference) -> Observed:
-        specs = {name: InputSpec(name, value.dtype, value.shape) for name, value in reference.outputs.items()}
-        seen: dict[str, Any] = {}
-        try:
-            for item in self.spec.observed:
-                named = {name: spec for name, spec in specs.items() if item.startswith(f"{name}=")}
-                seen |= read_samples([item], named or specs, Preprocessing())[0].load()
-        except UsageError as error:
-            said = str(error).replace("--input", "--observed").replace("model expects", "outputs are")
-            raise UsageError(said.replace("The input", "The output").replace("no input", "no output")) from None
-        return Observed(seen, self.source.preprocessing)
 
 
 def _is_quantised(graph: Graph) -> bool:

@@ -1,6 +1,7 @@
 """A folder that shows one finding to a converter's maintainer, with nothing of ours installed."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from bisect_tool.compare.difference import compare
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.files import save_model
+from bisect_tool.graph.source import without_metadata
 from bisect_tool.runs.arrays import save_npz
 from bisect_tool.search.reproducers import Reproducer
 from bisect_tool.search.result import Experiment, Support
@@ -26,7 +28,7 @@ HANG_SECONDS = 20
 def write_reproducer(folder: Path, reproducer: Reproducer, converter: Converter) -> Experiment:
     """Write the folder and run its script. A script that does not show the fault is not offered."""
     folder.mkdir(parents=True)
-    model = "model.onnx"
+    model, reproducer = "model.onnx", replace(reproducer, model=without_metadata(reproducer.model))
     save_model(reproducer.model, folder / model, reproducer.data_folder)
     prepared = converter.prepared(Job(reproducer.model, reproducer.feeds, (), data_folder=reproducer.data_folder)).model
     if prepared is not reproducer.model:

@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 from bisect_tool.compare.difference import Difference
 from bisect_tool.graph.model import Node
+from bisect_tool.search.mistakes import Mistake
 from bisect_tool.targets.contract import Failure
 
 
@@ -146,3 +147,5 @@ class Evidence:
     reordered: bool = False
     difference: Difference | None = None
     failure: Failure | None = None
+    mistakes: tuple[tuple[Mistake, str], ...] = ()
+    """Of an application, each with the input or output that it is made in."""

@@ -1,8 +1,10 @@
-"""Why an application's outputs differ from the converted model's: the usual mistakes in preparing an image."""
+"""Why an application's outputs differ from the converted model's: the fewest usual mistakes that give them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import product
+import hashlib
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice, product
 
 import numpy as np
 
@@ -12,124 +14,140 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.images import Preprocessing, channel_axis
 from bisect_tool.search.culprit import Culprit
 from bisect_tool.search.evidence import Evidence, Fact
+from bisect_tool.search.mistakes import PADDING, ImagePipeline, Mistake, output_orders
 from bisect_tool.search.prober import Probe, Prober
 from bisect_tool.search.result import Answer
-from bisect_tool.text import counted, quoted
-from bisect_tool.thresholds import MOST_OF_IT
+from bisect_tool.text import counted
+from bisect_tool.thresholds import MISTAKE_GAIN, MOST_OF_IT
 
-IMAGENET = Preprocessing(mean=(0.485, 0.456, 0.406), scale=(1 / 0.229, 1 / 0.224, 1 / 0.225))
-USUAL = {
-    "It feeds pixels from 0 to 1.": Preprocessing(),
-    "It feeds pixels from 0 to 255.": Preprocessing(scale=(255,)),
-    "It feeds pixels from -1 to 1.": Preprocessing(mean=(0.5,), scale=(2,)),
-    "It applies ImageNet's mean and deviation.": IMAGENET,
-}
-AS_GOOD = 1.5  # A further mistake must bring the outputs this much closer to be believed.
-BATCH = 8
-Mistakes = tuple[str, ...]
+BATCH_BYTES = 128 * 2**20  # Of inputs and outputs. Each batch costs one conversion.
+MOST_AT_ONCE = 3
+MOST_RIVALS = 3
+
+Made = tuple[tuple[Mistake, str], ...]
+"""Mistakes, each with the input or output that it is made in."""
 
 
 @dataclass(frozen=True)
 class Observed:
-    """What the user's application got from the converted model."""
+    """What the user's application got from the converted model. An output may have any shape that holds its values."""
 
     outputs: Tensors
     preprocessing: Preprocessing | None
     """The right one, if the input was an image. Otherwise it is guessed from the input's range."""
+    other_fits: Mapping[str, Tensors] = field(default_factory=dict)
+    """The inputs that the image gives with each other value of `--fit`."""
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """How close some mistakes bring the converted model's outputs to the observed ones."""
+
+    mistakes: Made
+    distance: float
+    agrees: bool
 
 
 def check_application(prober: Prober, baseline: Probe, observed: Observed) -> Culprit | None:
     """None if the application gets from the converted model what we get."""
-    seen = observed.outputs
-    other = [name for name, value in seen.items() if differs(baseline.actual[name], value, prober.tolerance)]
+    actual, tolerance = baseline.actual, prober.tolerance
+    seen = {
+        name: value.reshape(actual[name].shape if value.size == actual[name].size else value.shape)
+        for name, value in observed.outputs.items()
+    }
+    other = [name for name, value in seen.items() if differs(actual[name], value, tolerance)]
     selects = any(node.op_type in STEPPING for node in prober.graph.nodes)
-    if all(selects and only_reordered(baseline.actual[name], seen[name], prober.tolerance) for name in other):
+    if all(selects and only_reordered(actual[name], seen[name], tolerance) for name in other):
         prober.journal.record("observed", "the application's outputs are the converted model's", Answer.GOOD)
         prober.journal.note(Evidence(Fact.APPLICATION_AGREES, reordered=bool(other)))
         return None
-    differences = tuple(compare(name, baseline.actual[name], value, prober.tolerance) for name, value in seen.items())
-    culprit = Culprit(prober, differences=differences).add(Fact.APPLICATION_DIFFERS, difference=differences[0])
-    (gaps, exact), whole = (
-        _try_mistakes(prober, baseline, observed),
-        distance(seen, seen, baseline.actual, prober.tolerance),
-    )
-    least = min(gaps.values(), default=whole)
-    explained = max(1 - least / whole, 0)
-    prober.journal.record(
-        "observed", f"the best of {counted(len(gaps), 'mistake')} explains {explained:.0%}", Answer.BAD
-    )
-    if explained < MOST_OF_IT:
-        return culprit.add(Fact.NO_MISTAKE_FITS, count=len(gaps))
-    near = [mistakes for mistakes, gap in gaps.items() if gap <= AS_GOOD * least + prober.tolerance.relative / 10]
-    best, *rivals = [mistakes for mistakes in near if len(mistakes) == min(map(len, near))]
-    for text in best:
-        culprit.add(Fact.MISTAKE, detail=text)
-    culprit.add(Fact.MISTAKES_REPRODUCE_IT if best in exact else Fact.MISTAKES_EXPLAIN_SHARE, value=explained)
-    for rival in rivals[:3]:
-        culprit.add(Fact.RIVAL_MISTAKE, detail=" ".join(rival))
+    differences = tuple(compare(name, actual[name], value, tolerance) for name, value in seen.items())
+    wrong = next(each for each in differences if each.differs)
+    culprit = Culprit(prober, differences=differences).add(Fact.APPLICATION_DIFFERS, difference=wrong)
+    trials = _MistakeSearch(prober, baseline, observed).trials()
+    least = min(each.distance for each in trials)
+    near = [each for each in trials if each.agrees] or [
+        each for each in trials if each.distance <= MISTAKE_GAIN * least + tolerance.relative / 10
+    ]
+    fewest = min(len(each.mistakes) for each in near)
+    best, *rivals = sorted((each for each in near if len(each.mistakes) == fewest), key=lambda each: each.distance)
+    explained = max(1 - best.distance / distance(seen, actual, seen, tolerance), 0)
+    text = f"the best of {counted(len(trials), 'combination')} of mistakes explains {explained:.0%}"
+    prober.journal.record("observed", text, Answer.BAD)
+    if not best.mistakes or not (best.agrees or explained >= MOST_OF_IT):
+        return culprit.add(Fact.NO_MISTAKE_FITS, count=len(trials))
+    for made in best.mistakes:
+        culprit.add(Fact.MISTAKE, mistakes=(made,))
+    culprit.add(Fact.MISTAKES_REPRODUCE_IT if best.agrees else Fact.MISTAKES_EXPLAIN_SHARE, value=explained)
+    for rival in rivals[:MOST_RIVALS]:
+        culprit.add(Fact.RIVAL_MISTAKE, mistakes=rival.mistakes)
     return culprit
 
 
-def _try_mistakes(prober: Prober, baseline: Probe, observed: Observed) -> tuple[dict[Mistakes, float], set[Mistakes]]:
-    """How far each set of mistakes leaves the outputs from the observed ones, and those that are within tolerance."""
-    gaps, exact, seen = {}, set(), observed.outputs
-    several = sum(channel_axis(value.shape) is not None for value in baseline.feeds.values()) > 1
-    for name, value in baseline.feeds.items():
-        variants = _mistaken(value, observed.preprocessing)
-        while batch := dict(pair for _, pair in zip(range(BATCH), variants, strict=False)):
-            prober.journal.doing("Trying the usual mistakes in preparing an image")
-            outcomes = prober.run_many(baseline, [{**baseline.feeds, name: each} for each in batch.values()])
-            for mistakes, outcome in zip(batch, outcomes, strict=True):
-                if not outcome.failure:
-                    said = tuple(f"{text[:-1]}, in {quoted(name)}." if several else text for text in mistakes)
-                    gaps[said] = distance(seen, seen, outcome.values, prober.tolerance)
-                    if not any(differs(outcome.values[each], seen[each], prober.tolerance) for each in seen):
-                        exact.add(said)
-    return gaps, exact
+class _MistakeSearch:
+    """Runs the converted model on wrongly prepared inputs, and reads each result in every wrong order too."""
+
+    def __init__(self, prober: Prober, baseline: Probe, observed: Observed) -> None:
+        self._prober, self._baseline, self._seen = prober, baseline, observed.outputs
+        self._pipelines = {
+            name: ImagePipeline(
+                value,
+                observed.preprocessing,
+                {fit: each[name] for fit, each in observed.other_fits.items() if each[name].shape == value.shape},
+            )
+            for name, value in baseline.feeds.items()
+            if channel_axis(value.shape) and value.size
+        }
+        self._orders = {
+            name: [each for each in output_orders(baseline.actual[name].shape) if each[1].size == value.size]
+            for name, value in self._seen.items()
+        }
+        self._fed = {(name, _digest(each.made_with(()))) for name, each in self._pipelines.items()}
+
+    def trials(self) -> list[_Trial]:
+        """No mistake in the input, then one, then two, then three, for as long as none gives the observed outputs."""
+        baseline = self._baseline
+        trials = [self._judged((), baseline.actual)]
+        size = sum(each.nbytes for side in (baseline.feeds, baseline.actual) for each in side.values())
+        for count in range(1, MOST_AT_ONCE + 1):
+            if any(each.agrees for each in trials):
+                break
+            # There are hundreds of triples, so only those are tried that extend the closest trials so far.
+            closest = sorted(trials, key=lambda each: each.distance)[:MOST_RIVALS] if count > 2 else []
+            inputs = self._wrong_inputs(count, [{mistake for mistake, _ in each.mistakes} for each in closest])
+            while batch := dict(islice(inputs, max(BATCH_BYTES // max(size, 1), 1))):
+                self._prober.journal.doing(f"Trying {counted(count, 'usual mistake')} in preparing an image")
+                outcomes = zip(batch, self._prober.run_many(baseline, list(batch.values())), strict=True)
+                trials += [self._judged(made, outcome.values) for made, outcome in outcomes if not outcome.failure]
+        return trials
+
+    def _wrong_inputs(self, count: int, extending: list[set[Mistake]]) -> Iterator[tuple[Made, Tensors]]:
+        """An input that fewer mistakes, or more usual ones, have led to is not made again."""
+        for name, pipeline in self._pipelines.items():
+            for choice in product(*([None, *step] for step in reversed(pipeline.steps))):
+                mistakes = [each for each in reversed(choice) if each]
+                extends = not extending or any(len(each.intersection(mistakes)) == count - 1 for each in extending)
+                if len(mistakes) == count and extends:
+                    value = pipeline.made_with(mistakes)
+                    if (key := (name, _digest(value))) not in self._fed:
+                        self._fed.add(key)
+                        yield tuple((each, name) for each in mistakes), {**self._baseline.feeds, name: value}
+
+    def _judged(self, made: Made, outputs: Tensors) -> _Trial:
+        tolerance, readings = self._prober.tolerance, {}
+        for name, seen in self._seen.items():
+            if outputs[name].shape != self._baseline.actual[name].shape:
+                return _Trial(made, math.inf, False)
+            least, misreading, readings[name] = math.inf, None, seen
+            for mistake, order in self._orders[name]:
+                value, filled = outputs[name].copy(), order != PADDING
+                value.flat[order[filled]] = seen.ravel()[filled]
+                if MISTAKE_GAIN * (gap := distance([name], outputs, {name: value}, tolerance)) < least:
+                    least, misreading, readings[name] = gap, mistake, value
+            made += ((misreading, name),) if misreading else ()
+        agrees = not any(differs(outputs[name], value, tolerance) for name, value in readings.items())
+        return _Trial(made, distance(readings, outputs, readings, tolerance), agrees)
 
 
-def _mistaken(value: np.ndarray, right: Preprocessing | None) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
-    """Each distinct wrong form of the input, with the fewest mistakes that lead to it."""
-    if (axis := channel_axis(value.shape)) is None:
-        return
-    image = np.moveaxis(value, axis, -1).astype(np.float32)
-    usual = {text: each for text, each in USUAL.items() if len(each.mean) in (1, image.shape[-1])}
-    if right is None or value.dtype.kind != "f":
-        right = next((each for each in usual.values() if _are_pixels(_pixels(image, each))), Preprocessing())
-    pixels = _pixels(image, right)
-    scalings = {
-        "": (1, right),
-        **{text: (1, each) for text, each in usual.items()},
-        "It does not subtract the mean.": (1, Preprocessing(scale=right.scale)),
-        "It does not apply the scale.": (1, Preprocessing(mean=right.mean)),
-        "It does not divide the pixels by 255 before the mean and scale.": (255, right),
-    }
-    orders = {"": pixels}
-    if image.shape[-1] > 1:
-        orders["It swaps red and blue: BGR for RGB, or the reverse."] = pixels[..., [2, 1, 0, 3][: image.shape[-1]]]
-    forms: list[tuple[tuple[str, ...], np.ndarray]] = []
-    for (order, colours), (scaling, (factor, each)) in product(orders.items(), scalings.items()):
-        form = (colours * factor - np.array(each.mean, np.float32)) * np.array(each.scale, np.float32)
-        if not any(np.allclose(form, other, atol=1e-4) for _, other in forms):
-            forms.append((tuple(filter(None, (order, scaling))), form))
-    for mistakes, form in forms:
-        for layout, arranged in _layouts(form, axis):
-            if said := (*mistakes, *layout):
-                yield said, (arranged if value.dtype.kind == "f" else arranged.round()).astype(value.dtype, order="C")
-
-
-def _layouts(image: np.ndarray, axis: int) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
-    """The converted model's input may have either layout, whichever the ONNX model's has."""
-    yield (), np.moveaxis(image, -1, axis)
-    if image.shape[-1] > 1:
-        planar = np.moveaxis(image, -1, -3)
-        yield ("It writes NHWC data into an NCHW input.",), np.moveaxis(image.reshape(planar.shape), -3, axis)
-        yield ("It writes NCHW data into an NHWC input.",), np.moveaxis(planar.reshape(image.shape), -1, axis)
-
-
-def _pixels(image: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
-    return image / np.array(preprocessing.scale, np.float32) + np.array(preprocessing.mean, np.float32)
-
-
-def _are_pixels(values: np.ndarray) -> bool:
-    return bool(values.min(initial=0) > -1e-4 and values.max(initial=0) < 1.001)
+def _digest(value: np.ndarray) -> bytes:
+    return hashlib.sha256(value.tobytes()).digest()

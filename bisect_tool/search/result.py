@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bisect_tool.compare.choices import Contest, Effect
 from bisect_tool.compare.difference import Difference
+from bisect_tool.graph.source import ModuleGroup, Source
 
 
 class Verdict(StrEnum):
@@ -98,6 +99,7 @@ class Operator:
     inputs: tuple[str, ...]
     """Type and shape, as in `float32[1,3,8,8]`, after `const` for a weight."""
     outputs: tuple[str, ...]
+    source: Source | None = None
 
 
 @dataclass(frozen=True)
@@ -167,6 +169,10 @@ class Finding:
     releases: Releases | None = None
     share: float | None = None
     """If it is not proved, the share of the difference that a substitution did bring back."""
+    source: Source | None = None
+    """Where its nodes are in the code that the model was exported from."""
+    modules: tuple[ModuleGroup, ...] = ()
+    """Its sites, grouped by module, if it has several."""
 
 
 @dataclass(frozen=True)
@@ -289,7 +295,9 @@ class Result:
     reason: str | None = None
     """Why the search stopped early, or could not start."""
     unlisted: int = 0
-    """More causes that the proof came across. `--all` lists them."""
+    """More causes that the proof came across. `--all` makes findings of them."""
+    further: tuple[Finding, ...] = ()
+    """Those causes, without reproducers."""
     harmless: tuple[Finding, ...] = ()
     """Wrong nodes whose error reaches no output."""
     outputs: tuple[Difference, ...] = ()
@@ -305,6 +313,11 @@ class Result:
     quantisation: Quantisation | None = None
     folder: Path | None = None
     """The run folder. It is not stored, since folders move."""
+
+    @property
+    def causes(self) -> tuple[Finding, ...]:
+        """Every known cause of the outputs' difference."""
+        return (*self.findings, *self.further)
 
     @property
     def only_order_changed(self) -> bool:

@@ -7,9 +7,11 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
+from bisect_tool.graph.source import Source
 from bisect_tool.report import phrases
+from bisect_tool.report.locations import place_text, sites_text, sources_of
 from bisect_tool.search.result import NOBODYS_FAULT, Finding, Result, Support, Verdict
-from bisect_tool.text import NAME_LIMIT, counted, listed, printable
+from bisect_tool.text import NAME_LIMIT, counted, printable
 from bisect_tool.ui.tables import Row, badge_line, grid, table
 
 VERDICT_COLOURS = {
@@ -34,8 +36,9 @@ def summary(result: Result) -> RenderableType:
         parts.append(_lines((result.reason or "").splitlines()))
     if result.outputs or result.samples:
         parts.append(grid(_overview(result)))
-    for number, finding in enumerate(result.findings, 1):
-        parts.append(finding_panel(finding, f"{number}. " if len(result.findings) > 1 else ""))
+    for number, finding in enumerate(result.causes, 1):
+        prefix = f"{number}. " if len(result.causes) > 1 else ""
+        parts.append(finding_panel(finding, prefix, brief=number > len(result.findings)))
     if result.quantisation:
         parts.append(grid(_quantisation(result)))
     if remarks := phrases.remarks(result):
@@ -68,19 +71,23 @@ def footer(result: Result) -> RenderableType:
     return grid(rows)
 
 
-def finding_panel(finding: Finding, prefix: str = "") -> Panel:
+def finding_panel(finding: Finding, prefix: str = "", brief: bool = False) -> Panel:
     colour = "yellow" if finding.kind in NOBODYS_FAULT else "red"
     title = Text(f"{prefix}{finding.kind}{'' if finding.proved else ', not proved'}", f"bold {colour}")
-    body = Group(Text(printable(finding.summary), "bold"), grid(_rows(finding)))
+    body = Group(Text(printable(finding.summary), "bold"), grid(_places(finding) if brief else _rows(finding)))
     return Panel(body, title=title, title_align="left", border_style=colour, padding=(0, 1))
 
 
-def _rows(finding: Finding) -> Iterator[Row]:
+def _places(finding: Finding) -> Iterator[Row]:
     if finding.operators:
         yield "Nodes" if len(finding.nodes) > 1 else "Node", _nodes(finding)
-    if len(finding.sites) > 1:
-        others = (printable(site[-1], 60) for site in finding.sites if site != finding.nodes)
-        yield "Also at", Text(listed(others, most=3))
+    yield from (("Source", source_text(each)) for each in sources_of(finding))
+    if sites := sites_text(finding):
+        yield "Sites", sites
+
+
+def _rows(finding: Finding) -> Iterator[Row]:
+    yield from _places(finding)
     if finding.words:
         yield "It said", _lines(printable(line, 240) for line in finding.words.splitlines()[:4])
     if finding.tie:
@@ -100,6 +107,11 @@ def _rows(finding: Finding) -> Iterator[Row]:
     yield "Evidence", evidence
     yield "Meaning", Text(printable(finding.meaning))
     yield "Next", _lines(finding.advice)
+
+
+def source_text(source: Source) -> Text:
+    code = f"\n  {printable(source.code, NAME_LIMIT)}" if source.code else ""
+    return Text.assemble((place_text(source), "magenta"), (code, "dim"), overflow="fold")
 
 
 def _nodes(finding: Finding) -> RenderableType:

@@ -1,55 +1,15 @@
 """report.html, in a real Chromium."""
 
-import os
-import shutil
 from dataclasses import replace
 
 import pytest
 from helpers import build
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from reported_runs import HOSTILE, fusion, healthy, hostile, in_a_branch, refused, run_of, tie, wrong_operator
 
 from bisect_tool.graph.model import Graph
 from bisect_tool.report.files import write_reports
 from bisect_tool.search.result import NodeError, Result, Verdict
-
-
-@pytest.fixture(scope="module")
-def tab():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    assert program, "Chromium is not on the PATH."
-    with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-background-networking"]
-        sandboxed = not hasattr(os, "geteuid") or os.geteuid() != 0
-        browser = playwright.chromium.launch(executable_path=program, args=flags, chromium_sandbox=sandboxed)
-        yield browser.new_page(offline=True)
-        browser.close()
-
-
-@pytest.fixture
-def visit(tab):
-    """Opens a run's page. Whatever the test then does, the page may not complain, ask for anything, or alert."""
-    trouble, opened = [], set()
-    listeners = {
-        "console": lambda message: trouble.append(message.text),
-        "pageerror": lambda error: trouble.append(error),
-        "dialog": lambda dialog: (trouble.append(dialog.message), dialog.dismiss()),
-        "request": lambda each: each.url in opened or each.url.startswith("data:") or trouble.append(each.url),
-    }
-
-    def open_page(result, width=1100, color_scheme="light"):
-        opened.add(address := (result.folder / "report.html").absolute().as_uri())
-        tab.set_viewport_size({"width": width, "height": 800})
-        tab.emulate_media(color_scheme=color_scheme)
-        tab.goto(address)
-        return tab
-
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-    yield open_page
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert trouble == []
 
 
 def names_in_table(page):

@@ -65,3 +65,36 @@ def healthy():
 
 def run_of(case):
     return read_run(copy_of_run(case).absolute())
+
+
+def two_faults():
+    """MNN's fmod takes the divisor's sign, and its ScatterND does not add. 200 right nodes lie before them."""
+    chain = " ".join(f"h{step + 1} = {'Neg' if step % 2 else 'Sin'}(h{step})" for step in range(200))
+    text = f"""g (float[4,6] h0) => (float[4,6] y) {{ {chain}
+        product = MatMul(h200, w) squashed = Tanh(product) wide = Mul(squashed, gain) rest = Mod<fmod=1>(wide, d)
+        moved = Abs(rest) added = ScatterND<reduction="add">(moved, rows, updates) y = Neg(added) }}"""
+    weights = {"w": noise(6, 6, scale=3), "gain": noise(6, seed=3, scale=3), "d": np.abs(noise(6, seed=4)) + 0.5}
+    model = build(text, rows=np.array([[1], [3]]), updates=noise(2, 6, seed=5), **weights)
+    model.graph.node[-3].output[0] = model.graph.node[-2].input[0] = "magnitudes"
+    return model, "mnn", {}
+
+
+def two_faults_with_all():
+    model, target, _ = two_faults()
+    return model, target, {"find_all": True}
+
+
+def scores_beside_boxes():
+    """fmod is off by hundreds in two columns, and by a few hundredths in the third."""
+    model = build("g (float[10,3] x) => (float[10,3] y) { y = Mod<fmod=1>(x, d) }", d=np.float32([600, 400, 0.05]))
+    x = np.tile(np.float32([500, 300, 0.04]), (10, 1))
+    x[2, 0], x[7, 2] = -100, -0.01
+    return model, "mnn", {"inputs": {"x": x}}
+
+
+def fan_out():
+    """The Mod has more readers than a drawing shows, and two edges skip a rank."""
+    readers = " ".join(f"r{n} = Add(rest, c{n})" for n in range(6))
+    text = f"""g (float[2,6] x) => (float[2,6] y) {{ a = Sin(x) b = Abs(a) c = Add(b, c0) rest = Mod<fmod=1>(a, c)
+        {readers} y = Sum(r0, r1, r2, r3, r4, r5, rest) }}"""
+    return build(text, **{f"c{n}": np.float32([n + 1]) for n in range(6)}), "mnn", {}

@@ -11,6 +11,7 @@ import finished_runs as runs
 import onnx
 import psutil
 import pytest
+from exported import layered
 from finished_runs import HOSTILE, explore, run_of, unpacked
 from helpers import command
 
@@ -318,3 +319,26 @@ def test_in_a_terminal_it_opens_the_latest_run():
             process.kill()
             os.close(ours)
     assert process.returncode == 0
+
+
+def test_it_gives_the_source_folds_by_module_and_finds_tensors():
+    async def story(user):
+        def rows():
+            return [each.label for each in user.app.nodes.rows]
+
+        await user.sees("layers.0.attn (Attention), blocks.py:11", "torch.mod(x)")
+        await user.press("f")
+        await user.sees("▸ mlp")
+        assert rows()[:5] == ["layers", "layers.0", "layers.0.attn", "node_Mul_0", "node_Mod_1"]
+        assert rows()[5:] == ["layers.0.mlp", "layers.1", "layers.2", "node_Neg_12"]
+        await user.press("backspace")
+        await user.sees("A module of 2 nodes", "at node_Mod_1")
+        await user.press("p", "m", "3", "left", "down", "down", "enter")
+        assert (user.selected, "layers.1.attn" in rows(), "node_Mod_1" in rows()) == ("layers.1", True, False)
+        await user.press("c")  # Going to a node opens the modules around it.
+        assert (user.selected, "node_Mod_1" in rows()) == ("node_Mod_1", True)
+        await user.press("f", "slash", *"low2")
+        await user.sees("2 of 13")
+        assert rows() == ["node_Sub_10", "node_Sin_11"]
+
+    explore(run_of(layered), story, size=(110, 30))

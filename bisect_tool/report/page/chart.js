@@ -1,7 +1,10 @@
 // Own and total error along the graph. The axis is in powers of ten, with a floor for 0 and a ceiling for infinity.
+const RING = 7;
+const isRinged = (node) => node.finding && "own" in node;
+
 function drawChart(holder) {
-  const measured = nodes.filter((node) => "own" in node || "total" in node);
-  const errors = measured.flatMap((node) => [node.own, node.total]);
+  const charted = nodes.filter((node) => !node.inner || isMeasured(node));
+  const errors = charted.flatMap((node) => [node.own, node.total]);
   const powers = [data.tolerance, ...errors].filter((error) => error > 0 && error < UNBOUNDED).map(Math.log10);
   const hasZero = errors.includes(0);
   const hasInfinity = errors.some((error) => error >= UNBOUNDED);
@@ -25,16 +28,31 @@ function drawChart(holder) {
   const pointed = document.getElementById("pointed");
   const hint = pointed.textContent;
   const size = () => ({ width: holder.clientWidth, height: 270 });
-  const last = Math.max(measured.at(-1)?.at ?? 1, 2);
+  const last = Math.max(charted.at(-1)?.at ?? 1, 2);
+  // The nearest dot, and not the nearest column: in a dense chart, a ring is many nodes wide.
+  const nodeNear = (plot, left, top) => {
+    if (left < 0) return undefined;
+    const distance = (node) => {
+      const y = isMeasured(node) ? plot.valToPos(height(node.own ?? node.total), "y") : plot.over.clientHeight;
+      return Math.hypot(plot.valToPos(node.at, "x") - left, y - top);
+    };
+    const within = (pool, reach) => pool.filter((node) => distance(node) <= reach).sort((a, b) => distance(a) - distance(b))[0];
+    return within(charted.filter(isRinged), RING + 3) ?? within(charted, 2 * RING) ?? charted[plot.posToIdx(left)];
+  };
+  const withRoom = (_, from, to) => {
+    const room = ((to - from || 1) * (RING + 5)) / Math.max(holder.clientWidth - 100, 100);
+    return [(from ?? 1) - room, (to ?? last) + room];
+  };
+  const margin = 0.07 * (ceiling - floor);
   const chart = new uPlot(
     {
       ...size(),
       padding: [26, 14, 0, 0],
       legend: { show: false },
-      cursor: { y: false },
+      cursor: { y: false, points: { show: false } },
       scales: {
-        x: { time: false, range: (_, from, to) => [(from ?? 1) - (to - from || 1) / 80, (to ?? last) + (to - from || 1) / 80] },
-        y: { range: [floor - 0.3, ceiling + 0.3] },
+        x: { time: false, range: withRoom },
+        y: { range: [floor - 1.5 * margin, ceiling + margin] },
       },
       axes: [
         { ...axis, size: 26, label: "nodes, in running order", labelSize: 18, labelFont: axis.font, incrs: wholeSteps() },
@@ -42,40 +60,42 @@ function drawChart(holder) {
       ],
       series: [
         {},
-        { stroke: colour("blue"), width: 2, spanGaps: true, points: { show: false } },
+        { stroke: colour("blue"), width: 1, dash: [2, 4], spanGaps: true, points: { show: false } },
+        { stroke: colour("blue"), width: 2, points: { show: true, size: 2, width: 0, fill: colour("blue") } },
         {
           stroke: colour("own"),
           paths: () => null,
-          points: { show: true, size: measured.length > 150 ? 4 : 7, width: 0, fill: colour("own") },
+          points: { show: true, size: charted.length > 150 ? 4 : 7, width: 0, fill: colour("own") },
         },
       ],
       hooks: {
-        drawAxes: [(plot) => markFindings(plot, colour)],
-        draw: [(plot) => markTolerance(plot, height(data.tolerance), colour), (plot) => ringBlamed(plot, height, colour)],
+        drawAxes: [(plot) => markFindings(plot, colour), (plot) => markUnmeasured(plot, charted, colour)],
+        draw: [(plot) => markTolerance(plot, height(data.tolerance), colour), (plot) => ringFindings(plot, height, colour)],
         setCursor: [
           (plot) => {
-            const node = measured[plot.cursor.idx];
+            const node = nodeNear(plot, plot.cursor.left, plot.cursor.top);
             pointed.textContent = node
-              ? `${node.op} ${shortened(node.name, 60)}: own ${errorText(node.own)}, total ${errorText(node.total)}`
+              ? `${node.op} ${shortened(node.name, 60)}: ${isMeasured(node) ? `own ${errorText(node.own)}, total ${errorText(node.total)}` : errorText(undefined)}`
               : hint;
           },
         ],
       },
     },
-    [measured.map((node) => node.at), ...["total", "own"].map((key) => measured.map((node) => height(node[key])))],
+    [charted.map((node) => node.at), ...["total", "total", "own"].map((key) => charted.map((node) => height(node[key])))],
     holder,
   );
 
   let pressedAt = null;
   chart.over.addEventListener("pointerdown", (event) => (pressedAt = event.clientX));
   chart.over.addEventListener("click", (event) => {
-    const node = measured[chart.posToIdx(event.clientX - chart.over.getBoundingClientRect().left)];
+    const { left, top } = chart.over.getBoundingClientRect();
+    const node = nodeNear(chart, event.clientX - left, event.clientY - top);
     if (node && Math.abs(event.clientX - pressedAt) < 4) openNode(node);
   });
   // A click opens a node, so a double click cannot be the way back from a zoom.
   const whole = html("button", { class: "link", hidden: "", click: () => chart.setData(chart.data) }, "Zoom out");
   holder.parentElement.querySelector(".legend").append(whole);
-  (chart.hooks.setScale ??= []).push(() => (whole.hidden = chart.series[0].idxs[1] - chart.series[0].idxs[0] + 1 >= measured.length));
+  (chart.hooks.setScale ??= []).push(() => (whole.hidden = chart.series[0].idxs[1] - chart.series[0].idxs[0] + 1 >= charted.length));
   addEventListener("resize", () => chart.setSize(size()));
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => chart.redraw());
 }
@@ -101,17 +121,28 @@ function markTolerance(plot, power, colour) {
   ctx.restore();
 }
 
+function markUnmeasured(plot, charted, colour) {
+  const { ctx, bbox } = plot;
+  const unit = uPlot.pxRatio;
+  ctx.save();
+  ctx.fillStyle = colour("dim")();
+  for (const x of charted.filter((node) => !isMeasured(node)).map((node) => plot.valToPos(node.at, "x", true))) {
+    if (x >= bbox.left && x <= bbox.left + bbox.width) ctx.fillRect(x - unit / 2, bbox.top + bbox.height - 7 * unit, unit, 7 * unit);
+  }
+  ctx.restore();
+}
+
 // Among hundreds of dots, the one that matters is easily missed.
-function ringBlamed(plot, height, colour) {
+function ringFindings(plot, height, colour) {
   const { ctx, bbox } = plot;
   ctx.save();
   ctx.lineWidth = 2 * uPlot.pxRatio;
-  for (const node of nodes.filter((each) => each.finding && "own" in each)) {
+  for (const node of nodes.filter(isRinged)) {
     const x = plot.valToPos(node.at, "x", true);
     if (x < bbox.left || x > bbox.left + bbox.width) continue;
     ctx.strokeStyle = colour(node.finding.fault ? "red" : "amber")();
     ctx.beginPath();
-    ctx.arc(x, plot.valToPos(height(node.own), "y", true), 7 * uPlot.pxRatio, 0, 2 * Math.PI);
+    ctx.arc(x, plot.valToPos(height(node.own), "y", true), RING * uPlot.pxRatio, 0, 2 * Math.PI);
     ctx.stroke();
   }
   ctx.restore();

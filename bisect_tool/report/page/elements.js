@@ -3,10 +3,10 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const nodes = data.nodes;
 const UNBOUNDED = 1e9;
 
-for (const node of nodes) node.readers = [];
+for (const node of nodes) Object.assign(node, { readers: [], source: data.sources[node.source] });
 for (const node of nodes) {
-  node.sources = [...new Set(node.reads.filter((port) => "from" in port).map((port) => nodes[port.from]))];
-  for (const source of node.sources) source.readers.push(node);
+  const producers = new Set(node.reads.filter((port) => "from" in port).map((port) => nodes[port.from]));
+  for (const producer of producers) producer.readers.push(node);
 }
 for (const finding of data.findings) {
   for (const row of [...finding.rows, ...finding.sites]) nodes[row].finding ??= finding;
@@ -30,11 +30,20 @@ function svg(tag, attributes, ...children) {
 }
 
 function errorText(error) {
-  if (error === undefined) return "";
+  if (error === undefined) return "not measured";
   if (error >= UNBOUNDED) return "\u221e";
   return error === 0 ? "0" : error >= 1e-3 && error < 100 ? error.toPrecision(2) : error.toExponential(1);
 }
 
+function errorElement(node, key) {
+  return html("span", { class: !(key in node) ? "unmeasured" : isOff(node[key]) ? "off" : "" }, errorText(node[key]));
+}
+
+function tagOf(node) {
+  return node.finding && html("span", { class: `tag ${toneOf(node.finding)}` }, node.finding.kind);
+}
+
+const isMeasured = (node) => "own" in node || "total" in node;
 const isOff = (error) => error > data.tolerance;
 const toneOf = (finding) => (!finding ? "" : finding.fault ? "fault" : "innocent");
 const shortened = (text, most) => (text.length > most ? "\u2026" + text.slice(1 - most) : text);

@@ -7,10 +7,12 @@ function drawFindings() {
   }
 }
 
+for (const holder of document.querySelectorAll("[data-nodes-of]")) {
+  const named = data.findings[holder.dataset.nodesOf].rows.slice(0, MOST_MARKED).map((row) => nodes[row]);
+  holder.append(...named.flatMap((node) => [html("button", { class: "link", click: () => openNode(node) }, node.name), " "]));
+}
 if (document.getElementById("nodes")) setUpTable(document.getElementById("nodes"));
 if (document.getElementById("chart")) drawChart(document.getElementById("chart"));
 drawFindings();
 addEventListener("resize", drawFindings);
-document.getElementById("node").addEventListener("click", (event) => {
-  if (event.target === event.currentTarget) event.target.close();
-});
+setUpDialog();

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from bisect_tool.compare.difference import Difference
 from bisect_tool.graph.describe import attributes_of
+from bisect_tool.graph.source import Source
 from bisect_tool.graph.nested import Entry
 from bisect_tool.runs.drilldown.node_errors import SHOWN_ALONE, UNKNOWN, Errors, FindingSite
 from bisect_tool.runs.drilldown.ports import Port, ports_of
@@ -36,6 +37,7 @@ class NodeFacts:
     inside: str | None
     """The node whose body this one is in."""
     body: str | None
+    source: Source | None
     errors: Errors
     own_includes: tuple[str, ...]
     """Producers whose outputs the target lost, so that their errors count as this node's own."""
@@ -72,6 +74,7 @@ def facts_of(session: Session, entry: Entry) -> NodeFacts:
         op_type=entry.op_type,
         inside=entry.holder.label if entry.holder else None,
         body=entry.scope.name if entry.scope and entry.holder else None,
+        source=entry.source or (operator.source if operator else None),
         errors=session.errors.get(entry, UNKNOWN),
         own_includes=_lost_producers(session, entry, site),
         attributes=attributes_of(entry.node.proto) if entry.node else operator.attributes if operator else {},

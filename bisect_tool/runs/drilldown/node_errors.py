@@ -34,7 +34,7 @@ class FindingSite:
 
 def finding_sites(result: Result, graph: NestedGraph) -> dict[Entry, FindingSite]:
     sites: dict[Entry, FindingSite] = {}
-    for harmless, findings in ((False, result.findings), (True, result.harmless)):
+    for harmless, findings in ((False, result.causes), (True, result.harmless)):
         for finding in findings:
             for site in (finding.nodes, *finding.sites):
                 for entry in filter(None, map(graph.by_label.get, site)):
@@ -53,7 +53,7 @@ def reported_errors(result: Result, graph: NestedGraph) -> dict[Entry, Errors]:
         if (entry := graph.by_label.get(row.node)) and (row.own, row.total) != (None, None)
     }
     surveyed = set(errors)
-    for finding in (*result.findings, *result.harmless):
+    for finding in (*result.causes, *result.harmless):
         entry = graph.by_label.get(finding.nodes[-1]) if finding.nodes else None
         if entry and entry not in surveyed and finding.kind in SHOWN_ALONE and finding.differences:
             errors[entry] = Errors(max(each.error for each in finding.differences))

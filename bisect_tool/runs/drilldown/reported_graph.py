@@ -19,7 +19,7 @@ def nested_graph_of(result: Result, model: Graph | None) -> NestedGraph:
         if graph := reproducer_graph(result, finding):
             nested.add(Scope(graph, reproducer=finding.reproducer), _labels_in(result, finding, graph))
     op_types = {row.node: row.op_type for row in result.survey} | {each.label: each.op_type for each in nested.entries}
-    for finding in (*result.findings, *result.harmless):
+    for finding in (*result.causes, *result.harmless):
         known = {each.node: each.op_type for each in finding.operators}
         for label in (label for site in (finding.nodes, *finding.sites) for label in site):
             op_types.setdefault(label, known.get(label, "?"))

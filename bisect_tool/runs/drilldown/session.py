@@ -54,7 +54,7 @@ class Session:
         """Each finding's nodes, first the one where its error shows."""
         labels = (
             label
-            for finding in self.result.findings
+            for finding in self.result.causes
             for site in (finding.nodes, *finding.sites)
             for label in (site if finding.kind is Kind.DRIFT else reversed(site))
         )

@@ -17,6 +17,7 @@ __all__ = [
     "TensorSpec", "Unfit", "choose", "others", "source_of", "typed",
 ]  # fmt: skip
 
+CONVERTER_SAID = "The converter said: "  # Begins a note that quotes a complaint of a converter that went on.
 MODEL_FILE = "model.onnx"
 
 

@@ -6,13 +6,28 @@ import importlib.util
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .base import MODEL_FILE, Artifact, Backend, Died, Inputs, Readings, Runner, Switch, Task, TensorSpec, others, typed
+from .base import (
+    CONVERTER_SAID,
+    MODEL_FILE,
+    Artifact,
+    Backend,
+    Died,
+    Inputs,
+    Readings,
+    Runner,
+    Switch,
+    Task,
+    TensorSpec,
+    others,
+    typed,
+)
 from .scripts import part_of
 
 OPTIONS = {
@@ -21,6 +36,8 @@ OPTIONS = {
 }
 PARAM, WEIGHTS, USAGE = "model.ncnn.param", "model.ncnn.bin", "model_ncnn.py"
 NO_BATCH_AXIS = 233
+COMPLAINT = re.compile(r"^(?:todo .*|.*(?:unsupported|not supported).*)$", re.M)
+MOST_COMPLAINTS = 3
 
 
 def _flags(options: Mapping[str, str], precision: str) -> list[str]:
@@ -48,7 +65,12 @@ def load() -> None:
 
 
 def convert(task: Task) -> None:
-    done = subprocess.run([_program(), MODEL_FILE, *_traced_inputs(task), *_flags(task.options, task.precision)])
+    command = [_program(), MODEL_FILE, *_traced_inputs(task), *_flags(task.options, task.precision)]
+    done = subprocess.run(command, stderr=subprocess.PIPE, encoding="utf-8", errors="replace")
+    print(done.stderr, end="", file=sys.stderr, flush=True)
+    # pnnx exits 0 with what it could not convert left in the file, and only these lines say why.
+    complaints = list(dict.fromkeys(COMPLAINT.findall(done.stderr)))[:MOST_COMPLAINTS]
+    task.notes.extend(CONVERTER_SAID + each.strip()[:200] for each in complaints)
     if done.returncode < 0:
         raise Died(-done.returncode)
     if not Path(USAGE).exists():

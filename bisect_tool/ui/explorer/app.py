@@ -21,6 +21,7 @@ from bisect_tool.ui.explorer.background import Background, Finished, Read, Statu
 from bisect_tool.ui.explorer.banner import COLOURS, banner, key_line
 from bisect_tool.ui.explorer.details import TENSOR_VIEWS, VIEWS, Details
 from bisect_tool.ui.explorer.dialogs import Chooser, Help
+from bisect_tool.ui.explorer.module_tree import MODULE
 from bisect_tool.ui.explorer.node_list import ORDERS, NodeList
 from bisect_tool.ui.node.formatting import error_text, measured_text, name_text, probe_text, saved_text
 
@@ -50,7 +51,7 @@ class Explorer(App[None]):
         Binding("shift+tab", "turn(-1)", priority=True),
         *(Binding(str(number + 1), f"view({number})") for number in range(len(VIEWS))),
         *[("enter", "enter", ""), ("backspace", "leave", ""), ("c", "culprit", "")],
-        *[("slash", "search", ""), ("escape", "end_search", ""), ("o", "order", "")],
+        *[("slash", "search", ""), ("escape", "end_search", ""), ("o", "order", ""), ("f", "fold", "")],
         *[("space", "page", ""), ("t", "tensor", ""), ("question_mark", "keys", ""), ("q,ctrl+c", "quit", "")],
         *[("m", "measure", ""), ("p", "probe", ""), ("s", "save", "")],
     ]
@@ -60,9 +61,9 @@ class Explorer(App[None]):
         self.session = session
         self.ansi_theme_dark = COLOURS
         self.nodes = NodeList(session, next(iter([*session.culprits, *session.graph.entries[:1]]), None))
-        self.details = Details(session)
+        self.details = Details(session, self.nodes.modules)
         self.background = Background(session, self.post_message)
-        self._search = Input(placeholder="name or operator", id="search", compact=True, max_length=200)
+        self._search = Input(placeholder="node, operator, tensor or module", id="search", compact=True, max_length=200)
         self._status, self._heading, self._keys = (Static(id=each) for each in ("status", "heading", "keys"))
         self._opened_on = self.nodes.selected
         self._tried: set[Scope | None] = set()
@@ -98,7 +99,9 @@ class Explorer(App[None]):
 
     def on_node_list_moved(self) -> None:
         self._heading.update(self.nodes.heading())
-        if entry := self.nodes.selected:
+        if (entry := self.nodes.selected) and entry.op_type == MODULE:
+            self.details.show(entry, None)
+        elif entry:
             self.background.read(entry)
             self.set_timer(STALE_SECONDS, partial(self._drop_stale, entry))
         if entry is not self._opened_on:
@@ -149,22 +152,35 @@ class Explorer(App[None]):
             nodes.action_end(0)
             self._demand_soon()
 
+    def action_fold(self) -> None:
+        if self.nodes.modules.members:
+            self.nodes.fold(not self.nodes.folded)
+        else:
+            self._say(Text("This model does not say which module each node is from. torch's exporter records that."))
+
     def action_walk(self, direction: int) -> None:
-        if entry := self.nodes.selected:
+        if (entry := self.nodes.selected) and entry.op_type == MODULE:
+            self.nodes.open_module(entry, direction > 0)
+        elif entry:
             word, found = ("producer", entry.producers) if direction < 0 else ("consumer", entry.consumers)
             partly = not entry.scope or entry.scope.reproducer
             none = f"Its {word}s are not known without the model." if partly else f"It has no {word}."
             self._choose(f"Which {word}?", [(self._described(each), each) for each in found], none)
 
     def action_enter(self) -> None:
-        if entry := self.nodes.selected:
+        if (entry := self.nodes.selected) and entry.op_type == MODULE:
+            self.nodes.open_module(entry, entry not in self.nodes.modules.opened)
+        elif entry:
             bodies = [each for each in entry.bodies if each.entries]
             choices = [(Text(printable(each.name, 60)), next(iter(each.entries.values()))) for each in bodies]
             self._choose("Which body?", choices, "It has no body to go into.")
 
     def action_leave(self) -> None:
-        holder = self.nodes.selected.holder if self.nodes.selected else None
-        self._choose("", [(Text(), holder)] if holder else [], "It is not inside a body.")
+        entry = self.nodes.selected
+        if entry and self.nodes.folded and (around := self.nodes.modules.parents[entry]):
+            self.nodes.open_module(around[-1], False)
+        else:
+            self._choose("", [(Text(), entry.holder)] if entry and entry.holder else [], "It is not inside a body.")
 
     def action_culprit(self) -> None:
         culprits, here = self.session.culprits, self.nodes.selected
@@ -199,6 +215,9 @@ class Explorer(App[None]):
 
     def _ask(self, name: str, work: Callable[[Entry], Text]) -> None:
         if (entry := self.nodes.selected) is None:
+            return
+        if entry.op_type == MODULE:
+            self._say(Text(f"Open the module, and choose a node to {name}."))
             return
         if obstacle := self.session.target.obstacle(entry):
             self._say(Text(f"Cannot {name} this node. {obstacle}", "yellow"))

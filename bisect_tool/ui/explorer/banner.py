@@ -20,7 +20,7 @@ def banner(result: Result) -> Text:
         finding = result.findings[0]
         colour = "yellow" if finding.kind in NOBODYS_FAULT else "red"
         kind = f"{finding.kind.capitalize()}{'' if finding.proved else ', not proved'}: "
-        more = f" c goes on to {counted(len(result.findings) - 1, 'more finding')}." if result.findings[1:] else ""
+        more = f" c goes on to {counted(len(result.causes) - 1, 'more finding')}." if result.causes[1:] else ""
         words = f"{printable(finding.summary, 200)}\n{printable(finding.meaning, 200)}"
         text = Text.assemble(text, "\n", (kind, f"bold {colour}"), words, more)
     elif result.warnings:

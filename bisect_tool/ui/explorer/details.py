@@ -10,6 +10,7 @@ from bisect_tool.graph.nested import Entry
 from bisect_tool.runs.drilldown.facts import NodeFacts
 from bisect_tool.runs.drilldown.session import Session
 from bisect_tool.text import printable
+from bisect_tool.ui.explorer.module_tree import MODULE, ModuleTree
 from bisect_tool.ui.node import charts, explanation, tables
 from bisect_tool.ui.node.formatting import tail, tensor_heading
 
@@ -26,9 +27,9 @@ class Details(Vertical):
     Details VerticalScroll { height: 1fr; scrollbar-size-vertical: 1; scrollbar-gutter: stable; }
     """
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, modules: ModuleTree) -> None:
         super().__init__()
-        self.session = session
+        self.session, self._modules = session, modules
         self.entry: Entry | None = None
         self.facts: NodeFacts | None = None
         self.view, self.tensor = VIEWS[0], 0
@@ -82,7 +83,10 @@ class Details(Vertical):
         name = tail(self.entry.label, max(width - len(op_type) - 1, 4))
         name.stylize("bold cyan")
         self._title.update(Text.assemble((op_type, "bold"), " ", name, no_wrap=True))
-        self._body.update(self._content(self.entry, self.facts, width) if self.facts else Text("Reading…", "dim"))
+        if self.entry.op_type == MODULE:
+            self._body.update(self._modules.description(self.entry))
+        else:
+            self._body.update(self._content(self.entry, self.facts, width) if self.facts else Text("Reading…", "dim"))
 
     def _content(self, entry: Entry, facts: NodeFacts, width: int) -> RenderableType:
         if self.view == "Why":

@@ -14,7 +14,8 @@ from textual.strip import Strip
 from bisect_tool.graph.nested import Entry
 from bisect_tool.runs.drilldown.node_errors import UNKNOWN
 from bisect_tool.runs.drilldown.session import Session
-from bisect_tool.text import printable
+from bisect_tool.text import counted, printable
+from bisect_tool.ui.explorer.module_tree import MODULE, ModuleTree
 from bisect_tool.ui.node.formatting import error_style, error_text, site_colour, tail
 
 ORDERS = ("graph", "own", "total")
@@ -49,9 +50,11 @@ class NodeList(ScrollView, can_focus=True):
         self.session, self.selected = session, selected
         self.order, self.words = ORDERS[0], ""
         self.rows: list[Entry] = []
+        self._matches = 0
         self._places: dict[Entry, int] = {}
         self._limit = session.tolerance.relative
-        self._searched = {each: f"{printable(each.label)} {each.op_type}".casefold() for each in session.graph.entries}
+        self.modules, self.folded = ModuleTree(session), False
+        self._searched = {each: _searched_text(each) for each in session.graph.entries}
 
     def on_mount(self) -> None:
         self.arrange_rows()
@@ -69,6 +72,9 @@ class NodeList(ScrollView, can_focus=True):
             known = {entry: getattr(each, self.order) for entry, each in errors.items()}
             rows = sorted(rows, key=lambda each: 1 if (error := known.get(each)) is None else -error)
         self.rows = list(rows)
+        self._matches = len(self.rows)
+        if self.folded:
+            self.rows = self.modules.rows(self.rows, all_open=bool(words))
         self._places = {entry: place for place, entry in enumerate(self.rows)}
         self.virtual_size = Size(0, len(self.rows))
         if self.rows and self.selected not in self._places:
@@ -77,8 +83,23 @@ class NodeList(ScrollView, can_focus=True):
         self.refresh()
         self.post_message(self.Moved())
 
+    def fold(self, folded: bool) -> None:
+        """Folding leaves open the modules around the selected node."""
+        self.folded, self.modules.opened = folded, set()
+        if entry := self.selected:
+            self.select(self.modules.members[entry][0] if entry.op_type == MODULE else entry)
+        self.arrange_rows()
+
+    def open_module(self, module: Entry, opened: bool) -> None:
+        (self.modules.opened.add if opened else self.modules.opened.discard)(module)
+        self.selected = module
+        self.arrange_rows()
+
     def select(self, entry: Entry) -> None:
         self.selected = entry
+        if self.folded and not self.modules.opened.issuperset(self.modules.parents[entry]):
+            self.modules.opened.update(self.modules.parents[entry])
+            self.arrange_rows()
         self._reveal()
         self.refresh()
         self.post_message(self.Moved())
@@ -103,7 +124,7 @@ class NodeList(ScrollView, can_focus=True):
 
     def heading(self) -> Text:
         total = len(self.session.graph.entries)
-        count = f"{total:,} nodes" if len(self.rows) == total else f"{len(self.rows):,} of {total:,}"
+        count = f"{total:,} nodes" if self._matches == total else f"{self._matches:,} of {total:,}"
         own, whole = (f"{'▼' if self.order == each else ''}{each}" for each in ORDERS[1:])
         return Text(f"  {count}".ljust(self._width - ERRORS_WIDTH) + f"{own:>8}{whole:>8}", "bold", no_wrap=True)
 
@@ -126,12 +147,17 @@ class NodeList(ScrollView, can_focus=True):
     def _row(self, entry: Entry) -> Text:
         session, width = self.session, self._width
         errors, site = session.errors.get(entry, UNKNOWN), session.sites.get(entry)
+        depth = len(self.modules.parents[entry]) if self.folded else entry.depth if self.order == "graph" else 0
+        indent, label, kind = "│" * min(depth, MOST_INDENT), entry.label, entry.op_type
+        if members := self.modules.members.get(entry):
+            errors, site = self.modules.errors(entry), self.modules.site(entry)
+            indent += "▾ " if self.words or entry in self.modules.opened else "▸ "
+            label, kind = label.rpartition(".")[2], counted(len(members), "node")
         mark = ("●", site_colour(site)) if site else ("▾" if entry.bodies else " ", "dim")
-        indent = "│" * min(entry.depth, MOST_INDENT) if self.order == "graph" else ""
-        operator = Text(" " + printable(entry.op_type, 40), "dim")
+        operator = Text(" " + printable(kind, 40), "dim")
         operator.truncate(OPERATOR_WIDTH if width >= ROOM_FOR_OPERATOR else 0, pad=True)
         room = max(width - 2 - len(indent) - operator.cell_len - ERRORS_WIDTH, 1)
-        name = tail(entry.label, room)
+        name = tail(label, room)
         name.truncate(room, pad=True)
         name.stylize(site_colour(site) if site else "dim" if entry.is_constant else "")
         numbers = (
@@ -149,3 +175,9 @@ class NodeList(ScrollView, can_focus=True):
             self.scroll_to(y=max(place - height // 2, 0), animate=False, immediate=True)
         else:
             self.scroll_to_region(Region(0, place, 1, 1), animate=False, immediate=True)
+
+
+def _searched_text(entry: Entry) -> str:
+    tensors = (*entry.node.reads, *entry.node.writes) if entry.node else ()
+    place = (entry.source.module, entry.source.module_class, entry.source.file) if entry.source else ()
+    return printable(" ".join((entry.label, entry.op_type, *tensors, *place))).casefold()

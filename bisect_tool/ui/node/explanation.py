@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bisect_tool.graph.nested import Entry
+from bisect_tool.report.locations import sites_text
 from bisect_tool.runs.drilldown.facts import WHOLE_MODEL, NodeFacts
 from bisect_tool.runs.drilldown.node_errors import UNKNOWN, FindingSite
 from bisect_tool.runs.drilldown.reported_graph import OUTPUT
@@ -28,7 +29,7 @@ from bisect_tool.ui.node.formatting import (
     tail,
 )
 from bisect_tool.ui.node.tables import worst_values_table
-from bisect_tool.ui.summary import MARKS
+from bisect_tool.ui.summary import MARKS, source_text
 from bisect_tool.ui.tables import compact_grid
 
 MOST_GROUP_NODES = 12
@@ -38,6 +39,8 @@ def why(session: Session, entry: Entry, facts: NodeFacts, width: int) -> Rendera
     parts: list[RenderableType] = []
     if probed := session.probes.get(entry):
         parts += [probe_text(probed), Text()]
+    if facts.source:
+        parts.append(source_text(facts.source))
     if facts.inside:
         parts.append(Text.assemble((f"In {printable(facts.body or '', 60)} of ", "dim"), name_text(facts.inside)))
     if site := session.sites.get(entry):
@@ -78,6 +81,8 @@ def _named_node(
 def _reasons(finding: Finding, harmless: bool) -> Iterator[tuple[str, RenderableType]]:
     if harmless:
         yield "Effect", Text(printable(finding.meaning))
+    if sites := sites_text(finding):
+        yield "Sites", Text(sites)
     yield from (("Cause", Text(printable(cause.text))) for cause in finding.causes)
     if finding.advice:
         yield "Next", Text("\n".join(map(printable, finding.advice)))
@@ -183,7 +188,7 @@ def _status(session: Session, entry: Entry, facts: NodeFacts) -> str:
     if any(each in session.sites for each in entry.inner):
         return "A finding is inside its body."
     if total is None or facts.errors.disturbed:
-        return "No finding names this node."
+        return "No finding names this node. It was not measured as it is, so it may be right or wrong."
     if own is not None and own > limit:
         return "Its own error is over the tolerance, but no finding names it: it may be harmless, or misread."
     if total > limit:
