@@ -32,7 +32,7 @@ function svg(tag, attributes, ...children) {
 function errorText(error) {
   if (error === undefined) return "not measured";
   if (error >= UNBOUNDED) return "\u221e";
-  return error === 0 ? "0" : error >= 1e-3 && error < 100 ? error.toPrecision(2) : error.toExponential(1);
+  return error === 0 ? "0" : error >= 1e-3 && error < 1e4 ? String(Number(error.toPrecision(2))) : error.toExponential(1);
 }
 
 function errorElement(node, key) {

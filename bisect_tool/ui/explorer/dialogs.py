@@ -23,7 +23,7 @@ KEYS = (
     ("Space", "Scroll the view.", "scroll", 3),
     ("/", "Search nodes, operators, tensors and modules. Esc ends that.", "find", 1),
     ("o", "Order by the graph, by own error or by total error.", "order", 2),
-    ("f", "Fold by module. Enter opens one, and Backspace closes it.", "fold", 3),
+    ("f", "Fold by module. Enter opens one, and Backspace closes it.", "fold", 2),
     ("c", "Go to the culprit, then to the findings' other nodes.", "culprit", 3),
     ("t", "Show the node's next tensor.", "", 5),
     ("m", "Measure: get values that the run did not keep.", "measure", 4),

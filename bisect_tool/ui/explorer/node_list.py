@@ -22,7 +22,7 @@ ORDERS = ("graph", "own", "total")
 ERRORS_WIDTH = 16
 OPERATOR_WIDTH = 13
 ROOM_FOR_OPERATOR = 52
-MOST_INDENT = 6
+MOST_INDENT = 8
 
 
 class NodeList(ScrollView, can_focus=True):
