@@ -16,6 +16,12 @@ def printable(text: str, limit: int | None = None) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
+def plain_log(text: str) -> str:
+    """A program's output, safe to `cat`: colours are dropped, and other control characters are spelled out."""
+    lines = re.split(r"\r\n?|\n", re.sub(r"\x1b\[[0-9;]*m", "", text))
+    return "\n".join(line if line.isprintable() else "\t".join(map(printable, line.split("\t"))) for line in lines)
+
+
 def quoted(name: str) -> str:
     return f"'{printable(name, NAME_LIMIT)}'"
 

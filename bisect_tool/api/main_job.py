@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import bisect_tool
-from bisect_tool.errors import SetupError, UsageError
-from bisect_tool.graph.files import file_hash
+from bisect_tool.errors import OUT_OF_MEMORY, SetupError, UsageError, is_out_of_memory
+from bisect_tool.graph.files import file_hash, whole_path
 from bisect_tool.graph.protos import default_opset
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.progress import Progress
@@ -41,7 +41,7 @@ class MainJob:
         self.sample = source.samples[0]
         self.feeds: Tensors = self.sample.load()
         self.model = ModelInfo(
-            str(source.path.resolve()), file_hash(source.path), len(graph.nodes), default_opset(graph.model)
+            str(whole_path(source.path)), file_hash(source.path), len(graph.nodes), default_opset(graph.model)
         )
         self.diagnosis: Diagnosis | None = None
         self.stopped: str | None = None
@@ -65,7 +65,7 @@ class MainJob:
             raise
         found = result_of(self.diagnosis, self.stopped) if self.diagnosis else replace(unfinished, reason=self.stopped)
         with self._guarded():
-            self.model = replace(self.model, path=str(self.source.kept_in(self.folder).resolve()))
+            self.model = replace(self.model, path=str(whole_path(self.source.kept_in(self.folder))))
         result = replace(self._described(self._export_fault or found), folder=self.folder)
         self.progress.verdict(result)
         result = self._save(result)
@@ -150,14 +150,15 @@ class MainJob:
             reason = "--timeout ran out. A new run reuses the probes that were cached."
         except SetupError as error:
             reason = str(error)
-        except MemoryError:
-            reason = "Memory ran out. A lower --memory keeps more tensors on disk."
-        except OSError as error:
-            self.launched.release()
-            reason = f"A file could not be written or read: {printable(str(error.strerror or error), 300)}."
         except Exception as error:
-            self._traceback += traceback.format_exc()
-            reason = f"bisect-model has a bug: {printable(repr(error), 300)}. The traceback is in {LOG}."
+            if is_out_of_memory(error):
+                reason = OUT_OF_MEMORY
+            elif isinstance(error, OSError):
+                self.launched.release()
+                reason = f"A file could not be written or read: {printable(str(error.strerror or error), 300)}."
+            else:
+                self._traceback += traceback.format_exc()
+                reason = f"bisect-model has a bug: {printable(repr(error), 300)}. The traceback is in {LOG}."
         self.stopped = self.stopped or reason
 
     def _described(self, result: Result) -> Result:

@@ -20,7 +20,7 @@ from bisect_tool.graph.files import load_graph
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.specs import input_specs, with_shapes
 from bisect_tool.progress import Progress
-from bisect_tool.reference.runtime import load_reference
+from bisect_tool.reference.runtime import run_reference
 from bisect_tool.runs.arrays import save_npz
 from bisect_tool.spec import RunSpec
 from bisect_tool.targets.quantise.calibration import MOST_SAMPLES
@@ -50,8 +50,7 @@ class Evaluator:
         if not examples:
             raise UsageError(f"No sample of --data could be read. {self.unreadable[0]}")
         self.first = examples[0][0]
-        reference = load_reference(graph.model, graph.data_folder)
-        outputs = [reference(feeds) for _, feeds in examples]
+        outputs = [run_reference(graph.model, feeds, graph.data_folder) for _, feeds in examples]
         if odd := [name for name in graph.outputs if name not in outputs[0]]:
             raise SetupError(f"Only tensors of numbers can be compared, and {quoted(odd[0])} is none.")
         self._output_bytes = sum(value.nbytes for value in outputs[0].values())

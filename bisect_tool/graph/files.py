@@ -2,34 +2,42 @@
 
 import hashlib
 import os
-from pathlib import Path
+from collections import Counter
+from pathlib import Path, PurePath
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_tensor, uses_external_data
+from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
-from bisect_tool.errors import UsageError
+from bisect_tool.errors import UsageError, is_out_of_memory
 from bisect_tool.graph.model import Graph
-from bisect_tool.graph.protos import all_nodes, all_tensors
+from bisect_tool.graph.protos import all_graphs, all_nodes, all_tensors
 from bisect_tool.text import printable, quoted, size_text
 
 MAX_FILE_BYTES = 2**31 - 1  # Protobuf's own limit. Larger models keep their weights in external data.
 MAX_NODES = 1_000_000
 INLINE_BYTES = 256 * 2**20  # Below this, external weights are simply read in.
 SMALL_TENSOR_BYTES = 4096  # Shapes and axes, which converters need to see in the graph.
+BLOBS = "blobs"  # The folder that Hugging Face's cache links each file into.
 COPY_CHUNK_BYTES = 16 * 2**20
 
 
 def load_graph(path: Path) -> Graph:
     model = _parse(path)
     _check_contents(model, path)
-    _read_external_data(model, path)
-    graph = Graph(model, path.parent.resolve())
+    repeated = _clear_repeated_names(model)
+    graph = Graph(model, _read_external_data(model, path))
+    graph.repeated_names = repeated
     known = {*graph.producer, *graph.inputs, *graph.weights}
     for name in (*graph.consumers, *graph.outputs):
         if name not in known:
             raise UsageError(f"{quoted(str(path))} is not a valid ONNX model: nothing produces tensor {quoted(name)}.")
     return graph
+
+
+def whole_path(model: Path) -> Path:
+    """For a later command to find it by. A model that is a link has its external data beside the link."""
+    return model.parent.resolve() / model.name
 
 
 def file_hash(path: Path) -> str:
@@ -65,7 +73,9 @@ def _parse(path: Path) -> onnx.ModelProto:
         model = onnx.load_model_from_string(path.read_bytes())
     except OSError as error:
         raise UsageError(f"{shown} cannot be read: {error.strerror}.") from None
-    except DecodeError:
+    except DecodeError as error:
+        if is_out_of_memory(error):
+            raise MemoryError from None
         raise UsageError(f"{shown} is not an ONNX model, is cut short, or nests too deeply. {expected}") from None
     if not (model.graph.output and model.opset_import):
         raise UsageError(f"{shown} is not an ONNX model, or is cut short: it has no outputs or no opset. {expected}")
@@ -80,27 +90,61 @@ def _check_contents(model: onnx.ModelProto, path: Path) -> None:
             raise UsageError(f"{quoted(str(path))} is not a valid ONNX model: a name in it is not UTF-8 text.")
 
 
-def _read_external_data(model: onnx.ModelProto, path: Path) -> None:
-    folder = path.parent.resolve()
+def _clear_repeated_names(model: onnx.ModelProto) -> list[str]:
+    """onnxruntime refuses a graph with two nodes of one name. With no name, a node has the same label."""
+    groups = [*(graph.node for graph in all_graphs(model)), *(function.node for function in model.functions)]
+    counts = (Counter(node.name for node in nodes if node.name) for nodes in groups)
+    repeated = {name: None for each in counts for name, count in each.items() if count > 1}
+    for node in all_nodes(model) if repeated else ():
+        node.name = "" if node.name in repeated else node.name
+    return list(repeated)
+
+
+def _read_external_data(model: onnx.ModelProto, path: Path) -> Path:
+    """The folder of the weights that stay on disk. They are named by their real files, since runtimes refuse links."""
     tensors = [tensor for tensor in all_tensors(model) if uses_external_data(tensor)]
     try:
-        sizes = [_external_range(tensor, folder)[2] for tensor in tensors]
-        small_model = sum(sizes) <= INLINE_BYTES
-        for tensor, size in zip(tensors, sizes, strict=True):
-            if small_model or size <= SMALL_TENSOR_BYTES:
-                load_external_data_for_tensor(tensor, str(folder))
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        files = [_real_file(ExternalDataInfo(tensor).location, path) for tensor in tensors]
+        folder = Path(os.path.commonpath([file.parent for file in files] or [path.parent.resolve()]))
+        ranges = [_range_in(file, ExternalDataInfo(tensor)) for tensor, file in zip(tensors, files, strict=True)]
+        small_model = sum(length for _, length in ranges) <= INLINE_BYTES
+        for tensor, file, (offset, length) in zip(tensors, files, ranges, strict=True):
+            _locate(tensor, file.relative_to(folder).as_posix(), offset, length)
+            if small_model or length <= SMALL_TENSOR_BYTES:
+                with file.open("rb") as content:
+                    content.seek(offset)
+                    tensor.raw_data = content.read(length)
+                tensor.ClearField("data_location")
+                del tensor.external_data[:]
+    except (OSError, ValueError) as error:
         raise UsageError(
             f"The external data of {quoted(str(path))} cannot be used: {printable(str(error), 400)}. "
             "Expected the weights in plain files in the model's own folder."
         ) from None
+    return folder
 
 
-def _external_range(tensor: onnx.TensorProto, folder: Path) -> tuple[Path, int, int]:
-    info = ExternalDataInfo(tensor)
-    file = (folder / info.location).resolve()
-    if not file.is_relative_to(folder.resolve()):
-        raise ValueError(f"{info.location!r} is outside the model's folder")
+def _real_file(location: str, model: Path) -> Path:
+    """A stranger's model must not read the user's other files. A link may lead to where a cache keeps the model too."""
+    file = (model.parent / location).resolve()
+    by_name = PurePath(os.path.normpath(location))
+    homes = (model.parent.resolve(), model.resolve().parent)
+    if (
+        by_name.anchor
+        or ".." in by_name.parts
+        or not (any(map(file.is_relative_to, homes)) or file.parent.name == BLOBS)
+    ):
+        raise ValueError(f"{location!r} is outside the model's folder")
+    return file
+
+
+def _locate(tensor: onnx.TensorProto, location: str, offset: int, length: int) -> None:
+    del tensor.external_data[:]
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
+        tensor.external_data.add(key=key, value=str(value))
+
+
+def _range_in(file: Path, info: ExternalDataInfo) -> tuple[int, int]:
     if not file.is_file():
         raise ValueError(f"{info.location!r} is missing")
     offset = info.offset or 0
@@ -108,18 +152,17 @@ def _external_range(tensor: onnx.TensorProto, folder: Path) -> tuple[Path, int, 
     length = available if info.length is None else info.length
     if not 0 <= length <= available:
         raise ValueError(f"{info.location!r} is cut short")
-    return file, offset, length
+    return offset, length
 
 
 def _copy_external_data(model: onnx.ModelProto, folder: Path, destination: Path) -> None:
     with destination.open("wb") as sink:
         for tensor in filter(uses_external_data, all_tensors(model)):
-            file, offset, length = _external_range(tensor, folder)
+            info = ExternalDataInfo(tensor)
+            offset, length = _range_in(file := _real_file(info.location, folder / destination.name), info)
             start = sink.seek(-sink.tell() % 65536, os.SEEK_CUR)  # Runtimes map aligned weights instead of reading.
             with file.open("rb") as source:
                 source.seek(offset)
                 for done in range(0, length, COPY_CHUNK_BYTES):
                     sink.write(source.read(min(COPY_CHUNK_BYTES, length - done)))
-            del tensor.external_data[:]
-            for key, value in (("location", destination.name), ("offset", start), ("length", length)):
-                tensor.external_data.add(key=key, value=str(value))
+            _locate(tensor, destination.name, start, length)

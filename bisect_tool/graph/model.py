@@ -67,6 +67,8 @@ class Graph:
         """`data_folder` holds external weights. A body opened as a model brings its `labeller` and `labels`."""
         self.model = model
         self.data_folder = data_folder
+        self.repeated_names: Sequence[str] = ()
+        """Names that several nodes had in the file, and that none has in `model`."""
         self.labeller = labeller or Labeller(model)
         graph = model.graph
         self.initializers = {tensor.name: tensor for tensor in graph.initializer}

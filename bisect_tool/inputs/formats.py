@@ -1,7 +1,10 @@
 """One tensor from a file that is no image: ONNX's .pb, raw bytes, or text."""
 
 import math
+import operator
 import re
+from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +13,7 @@ from google.protobuf.message import DecodeError
 
 from bisect_tool.errors import UsageError
 from bisect_tool.inputs.specs import InputSpec, refuse_if_large
-from bisect_tool.text import printable, quoted
+from bisect_tool.text import printable, quoted, shape_text
 
 RAW_SUFFIXES = (".bin", ".dat", ".raw")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -68,7 +71,25 @@ def read_text(path: Path, spec: InputSpec) -> np.ndarray:
     hint = " If its commas are decimal commas, write points instead." if may_be_decimal else ""
     if hint and not _is_fixed(spec):
         raise UsageError(f"{shown} can be read in two ways.{hint} If not, give its --shape.")
-    return shaped(values, spec, path, hint)
+    rows = [count for line in lines[first:] if (count := len(line.translate(SEPARATORS).split()))]
+    # numpy prints brackets and wraps its lines, and a .txt of a fixed size is often wrapped too.
+    is_table = max(rows) > 1 and "[" not in body and (path.suffix.lower() != ".txt" or not _is_fixed(spec))
+    return _from_table(values, rows, spec, path, hint) if is_table else shaped(values, spec, path, hint)
+
+
+def _from_table(values: np.ndarray, rows: list[int], spec: InputSpec, path: Path, hint: str) -> np.ndarray:
+    """Each row must hold the input's last axes whole, or a missing column would shift every value after it."""
+    shown, table = quoted(str(path)), (len(rows), rows[0])
+    if odd := next((at for at, count in enumerate(rows) if count != rows[0]), None):
+        raise UsageError(f"Row {odd + 1:,} of {shown} has {rows[odd]:,} values, and the first has {rows[0]:,}.{hint}")
+    if spec.shape and spec.accepts_shape(table):
+        return values.reshape(table)
+    with suppress(UsageError):
+        value = shaped(values, spec, path)
+        if rows[0] in accumulate(reversed(value.shape), operator.mul):
+            return value
+    cure = hint or " See whether a column is missing. A flat list has one number a line, and may need --shape."
+    raise UsageError(f"{shown} is a table of shape {shape_text(table)}, and the model expects {spec}.{cure}")
 
 
 def small_file(path: Path) -> bytes:

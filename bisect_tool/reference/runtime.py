@@ -1,6 +1,7 @@
 """The reference: onnxruntime on the CPU, with graph optimisation off."""
 
 import os
+import re
 from collections import ChainMap, Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,11 +14,12 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from bisect_tool.errors import SetupError
+from bisect_tool.errors import OUT_OF_MEMORY, SetupError, is_out_of_memory
 from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.protos import declare, declare_rank
 from bisect_tool.graph.slicing import Tensors, assemble, boundary_of, with_needed_producers
 from bisect_tool.graph.tensors import TensorStore
+from bisect_tool.reference.interrupt import interruptibly, run_options
 from bisect_tool.text import printable
 
 ELEMENTS = "bool double float float16 int8 int16 int32 int64 uint8 uint16 uint32 uint64"
@@ -36,7 +38,8 @@ class ReferenceFailure(SetupError):
 def run_reference(model: onnx.ModelProto, feeds: Tensors, data_folder: Path | None = None) -> dict[str, np.ndarray]:
     """The outputs that numpy can hold."""
     tiny = sum(value.nbytes for value in feeds.values()) < 2**14 and len(model.graph.initializer) < 2
-    return load_reference(model, data_folder, threads=int(tiny))(feeds)  # Threads would take longer to start.
+    threads = int(tiny)  # More would take longer to start.
+    return interruptibly(lambda: load_reference(model, data_folder, threads)(feeds), onnxruntime.RunOptions())
 
 
 def load_reference(
@@ -50,7 +53,8 @@ def load_reference(
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if data_folder:
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(data_folder))
+        folder = os.fsencode(data_folder)  # Its name may be no text.
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     with _as_failure():
         session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=False
@@ -59,7 +63,7 @@ def load_reference(
 
     def run(feeds: Tensors) -> dict[str, np.ndarray]:
         with _as_failure():
-            values = session.run(names, dict(feeds)) if names else []
+            values = session.run(names, dict(feeds), run_options.get()) if names else []
         return {name: np.asarray(value) for name, value in zip(names, values, strict=True) if value is not None}
 
     return run
@@ -70,8 +74,25 @@ def _as_failure() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Its errors share no base class.
-        said = printable(" ".join(str(error).split()), 600)
+        said = OUT_OF_MEMORY if is_out_of_memory(error) else _too_new(str(error))
+        said = said or printable(" ".join(str(error).split()), 600)
         raise ReferenceFailure(f"The reference, {REFERENCE}, cannot run it: {said}") from None
+
+
+def _too_new(said: str) -> str | None:
+    """onnxruntime names its limits only when it refuses a model."""
+    if found := re.search(r"Opset (\d+) is under development.*domain (?:ai.onnx)? is till opset (\d+)", said, re.S):
+        cause = f"it is of opset {found[1]}, and the newest that this release knows is {found[2]}"
+        again, change = f"with opset_version={found[2]}", f"m = onnx.version_converter.convert_version(m, {found[2]})"
+    elif found := re.search(r"IR version: (\d+), max supported IR version: (\d+)", said):
+        cause = f"its file is of IR version {found[1]}, and the newest that this release knows is {found[2]}"
+        again, change = "with an older onnx", f"m.ir_version = {found[2]}"
+    else:
+        return None
+    return (
+        f"{cause}.\nUpgrade it (pip install -U onnxruntime), or export the model {again}, or convert the file:\n"
+        f"python -c \"import onnx; m = onnx.load('MODEL.onnx'); {change}; onnx.save(m, 'older.onnx')\""
+    )
 
 
 def layered(*layers: Tensors) -> Tensors:

@@ -20,7 +20,7 @@ from bisect_tool.runs.folder import INPUTS, LOG, place_in
 from bisect_tool.runs.reproducer import SCRIPT
 from bisect_tool.runs.stored import StoredArray, StoredTensor, script_of, stored_tensors
 from bisect_tool.search.result import Finding, Result
-from bisect_tool.text import printable, quoted
+from bisect_tool.text import plain_log, printable, quoted
 
 MOST_FILE_BYTES = 256 * 2**20  # Real tensors this large never compress to an attachment.
 MODELS = ("model.onnx", "model.fp16.onnx")
@@ -92,7 +92,7 @@ class Staging:
         if (path := place_in(self._source, LOG)).is_file():
             if _may_fit(path):
                 text = path.read_text(encoding="utf-8", errors="replace")
-                (self._folder / LOG).write_text(self._redact(text), encoding="utf-8")
+                (self._folder / LOG).write_text(plain_log(self._redact(text)), encoding="utf-8")
             yield Part(LOG, (LOG,), _may_fit(path))
 
     def tensors(self) -> tuple[list[Part], list[Part]]:

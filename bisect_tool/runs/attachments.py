@@ -11,6 +11,7 @@ from bisect_tool.search.diagnosis import Diagnosis
 from bisect_tool.search.reproducers import reproducer_for
 from bisect_tool.search.result import Finding
 from bisect_tool.targets.converter import Converter
+from bisect_tool.text import plain_log
 
 MOST_LOG_BYTES = 2**20
 
@@ -49,4 +50,4 @@ def save_log(folder: Path, log: Path, extra: str = "") -> None:
     text = log.read_bytes() if log.exists() else b""
     if len(text) > MOST_LOG_BYTES:
         text = text[: MOST_LOG_BYTES // 2] + b"\n[...]\n" + text[-MOST_LOG_BYTES // 2 :]
-    (folder / LOG).write_bytes(text + extra.encode(errors="replace"))
+    (folder / LOG).write_bytes(plain_log(text.decode(errors="replace") + extra).encode())

@@ -24,7 +24,7 @@ from bisect_tool.runs.arrays import save_npz
 from bisect_tool.spec import RunSpec
 from bisect_tool.targets import environments
 from bisect_tool.targets.registry import TargetChoice
-from bisect_tool.text import quoted
+from bisect_tool.text import listed, quoted
 
 if TYPE_CHECKING:
     from bisect_tool.reference.torch_source import TorchSource
@@ -81,6 +81,9 @@ def _from_onnx(path: Path, spec: RunSpec) -> Source:
         source = Source(graph, path, samples, preprocessing=preprocessing if has_images else None)
     if spec.image and not (source.preprocessing or spec.calibrate_on):
         raise UsageError("--fit, --mean, --scale and --bgr say how to read an image, and --input gives none.")
+    if names := listed(map(quoted, graph.repeated_names), 3):
+        note = f"Several nodes share a name ({names}), which onnxruntime refuses. They were run without it."
+        return replace(source, notes=(note,))
     return source
 
 

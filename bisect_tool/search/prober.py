@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,7 @@ from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.protos import Shape
 from bisect_tool.graph.slicing import Tensors, cut, expose
 from bisect_tool.graph.tensors import LazyTensors
+from bisect_tool.reference.interrupt import POLL_SECONDS, interrupt_thread
 from bisect_tool.reference.runtime import Reference, layered, run_reference
 from bisect_tool.search.journal import Journal
 from bisect_tool.search.result import Answer
@@ -143,14 +144,20 @@ class Prober:
         graph, feeds = self.graph, self.reference.feeds
         finished = threading.Event()
         with ThreadPoolExecutor(1) as pool:
+            helper = pool.submit(threading.current_thread).result()
             outputs = pool.submit(lambda: self.reference.outputs)
-            pool.submit(self.reference.work_ahead, finished.is_set)  # If it fails, it does so again when needed.
+            ahead = pool.submit(self.reference.work_ahead, finished.is_set)  # A failure comes again when needed.
             try:
                 self.target.convert_ahead(self._bounded(Job(graph.model, feeds, ())))
                 expected = outputs.result()
                 if unreadable := listed(quoted(name) for name in graph.outputs if name not in expected):
                     raise SetupError(f"Only tensors of numbers can be compared, and {unreadable} is none.")
                 outcome = self.run(self._job(graph.model, feeds, expected))
+            except BaseException:
+                finished.set()
+                while not wait([ahead], POLL_SECONDS).done:
+                    interrupt_thread(helper)
+                raise
             finally:
                 finished.set()
         self._baseline = Probe(graph.operators, graph.model, feeds, self.reference.outputs, outcome, self.tolerance)

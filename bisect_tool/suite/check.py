@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bisect_tool.compare.metrics import METRICS, Criterion
-from bisect_tool.errors import BisectError, UsageError
+from bisect_tool.errors import OUT_OF_MEMORY, BisectError, UsageError, is_out_of_memory
 from bisect_tool.evaluate.comparison import failure_text, whole_job
 from bisect_tool.executors.file_set import FileSet
 from bisect_tool.executors.portable import PortableSpec
@@ -56,7 +56,8 @@ def check_case(main_job: MainJob, task: Task) -> tuple[Entry, FileSet | None]:
         except (BisectError, OSError):
             raise
         except Exception as error:
-            entry = replace(task.entry, remark=f"bisect-model has a bug: {printable(repr(error), 300)}")
+            bug = f"bisect-model has a bug: {printable(repr(error), 300)}"
+            entry = replace(task.entry, remark=OUT_OF_MEMORY if is_out_of_memory(error) else bug)
         run = FileSet.of(out, filter(Path.is_file, out.rglob("*"))).packed() if out.exists() else None
     return replace(entry, seconds=round(time.monotonic() - began, 2)), run
 

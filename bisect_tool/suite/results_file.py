@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from bisect_tool.errors import UsageError
 from bisect_tool.executors.file_set import FileSet
+from bisect_tool.graph.files import whole_path
 from bisect_tool.runs.folder import read_run
 from bisect_tool.search.result import Result
 from bisect_tool.spec import RunSpec
@@ -48,7 +49,7 @@ class ResultsFile:
         shutil.rmtree(folder, ignore_errors=True)
         if run and spec:
             result = read_run(run.opened(folder))
-            path = (folder / MODEL if MODEL in run.names else spec.model).resolve()
+            path = whole_path(folder / MODEL if MODEL in run.names else spec.model)
             self._write_reports(replace(result, model=replace(result.model, path=str(path))))
             entry = replace(entry, run=place.as_posix())
         with self._file.open("a", encoding="ascii") as file:

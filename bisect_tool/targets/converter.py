@@ -256,7 +256,7 @@ class Converter(Target):
         if "hung" in answer:
             ending = f"There was no answer in {timeout:.0f} s."
         elif "died" in answer:
-            ending = log_excerpt.death(answer["died"])
+            ending = answer.get("why") or log_excerpt.death(answer["died"])
         elif "refused" in answer:
             ending = answer["refused"]
         else:

@@ -7,11 +7,15 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Protocol
 
+import psutil
+
 from bisect_tool.errors import SetupError
+from bisect_tool.targets.worker.memory import POLL_SECONDS, cap_for, exceeds, excess_text
 from bisect_tool.text import printable
 
 Json = dict[str, Any]
@@ -21,6 +25,7 @@ LOG = "target.log"
 START_SECONDS = 300
 # Nobody's bug: the user or the system ended the process.
 OUTSIDE_DEATHS = {-signal.SIGTERM, -signal.SIGINT, -getattr(signal, "SIGKILL", 9)}
+OVER_THE_CAP = 137  # Stands for the exit code of a process that we ended for its memory.
 QUIET = {
     "ORT_DISABLE_TELEMETRY": "1",
     "TQDM_DISABLE": "1",
@@ -76,12 +81,13 @@ class WorkerProcess:
 
     def ask(self, request: Json, timeout: float) -> Json:
         """The worker's answer, or `died` with its exit code, or `hung`."""
+        cap = cap_for(Path(request["folder"]).iterdir())
         self.wait_until_ready()
         assert self._process and self._process.stdin
         with suppress(OSError):  # Its death shows as the end of its answers.
             self._process.stdin.write(json.dumps(request) + "\n")
             self._process.stdin.flush()
-        answer = self._receive(timeout)
+        answer = self._receive(timeout, cap)
         if self._process is None:
             self._start()  # Now, so that it loads while we think, and is there to clean up if we are killed.
         return answer
@@ -90,10 +96,7 @@ class WorkerProcess:
         process, self._process = self._process, None
         if process is None:
             return
-        with suppress(OSError):
-            if os.name == "posix":
-                os.killpg(process.pid, signal.SIGKILL)  # Its children too.
-            process.kill()
+        _kill_with_children(process)
         process.wait()
         with suppress(OSError):
             assert process.stdin
@@ -111,13 +114,15 @@ class WorkerProcess:
             errors="replace",
             start_new_session=True,
         ) as process:
+            cap, deadline = cap_for(script.parent.iterdir()), time.monotonic() + seconds
             try:
-                said = process.communicate(timeout=seconds)[0]
-            except subprocess.TimeoutExpired:
-                return None, ""
+                while (said := _output_of(process)) is None:
+                    if time.monotonic() > deadline:
+                        return None, ""
+                    if exceeds(process.pid, cap):
+                        return OVER_THE_CAP, excess_text(cap)
             finally:
-                with suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
+                _kill_with_children(process)
         with self.log.open("a", encoding="utf-8") as log:
             log.write(f"--- {script.name}\n{said}")
         return process.returncode, said
@@ -167,18 +172,42 @@ class WorkerProcess:
         self._ready = "ready" in message
         self._environment = self._environment or message
 
-    def _receive(self, timeout: float) -> Json:
+    def _receive(self, timeout: float, cap: int | None = None) -> Json:
         assert self._process
-        try:
-            line = self._answers.get(timeout=min(max(timeout, 0), threading.TIMEOUT_MAX))
-        except queue.Empty:
-            self.stop()
-            return {"hung": timeout}
+        deadline = time.monotonic() + timeout
+        while True:
+            with suppress(queue.Empty):
+                line = self._answers.get(timeout=min(max(deadline - time.monotonic(), 0), POLL_SECONDS))
+                break
+            if cap and exceeds(self._process.pid, cap):
+                self.stop()
+                return {"died": OVER_THE_CAP, "why": excess_text(cap)}
+            if time.monotonic() >= deadline:
+                self.stop()
+                return {"hung": timeout}
         if line is None:
             code = self._process.wait()
             self.stop()
             return {"died": code}
         return json.loads(line)
+
+
+def _output_of(process: "subprocess.Popen[str]") -> str | None:
+    """None while it still runs."""
+    with suppress(subprocess.TimeoutExpired):
+        return process.communicate(timeout=POLL_SECONDS)[0]
+    return None
+
+
+def _kill_with_children(process: "subprocess.Popen[str]") -> None:
+    with suppress(OSError, psutil.Error):
+        if sys.platform != "win32":
+            os.killpg(process.pid, signal.SIGKILL)
+        elif process.poll() is None:  # There, an environment's python.exe only launches the real one.
+            for child in psutil.Process(process.pid).children(recursive=True):
+                child.kill()
+    with suppress(OSError):
+        process.kill()
 
 
 def _forward(lines: IO[str], answers: "queue.SimpleQueue[str | None]") -> None:
