@@ -16,6 +16,7 @@ CHOICES = {
     "metric": ("default", "abs", "rel", "cosine", "sqnr", "diff1", "diff2", "diff3", "diff3_2", "diff4"),
 }
 LEAST_MEMORY = 10**7
+MOST_STEPS = 100_000
 PathLike = str | os.PathLike[str]
 
 
@@ -31,6 +32,9 @@ class RunSpec:
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     seed: int = 0
+    feed: Mapping[str, str] = field(default_factory=dict)
+    """For each output that the next call takes, the input that it goes to."""
+    steps: int | None = None
     options: Mapping[str, str] = field(default_factory=dict)
     python: Path | None = None
     device: str | None = None
@@ -82,6 +86,8 @@ class RunSpec:
         for flag, number in limits.items():
             if number is not None and not 0 < number < math.inf:
                 raise UsageError(f"--{flag} is {number:g}. Expected a number above 0.")
+        if self.steps is not None and not 0 < self.steps <= MOST_STEPS:
+            raise UsageError(f"--steps is {self.steps:,}. Expected 1 to {MOST_STEPS:,}.")
         if self.seed < 0:
             raise UsageError(f"--seed is {self.seed}. Expected 0 or more.")
         if self.memory is not None and self.memory < LEAST_MEMORY:
@@ -101,6 +107,8 @@ class RunSpec:
                 (self.calibration or self.calibrate_on or self.keep_float) and not quantises,
                 "--calibration, --calibrate-on and --keep-float need --precision int8, and no converted model.",
             ),
+            (self.steps and not self.feed, "--steps needs --feed OUT=IN, which says what each step hands to the next."),
+            (self.feed and self.dumps, "--dumps runs nothing, so it takes no --feed."),
             (self.observed and not self.inputs, "--observed needs the --input that the application was given."),
             (
                 self.dumps and (self.target or self.observed or self.device),

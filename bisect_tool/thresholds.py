@@ -1,15 +1,22 @@
 """Every number that decides a verdict or a finding, with its reason. An error is a difference over its scale."""
 
 # When two tensors agree
-DEFAULT_TOLERANCE = {"fp32": 1e-3, "fp16": 1e-2, "int8": 5e-2}  # fp32: MNN's Winograd noise reaches 4e-4 in a layer.
+# In fp32, MNN's Winograd noise reaches 4e-4 in a layer. bfloat16 has three bits fewer than float16.
+DEFAULT_TOLERANCE = {"fp32": 1e-3, "fp16": 1e-2, "bf16": 8e-2, "int8": 5e-2}
 ROUNDING = {"fp32": 1e-5, "fp16": 2e-3, "int8": 2e-2}  # What a long sum can lose to honest rounding, and some more.
 LEAST_OUTPUT_SCALE = 1e-3  # So that an output which cancels to nearly zero raises no alarm.
 LEAST_COLUMN_SCALE = 1e-3  # Of the tensor's. A score beside boxes in pixels is about this small.
 COLUMN_HEADROOM = 30  # A column that is merely on the small side still carries the noise of the large ones.
 COLUMN_GAP = 10  # Columns this far below all larger ones are another quantity, as scores are beside boxes.
-ENOUGH_ROWS = 8  # With fewer, a small column may be a value that happens to lie near zero, so it takes more:
-COLUMN_GAP_IN_FEW_ROWS = 100  # a gap this wide,
+ENOUGH_VALUES = 3  # Below a gap. Fewer may just happen to lie near zero, so they need
+COLUMN_GAP_IN_FEW_VALUES = 100  # a gap this wide,
 SHORT_ROW = 32  # in a row no longer than a record of boxes and scores. Among 1,000 logits, one always lies near zero.
+ENOUGH_ROWS = 8  # To trust each column's own peak in a longer row.
+LEAST_MASK = 1e3  # Masks are -1e4 and beyond. Values this large, and
+MASK_GAP = 100  # this far above all others, set no scale but their own.
+UNNOTICED_ERROR = 1e-2  # Of a tensor's scale: what float16 weights may do, which users ship without a thought.
+UNNOTICED_TYPICAL_ERROR = 0.5  # Of the tolerance, as a root mean square: only stray values pass the tolerance.
+OTHER_DISTRIBUTION = 3.3  # Two samples of one distribution lie this many standard gaps apart once in 10^9 times.
 
 # When an error is a fault
 GROSS_TOLERANCES = 10  # No runtime's rounding gets this far in one node.
@@ -40,6 +47,7 @@ MOST_7_BIT_MAGNITUDE = 64  # Two products of a byte and a weight up to this fit 
 NEIGHBOURHOOD = 32  # Nodes around a suspect. The largest fusion seen in a real converter has about a third as many.
 MOST_GROUP_NODES = 48  # Converted one by one. A larger group that cannot be reduced is rounding that adds up.
 MOST_REPEATS = 4  # A result from uninitialised memory can be right twice in a row.
+MOST_CHECKS_SEARCHED = 16  # Samples and sizes, after which more of the same noise is unlikely to hide a fault.
 MOST_ROUNDS = 6  # Faults cut out to prove the first. With --all there is no limit.
 MOST_SUSPECTS = 6  # Of one sort: refuted by a probe, harmless, or ties. Past that, the survey is misleading.
 MOST_VARIANTS = 8  # Of one experiment: attributes, sites checked singly, operators weighed, neighbours of a tie.

@@ -53,7 +53,7 @@ def test_the_public_surface():
     assert " ".join(inspect.signature(bisect_tool.bisect).parameters) == (
         "model target inputs out precision tolerance metric find_all strategy options python device converted "
         "against dumps observed calibration calibrate_on keep_float image shapes ranges seed "
-        "timeout probe_timeout memory cache progress"
+        "timeout probe_timeout memory cache progress feed steps"
     )
 
 

@@ -45,6 +45,8 @@ def bisect(
     memory: int | None = None,
     cache: bool = True,
     progress: Progress | None = None,
+    feed: Mapping[str, str] | None = None,
+    steps: int | None = None,
 ) -> "Result":
     """Compare `model` on `target` with the reference, find why they differ, and write a run folder.
 

@@ -13,18 +13,18 @@ from bisect_tool.errors import OUT_OF_MEMORY, SetupError, UsageError, is_out_of_
 from bisect_tool.graph.files import file_hash, whole_path
 from bisect_tool.graph.protos import default_opset
 from bisect_tool.graph.slicing import Tensors
+from bisect_tool.inputs.samples import Sample
 from bisect_tool.progress import Progress
 from bisect_tool.reference.runtime import REFERENCE, ReferenceFailure
 from bisect_tool.report.result import export_result, result_of
 from bisect_tool.runs.arrays import save_npz
 from bisect_tool.runs.folder import INPUTS, LOG, REPORT, claim_folder, write_report
 from bisect_tool.runs.open_run import OpenRun
-from bisect_tool.runs.reopen import save_spec
+from bisect_tool.runs.reopen import FIRST_INPUTS, save_spec
 from bisect_tool.search.diagnosis import Diagnosis
 from bisect_tool.search.export import check_export
 from bisect_tool.search.journal import OutOfTime
-from bisect_tool.search.result import ModelInfo, Result, Samples, Setup, TargetInfo, Verdict
-from bisect_tool.search.sampling import worst_of
+from bisect_tool.search.result import ModelInfo, Result, Setup, TargetInfo, Verdict
 from bisect_tool.spec import PathLike
 from bisect_tool.text import printable, quoted, shape_text
 
@@ -46,7 +46,6 @@ class MainJob:
         self.diagnosis: Diagnosis | None = None
         self.stopped: str | None = None
         self._export_fault: Result | None = None
-        self._samples: Samples | None = None
         self._interrupted = False
         self._traceback = ""
 
@@ -64,6 +63,9 @@ class MainJob:
                 self.folder.rmdir()
             raise
         found = result_of(self.diagnosis, self.stopped) if self.diagnosis else replace(unfinished, reason=self.stopped)
+        if self.diagnosis and (check := self.diagnosis.reported):
+            self.feeds = check.prober.reference.feeds
+            self.sample = Sample(check.sample, lambda: dict(self.feeds))
         with self._guarded():
             self.model = replace(self.model, path=str(whole_path(self.source.kept_in(self.folder))))
         result = replace(self._described(self._export_fault or found), folder=self.folder)
@@ -86,16 +88,9 @@ class MainJob:
                 return
             self.sample = run.samples[0]
             self.feeds = self.sample.load()
-            reference = run.reference(self.feeds)
-            if not self.launched.is_started:
-                reference.outputs  # noqa: B018  # A model that cannot run has no use for an install.
-            if len(source.samples) > 1:
-                if self.spec.observed:
-                    raise UsageError("--observed is the output for one input, and --input gives several.")
-                self.sample, self._samples = worst_of(source.samples, run.diagnosis(reference))
-                self.feeds = self.sample.load()
-                reference = run.reference(self.feeds)
-            self.diagnosis = run.diagnosis(reference)
+            if not (self.launched.is_started or run.graph.has_dynamic_inputs):
+                run.reference(self.feeds).outputs  # noqa: B018  # A model that cannot run has no use for an install.
+            self.diagnosis = run.diagnosis()
             self.diagnosis.run()
         except ReferenceFailure as failure:
             hint = "\nThe inputs were generated. Give real ones with --input, or set --shape and --range."
@@ -121,6 +116,8 @@ class MainJob:
             write_report(result, self.folder)
             save_npz(self.folder / INPUTS, self.feeds)
             save_spec(self.run, self.folder)
+            if diagnosis and (first := diagnosis.prober.converted_at):
+                save_npz(self.folder / FIRST_INPUTS, first.feeds)
             if diagnosis:
                 save_tensors(self.folder, diagnosis)
                 result = replace(result, survey=diagnosis.replay.table() if diagnosis.replay else ())
@@ -170,7 +167,6 @@ class MainJob:
         return replace(
             result,
             model=self.model,
-            samples=self._samples,
             target=TargetInfo(
                 *(("dumps", "") if spec.dumps else (choice.backend.name, version)),
                 precision=run.precision,

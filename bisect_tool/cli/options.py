@@ -8,7 +8,14 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from bisect_tool.cli.values import parse_memory, parse_options, parse_preprocessing, parse_ranges, parse_shapes
+from bisect_tool.cli.values import (
+    parse_feed,
+    parse_memory,
+    parse_options,
+    parse_preprocessing,
+    parse_ranges,
+    parse_shapes,
+)
 
 Command = Callable[..., None]
 Texts = list[str] | None
@@ -29,6 +36,7 @@ yours = functools.partial(_option, "Judge something that is already converted")
 images = functools.partial(_option, "Images, read as (pixel / 255 - mean) * scale")
 judging = functools.partial(_option, "Precision and judging")
 generated = functools.partial(_option, "Generated inputs")
+stepping = functools.partial(_option, "Models that carry a state from call to call")
 running = functools.partial(_option, "The target")
 limits = functools.partial(_option, "The search")
 
@@ -42,7 +50,7 @@ def _settings(
     mean: Annotated[str | None, images("M[,M,M]", "Default: 0. As in 0.485,0.456,0.406.")] = None,
     scale: Annotated[str | None, images("S[,S,S]", "Default: 1. As in 1/0.229, or 255.")] = None,
     bgr: Annotated[bool, images(None, "The model takes BGR, not RGB.", "--bgr")] = False,
-    precision: Annotated[str | None, judging("fp32|fp16|int8", "What the target computes in. Default: fp32.")] = None,
+    precision: Annotated[str | None, judging("fp32|fp16|int8", "Default: fp32, and the stock settings too.")] = None,
     calibration: Annotated[str | None, judging("minmax|entropy", "How int8 is calibrated.")] = None,
     calibrate_on: Annotated[Path | None, judging("DIR", "The samples for that. Default: the inputs.")] = None,
     keep_float: Annotated[Texts, judging("NODE", "In int8, leave this node in float.")] = None,
@@ -53,6 +61,8 @@ def _settings(
     shape: Annotated[Texts, generated("[NAME=]1,3,H,W", "An input's shape, if nothing else gives it.")] = None,
     ranges: Annotated[Texts, generated("[NAME=]LOW,HIGH", "An input's range.", "--range")] = None,
     seed: Annotated[int | None, generated("N", "The seed. Default: 0.")] = None,
+    feed: Annotated[Texts, stepping("OUT=IN", "Give this output to the next call as that input.")] = None,
+    steps: Annotated[int | None, stepping("N", "How many calls. Default: 8, or one for each sample.")] = None,
     option: Annotated[Texts, running("KEY=VALUE", "A setting of the converter or runtime.")] = None,
     python: Annotated[Path | None, running("PATH", "Run it in this environment of yours.")] = None,
     device: Annotated[str | None, running("adb[:ID]|ssh://HOST", "Convert here, and run there.")] = None,
@@ -73,6 +83,7 @@ def _settings(
         "shapes": parse_shapes(shape or ()),
         "ranges": parse_ranges(ranges or ()),
         "options": parse_options(option or ()),
+        "feed": parse_feed(feed or ()),
         "memory": parse_memory(memory),
         "cache": False if no_cache else None,
     }

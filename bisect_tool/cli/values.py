@@ -18,6 +18,13 @@ def parse_options(items: Sequence[str]) -> dict[str, str]:
     return options
 
 
+def parse_feed(items: Sequence[str]) -> dict[str, str]:
+    pairs = [[part.strip() for part in item.split("=")] for item in items]
+    if odd := next((item for item, pair in zip(items, pairs, strict=True) if len(pair) != 2 or not all(pair)), None):
+        raise UsageError(f"--feed {quoted(odd)} is not understood. Expected OUTPUT=INPUT.")
+    return dict(pairs)
+
+
 def parse_shapes(items: Sequence[str]) -> dict[str, list[int]]:
     shapes = {}
     for item in items:

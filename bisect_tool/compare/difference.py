@@ -1,12 +1,13 @@
 """The difference between a reference tensor and the target's."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from bisect_tool.compare.tolerance import Tolerance, scale_of
 from bisect_tool.text import shape_text
+from bisect_tool.thresholds import UNNOTICED_ERROR, UNNOTICED_TYPICAL_ERROR
 
 # The error of a wrong shape, or of a NaN or Inf out of place. It is finite so that JSON can hold it.
 UNBOUNDED = 1e9
@@ -78,6 +79,15 @@ def exceeds(error: float, reference: np.ndarray, target: np.ndarray, tolerance: 
 
 def differs(reference: np.ndarray, target: np.ndarray, tolerance: Tolerance) -> bool:
     return exceeds(error_of(reference, target, tolerance), reference, target, tolerance)
+
+
+def is_unnoticeable(reference: np.ndarray, target: np.ndarray, tolerance: Tolerance, is_rounding: bool) -> bool:
+    """Whether it passes the tolerance only in values that happen to be small or, if it `is_rounding`, in stray ones."""
+    if reference.dtype.kind != "f" or reference.shape != target.shape:
+        return False
+    errors = element_errors(reference, target, replace(tolerance, coarse=True))
+    stray = np.sqrt(np.square(errors, dtype=np.float64).mean()) <= UNNOTICED_TYPICAL_ERROR * tolerance.relative
+    return bool(errors.max() <= (UNNOTICED_ERROR if is_rounding and stray else tolerance.relative))
 
 
 def compare(name: str, reference: np.ndarray, target: np.ndarray, tolerance: Tolerance, worst: int = 5) -> Difference:

@@ -1,17 +1,21 @@
 """How far apart two floats may be, and what that distance is measured against."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bisect_tool.thresholds import (
     COLUMN_GAP,
-    COLUMN_GAP_IN_FEW_ROWS,
+    COLUMN_GAP_IN_FEW_VALUES,
     COLUMN_HEADROOM,
     DEFAULT_TOLERANCE,
     ENOUGH_ROWS,
+    ENOUGH_VALUES,
     LEAST_COLUMN_SCALE,
+    LEAST_MASK,
     LEAST_OUTPUT_SCALE,
+    MASK_GAP,
     SHORT_ROW,
 )
 
@@ -24,7 +28,7 @@ class Tolerance:
     floor: float = LEAST_OUTPUT_SCALE
     """The least scale of any tensor."""
     coarse: bool = False
-    """In a narrow type, any value that happens to lie near zero is lost, so it takes many rows to make a column."""
+    """A narrow type loses any value that happens to be small, so only plainly other quantities get their own scale."""
 
     @classmethod
     def of(cls, precision: str, relative: float | None = None) -> "Tolerance":
@@ -40,31 +44,52 @@ class Tolerance:
 
 def scale_of(magnitude: np.ndarray, tolerance: Tolerance) -> np.ndarray | float:
     """What each element's error is divided by, given the reference's finite absolute values."""
-    floor, short_row = tolerance.floor, 0 if tolerance.coarse else SHORT_ROW
+    floor = tolerance.floor
     if magnitude.ndim == 0:
         return max(float(magnitude), floor)
     columns = magnitude.reshape(-1, magnitude.shape[-1]).max(axis=0)
     largest = float(columns.max())
     if largest <= floor:
         return floor
-    least = max(largest * LEAST_COLUMN_SCALE, floor)
-    scale = _own_scales(columns, magnitude.size // columns.size, largest, least, short_row)
-    if magnitude.ndim >= 3:
-        channels = magnitude.reshape(*magnitude.shape[:2], -1).max(axis=2).max(axis=0)
-        by_channel = _own_scales(channels, magnitude.size // channels.size, largest, least, short_row)
+    if largest >= LEAST_MASK and (masks := _masks(magnitude, largest)) is not None:
+        live = np.where(masks, 0, magnitude)
+        return np.where(masks, largest, scale_of(live, tolerance) if live.any() else 1).astype(magnitude.dtype)
+    scale = _own_scales(columns, magnitude.size // columns.size, largest, tolerance)
+    if magnitude.ndim >= 2:  # Quantities may lie along the channels, or along the rows of a table.
+        axis = min(magnitude.ndim - 2, 1)
+        channels = magnitude.reshape(-1, magnitude.shape[axis], math.prod(magnitude.shape[axis + 1 :])).max(axis=(0, 2))
+        by_channel = _own_scales(channels, magnitude.size // channels.size, largest, tolerance)
         if isinstance(by_channel, np.ndarray):
-            scale = np.minimum(scale, by_channel.reshape(-1, *[1] * (magnitude.ndim - 2)))
+            scale = np.minimum(scale, by_channel.reshape(-1, *[1] * (magnitude.ndim - axis - 1)))
     return scale
 
 
-def _own_scales(peaks: np.ndarray, rows: int, largest: float, least: float, short_row: int) -> np.ndarray | float:
-    few = rows < ENOUGH_ROWS
-    if float(peaks.min()) * COLUMN_GAP > largest or (few and peaks.size > short_row):
+def _masks(magnitude: np.ndarray, largest: float) -> np.ndarray | None:
+    """The largest values, if a wide gap parts them from all others. A sum of masks is a few times one."""
+    masks = magnitude >= largest / COLUMN_GAP
+    apart = not masks.all() and float(magnitude.max(where=~masks, initial=0)) * MASK_GAP < largest
+    return masks if apart else None
+
+
+def _own_scales(peaks: np.ndarray, rows: int, largest: float, tolerance: Tolerance) -> np.ndarray | float:
+    """For each column, the peak of the group that it belongs to. Groups are parted by gaps."""
+    if float(peaks.min()) * COLUMN_GAP > largest or (tolerance.coarse and rows < ENOUGH_VALUES):
         return largest
+    short = peaks.size <= SHORT_ROW
     ranked = np.sort(peaks).astype(np.float64)
-    below_a_gap = ranked[:-1] < ranked[1:] / (COLUMN_GAP_IN_FEW_ROWS if few else COLUMN_GAP)
-    tops = ranked[np.append(below_a_gap, True)]
-    scales = tops[np.searchsorted(tops, peaks)]
-    if not few:
-        scales = np.minimum(scales / COLUMN_HEADROOM, peaks) * COLUMN_HEADROOM
-    return np.clip(scales, least, largest).astype(peaks.dtype)
+    below = np.cumsum(ranked > 0)[:-1]  # How many columns that are in use lie below each gap.
+    enough = below * rows >= ENOUGH_VALUES
+    if tolerance.coarse or (rows < ENOUGH_ROWS and not short):  # Of many channels, a few are always nearly dead.
+        enough &= below * SHORT_ROW >= np.count_nonzero(ranked)
+    gaps = np.where(enough, COLUMN_GAP, COLUMN_GAP_IN_FEW_VALUES if short and not tolerance.coarse else np.inf)
+    ends = ranked[:-1] < ranked[1:] / gaps
+    if rows >= ENOUGH_ROWS and not tolerance.coarse:
+        ends |= (ranked[:-1] == 0) & (ranked[1:] > 0)
+    tops = ranked[np.append(ends, True)]
+    groups = tops[np.searchsorted(tops, peaks)]
+    # Scores are of the order of one, however large the values beside them.
+    least = max(largest * LEAST_COLUMN_SCALE, tolerance.floor)
+    floors = np.where((groups < largest) & (groups > 0), max(min(least, 1), tolerance.floor), least)
+    if not tolerance.coarse and (short or rows >= ENOUGH_ROWS):
+        groups = np.minimum(groups / COLUMN_HEADROOM, peaks) * COLUMN_HEADROOM
+    return np.clip(groups, floors, largest).astype(peaks.dtype)

@@ -79,7 +79,7 @@ class Repairer:
     def _diagnose(self, model: onnx.ModelProto) -> Diagnosis:
         first = self._first
         graph = first.graph if model is first.graph.model else Graph(model, first.graph.data_folder)
-        return self._run.diagnosis(self._run.reference(first.reference.feeds, graph)).run()
+        return self._run.diagnosis(graph).run()
 
     def _cure(self, culprit: Culprit, finding: Finding) -> str:
         before = len(list(all_nodes(self._prober.graph.model)))
@@ -153,7 +153,12 @@ class Repairer:
         self._first.journal.doing("Timing both models on the target")
         before, after = time_jobs(self._first.target, [_job(prober) for prober in probers])
         old, new = (len(list(all_nodes(prober.graph.model))) for prober in probers)
-        harmless = tuple(map(self._as_the_user_knows, self._diagnosis.loop.harmless if self._diagnosis.loop else ()))
+        harmless = tuple(
+            map(
+                self._as_the_user_knows,
+                loop.harmless if (loop := self._diagnosis.shown and self._diagnosis.shown.loop) else (),
+            )
+        )
         model = self._prober.graph.model
         return replace(
             repair, model=model, proof=self._proof, nodes=(old, new), timings=(before, after), harmless=harmless

@@ -29,13 +29,15 @@ def cut(
     outputs: Sequence[str],
     values: Tensors,
     dynamic_shapes: Mapping[str, Shape] | None = None,
+    sizes: Collection[str] = (),
 ) -> Slice:
     """`nodes` as a model, fed with `values` at its boundary.
 
     What was constant stays constant, because converters treat weights and inputs differently.
-    Every dim is fixed, unless `dynamic_shapes` gives the tensor another shape.
+    Every dim is fixed, unless `dynamic_shapes` gives the tensor another shape. The `sizes` that follow from
+    free dims stay computed, as they are in the model.
     """
-    kept = with_needed_producers(graph, nodes, values)
+    kept = with_needed_producers(graph, nodes, values.keys() - sizes if sizes else values)
     model = assemble(graph, [node.proto for node in kept], boundary_of(kept))
     shapes = dynamic_shapes or {}
     feeds = {}

@@ -155,12 +155,28 @@ class Reference:
                 # Random operators have drawn anew, and all values must come from one draw.
                 self._outputs = {name: self._values[name] for name in outputs}
 
+    def on(self, feeds: Tensors, graph: Graph | None = None) -> "Reference":
+        return Reference(graph or self.graph, feeds, self.scratch, self.memory)
+
+    def first_failing_node(self) -> Node | None:
+        """For a sample that the whole model is refused on."""
+        known = dict(self.feeds)
+        for start in range(0, len(self.graph.nodes), MOST_WINDOW_NODES):
+            nodes = self.graph.nodes[start : start + MOST_WINDOW_NODES]
+            known |= self._run_window(nodes, known, tolerant=True)
+            if failing := next((node for node in nodes if known.keys().isdisjoint(node.writes)), None):
+                return failing
+        return None
+
     def inputs_of(self, node: Node, values: Tensors) -> list[np.ndarray]:
         """The node's inputs in order, weights included."""
-        return [values[name] if name in values else self._weight(name) for name in node.proto.input if name]
+        return [values[name] if name in values else self.weight(name) for name in node.proto.input if name]
 
-    def _weight(self, name: str) -> np.ndarray:
-        return onnx.numpy_helper.to_array(self.graph.initializers[name], str(self.graph.data_folder or ""))
+    def weight(self, name: str) -> np.ndarray:
+        return self.array_of(self.graph.initializers[name])
+
+    def array_of(self, tensor: onnx.TensorProto) -> np.ndarray:
+        return onnx.numpy_helper.to_array(tensor, str(self.graph.data_folder or ""))
 
     def rerun(
         self, nodes: Collection[Node], replace: Tensors = NOTHING, offsets: Tensors = NOTHING, tolerant: bool = False

@@ -27,6 +27,7 @@ EXPERIMENTS: dict[str, dict[Fact, tuple[Support, str]]] = {
         Fact.BREAKS_TIES_OTHERWISE: (YES, "Converted alone, it breaks ties between equal values in another way."),
         Fact.NOT_TRIED_ALONE: (NOT_RUN, "It cannot be tried alone: {failure}."),
         Fact.DRAWS_RANDOM_NUMBERS: (YES, "It draws other numbers on every run, in the reference too."),
+        Fact.OTHER_DISTRIBUTION: (YES, "Converted alone, it draws from another distribution: {detail}, not {name}."),
         Fact.CANNOT_SLICE: (NOT_RUN, "No node was tried alone or cut out, since {target} cannot be cut."),
     },
     "together": {
@@ -77,6 +78,21 @@ EXPERIMENTS: dict[str, dict[Fact, tuple[Support, str]]] = {
         Fact.OUTPUTS_CHANGE_WHEN_REPEATED: (YES, "Run again on the same inputs, it gave other outputs."),
         Fact.CANNOT_RUN_AGAIN: (NOT_RUN, "Nothing was run again or on other inputs, since {target} can only be read."),
     },
+    "call": {
+        Fact.RIGHT_ON_FIRST_CALL: (YES, "It is right on the first call of the loaded model, and wrong on the second."),
+        Fact.PARTS_AT_STEP: (
+            YES,
+            "Each on its own state, the two sides part at step {count}, which is wrong by itself.",
+        ),
+        Fact.STATE_ADDS_UP: (OPEN, "One call is off by only {value:.2g}. The state adds that up until step {count}."),
+    },
+    "size": {
+        Fact.CONVERTED_AT_OTHER_SIZE: (YES, "This is the file that was converted at {name}, run at {detail}."),
+        Fact.HOLDS_TRACED_SIZE: (
+            YES,
+            "onnxruntime runs the model at {name} and no size near it. At {detail} it stops here.",
+        ),
+    },
     "trivial": {
         Fact.OPSET_REFUSED: (YES, "One Relu fails at IR version {count} and opset {total}, and runs at 7 and 13."),
         Fact.NO_INPUTS_REFUSED: (YES, "One Relu runs on an input, and fails on a constant."),
@@ -85,7 +101,8 @@ EXPERIMENTS: dict[str, dict[Fact, tuple[Support, str]]] = {
         Fact.WITNESS_FOR_REFERENCE: (YES, "{name} agrees with the reference."),
         Fact.WITNESS_FOR_TARGET: (YES, "{name} agrees with the target, against onnxruntime."),
         Fact.WITNESS_FOR_NEITHER: (OPEN, "{name} gives a third result, so the operator may be ill-defined."),
-        Fact.WITNESS_NOT_ASKED: (NOT_RUN, "{name} was not asked for a third opinion: {detail}."),
+        Fact.RUNTIMES_DISAGREE: (OPEN, "Runtimes disagree here, and one witness does not overturn the reference."),
+        Fact.WITNESS_NOT_ASKED: (NOT_RUN, "{name} gave no opinion: {detail}."),
     },
     "inside": {
         Fact.INSIDE_BODY: (YES, "It lies within {nodes}, and shows in {name}."),
@@ -152,6 +169,11 @@ CAUSES = {
         "It is right once its int8 weights are halved: sums overflow, as on x86 without VNNI.",
     ),
     Fact.RIGHT_WITH_FIXED_SHAPES: ("shapes", "It only goes wrong with dynamic dims. With fixed shapes it is right."),
+    Fact.KEEPS_FIRST_SIZE: (
+        "shapes",
+        "It keeps the size that it was converted at. Converted for this size alone, it is right.",
+    ),
+    Fact.ONLY_WITH_STOCK_SETTINGS: ("stock", "It is right in exact float32. For that, give {detail}."),
     Fact.RIGHT_WITH_SWITCH: ("switch", "It is right with --option {name}, which {detail}."),
     Fact.GARBAGE_CHANGES_WHEN_REPEATED: (
         "pattern",
@@ -172,6 +194,15 @@ NOTES = {
     Fact.MORE_LIES_BEHIND: "Behind this finding, the rest of the model {rest}. --all goes on to that.",
     Fact.REST_DOES_NOT_RUN: "The search for further faults stopped: the rest of the model does not run alone.",
     Fact.APPLICATION_AGREES: "Your application's outputs are the converted model's{order}.",
+    Fact.DRAWS_FIXED: "The random numbers of {nodes} were replaced by the same draws on both sides.",
+    Fact.PARTLY_ON_CPU: "{name} left {count} of {total:node} to the CPU.",
+    Fact.ROUNDING_UNNOTICED: "A few values pass the tolerance of {value:g}, too little to notice. No node is at fault.",
+    Fact.FILE_IS_STOCK: "{name} has the stock tool's float16 weights, and was judged with the tolerance for those.",
+    Fact.ONE_SIZE_A_CONVERSION: "One file at several sizes, since this target converts for each size.",
+    Fact.FILE_REFUSES_SIZE: "Other sizes: the file refuses {detail}.",
+    Fact.REFERENCE_REFUSES_SIZES: "Other sizes of {name}: onnxruntime refuses them. The export may have fixed one.",
+    Fact.MAY_CARRY_STATE: "Its state, carried from call to call. Add {detail} to check that.",
+    Fact.NOT_ALL_SEARCHED: "The cause in each sample that diverges: the search stopped after {count}.",
     Fact.EXPORT_AGREES: "The export to ONNX gives torch's outputs{order}.",
 }
 _BY_FACT = {fact: (name, *entry) for name, entries in EXPERIMENTS.items() for fact, entry in entries.items()}

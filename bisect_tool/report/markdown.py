@@ -63,6 +63,8 @@ def _opening(result: Result) -> Iterator[str]:
     title = f"{phrases.target_name(result)}: {result.findings[0].summary}" if result.findings else headline
     yield f"# {escaped(printable(title.removesuffix('.'), 240))}"
     yield f"**{result.verdict}**: {escaped(headline)}."
+    if line := phrases.checked_line(result):
+        yield escaped(f"Checked: {line}")
     if line := phrases.samples_line(result):
         yield escaped(line)
     if result.outputs:

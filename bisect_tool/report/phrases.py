@@ -20,6 +20,8 @@ def target_name(result: Result) -> str:
 def headline(result: Result) -> str:
     model, target = model_name(result), target_name(result)
     kinds = [each.kind for each in result.findings]
+    if Kind.EXPORT in kinds and result.verdict is Verdict.FAILS:
+        return f"{model} does not run at this size, even before it is converted"
     if Kind.EXPORT in kinds:
         return f"{model} gives other outputs than the torch model that it is exported from"
     if kinds[:1] == [Kind.APPLICATION]:
@@ -55,14 +57,20 @@ def metrics_line(result: Result) -> str:
     return which + ", ".join(parts) + judge
 
 
+def checked_line(result: Result) -> str:
+    return printable(result.checked.summary, 600) if result.checked else ""
+
+
 def samples_line(result: Result) -> str:
     if (samples := result.samples) is None:
         return ""
     if samples.run < samples.given:
         return f"The target fails on {quoted(samples.worst)}, so the rest of {samples.given:,} samples were not run."
+    if not samples.diverging:
+        return f"All {samples.given:,} samples agree. This is about the least exact, {quoted(samples.worst)}."
     others = f" Next come {listed(map(quoted, samples.names[1:4]))}." if samples.diverging > 1 else ""
     count = f"{samples.diverging:,} of {counted(samples.given, 'sample')} diverge"
-    return f"{count}. This is about the worst, {quoted(samples.worst)}.{others}"
+    return f"{count}. This is about {quoted(samples.worst)}.{others}"
 
 
 def noise_table(result: Result) -> tuple[list[str], list[list[str]]]:
@@ -144,7 +152,8 @@ def remarks(result: Result) -> list[str]:
         more = counted(result.unlisted, "more cause")
         lines.append(f"The search came across {more}. --all looks for every one, and gives each a reproducer.")
     lines += [f"Also wrong, but without effect on the outputs: {each.summary}" for each in result.harmless]
-    return lines + list(result.warnings)
+    skipped = result.checked.not_checked if result.checked else ()
+    return [*lines, *(f"Not checked: {each[:1].lower()}{each[1:]}" for each in skipped), *result.warnings]
 
 
 def cost(result: Result) -> str:

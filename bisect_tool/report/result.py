@@ -10,18 +10,20 @@ from bisect_tool.report.wording import export_finding, finding_of
 from bisect_tool.search.diagnosis import Diagnosis
 from bisect_tool.search.export import ExportFault
 from bisect_tool.search.journal import Journal
-from bisect_tool.search.result import Quantisation, Result, Verdict
+from bisect_tool.search.result import Checked, Quantisation, Result, Samples, Verdict
+from bisect_tool.text import counted, printable
 
 
 def result_of(diagnosis: Diagnosis, stopped: str | None = None) -> Result:
     """What is known now. `stopped` says why the search did not finish."""
-    prober, baseline, loop = diagnosis.prober, diagnosis.baseline, diagnosis.loop
     if stopped:
         diagnosis.stop(stopped)
+    prober, check = diagnosis.prober, diagnosis.reported
     result = _logged(Result(diagnosis.verdict, stopped is None, reason=stopped), prober.journal)
-    if baseline is None:
-        return result
-    culprits, found, differing = diagnosis.culprits, loop.found if loop else [], diagnosis.differing(baseline)
+    if check is None:
+        return replace(result, findings=tuple(map(finding_of, diagnosis.culprits)))
+    baseline, loop = check.baseline, check.loop if diagnosis.shown else None
+    culprits, found, differing = diagnosis.culprits, loop.found if loop else [], check.differing if loop else []
     blamed = {node for culprit in found for node in culprit.all_nodes}
     harmless = [each for each in (loop.harmless if loop else ()) if blamed.isdisjoint(each.nodes)]
     pairs = {name: (baseline.expected[name], baseline.actual[name]) for name in baseline.errors}
@@ -37,6 +39,8 @@ def result_of(diagnosis: Diagnosis, stopped: str | None = None) -> Result:
             replace(each, differs=each.tensor in differing, metrics=all_metrics(*pairs[each.tensor]))
             for each in baseline.differences()
         ),
+        samples=_samples(diagnosis, check.sample),
+        checked=_checked(diagnosis),
         words=baseline.failure.words if baseline.failure else None,
         warnings=(*cautions(prober.graph, baseline.expected, prober.tolerance), *result.warnings),
         quantisation=next((each.quantisation for each in found if each.quantisation), ranking),
@@ -47,6 +51,35 @@ def result_of(diagnosis: Diagnosis, stopped: str | None = None) -> Result:
 
 def export_result(fault: ExportFault, journal: Journal) -> Result:
     return _logged(Result(Verdict.DIVERGES, findings=(export_finding(fault),), outputs=fault.outputs), journal)
+
+
+def _samples(diagnosis: Diagnosis, shown: str) -> Samples | None:
+    """Those that differ only by rounding that nobody would notice do not count as diverging."""
+    counts = diagnosis.checks.coverage.samples
+    if counts is None or (diagnosis.shown and not counts.diverging):  # Then another check is at issue.
+        return None
+    names = (shown, *(name for name in counts.names if name != shown)) if diagnosis.shown else ()
+    return replace(counts, worst=shown, names=names, diverging=counts.diverging if names else 0)
+
+
+def _checked(diagnosis: Diagnosis) -> Checked:
+    covered, target, spec = diagnosis.checks.coverage, diagnosis.first.target, diagnosis.spec
+    own = target.title if spec.given else "exact fp32" if target.stock else target.precision
+    options = "".join(f", {printable(f'{key}={value}', 60)}" for key, value in spec.options.items())
+    settings = (own + options, *["the stock settings"] * covered.stock)
+    samples = covered.samples.run if covered.samples else min(len(diagnosis.samples), max(covered.steps, 1))
+    parts = [" and ".join(settings), counted(samples, "sample")]
+    parts.append(
+        f"{counted(len(covered.sizes), 'size')} ({'; '.join([*covered.sizes][:3])}{'; ...' * (len(covered.sizes) > 3)})"
+    )
+    parts.append("a first and a second call" if covered.calls > 1 else "one call")
+    if covered.steps:
+        parts.append(f"{counted(covered.steps, 'step')}, each side on its own state")
+    skipped = [*dict.fromkeys(map(note_text, covered.skipped))]
+    if target.stock and (spec.precision or spec.options):
+        skipped.append("The stock settings, since you gave --precision or --option.")
+    sizes, summary = tuple(covered.sizes), f"{', '.join(parts)}."
+    return Checked(summary, settings, samples, sizes, covered.calls, covered.steps, covered.parted_at, tuple(skipped))
 
 
 def _logged(result: Result, journal: Journal) -> Result:

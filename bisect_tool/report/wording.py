@@ -99,6 +99,10 @@ def _summary(culprit: Culprit) -> str:
     again = f" The same happens at {counted(len(culprit.repeats), 'more site')}." if culprit.repeats else ""
     if culprit.kind is Kind.APPLICATION:
         return application_summary(_mistakes(culprit))
+    if culprit.has(Fact.STATE_ADDS_UP) and not culprit.nodes:
+        return "No node is at fault. The rounding of each call adds up in the state."
+    if not culprit.nodes and culprit.kind is Kind.NONDETERMINISTIC:
+        return "The target's answers change from run to run."
     if not culprit.nodes:
         if culprit.kind is Kind.UNSUPPORTED and not culprit.prober.graph.inputs:
             return "The target refuses even one Relu in a model like this, which has no inputs."
@@ -108,6 +112,14 @@ def _summary(culprit: Culprit) -> str:
     subject, several = _subject(culprit.nodes), len(culprit.nodes) > 1
     failure = culprit.probe.failure if culprit.probe else None
     match culprit.kind:
+        case Kind.STATEFUL:
+            text = f"{subject} {'keep' if several else 'keeps'} state between calls, so only the first call is right."
+        case Kind.EXPORT:
+            text = f"{subject} holds the size that the model was traced at, in a dim that the model declares free."
+        case Kind.OPERATOR | Kind.FUSION if culprit.has(Fact.KEEPS_FIRST_SIZE):
+            text = f"{subject} {'go' if several else 'goes'} wrong at other sizes than the model was converted at."
+        case Kind.PRECISION if culprit.has(Fact.ONLY_WITH_STOCK_SETTINGS):
+            text = f"{subject} {'lose' if several else 'loses'} too much with the stock settings, which use float16."
         case Kind.OPERATOR:
             shape = any(each.shape != each.target_shape for each in culprit.differences)
             text = f"{subject} gives {'the wrong shape' if shape else 'wrong values'} on right inputs."
@@ -166,6 +178,8 @@ def _meaning(culprit: Culprit) -> str:
             return "This is no bug, but the choice does change: what is this close to the line can fall on either side."
         case Kind.DRIFT:
             return "This is no bug. The model is sensitive enough for rounding to move its outputs past the tolerance."
+        case Kind.EXPORT:
+            return "The ONNX file is already wrong, so no converter can make it right at other sizes."
         case Kind.REFERENCE:
             return "The converted model follows ONNX's own evaluator. It is onnxruntime's outputs that are off."
         case Kind.NONDETERMINISTIC if culprit.has(Fact.DRAWS_RANDOM_NUMBERS):
@@ -191,7 +205,13 @@ def _advice(culprit: Culprit) -> tuple[str, ...]:
         return ("Convert the model again. Check that the file is from this model, and which flags made it.",)
     cures += ["Export the model with that input as a constant." for each in causes if each.kind == "constant"]
     cures += ["Quantise its weights to 7 bits (reduce_range)." for each in causes if each.kind == "weights"]
+    if stock := culprit.has(Fact.ONLY_WITH_STOCK_SETTINGS):
+        return (f"Give {stock.detail}. --precision fp32 checks that file alone.",)
     match culprit.kind:
+        case Kind.STATEFUL:
+            return (culprit.prober.target.reset, "Or make the state an input and an output, and pass it yourself.")
+        case Kind.EXPORT:
+            return ("Export again with that size computed from the input's shape, or declare the dim as fixed.",)
         case Kind.APPLICATION:
             return application_advice(_mistakes(culprit))
         case Kind.DRIFT | Kind.PRECISION if culprit.has(Fact.ONLY_INT8_NOISE):

@@ -23,7 +23,7 @@ def save_tensors(folder: Path, diagnosis: Diagnosis) -> None:
 def _dumps(diagnosis: Diagnosis) -> Iterator[Dump]:
     if (baseline := diagnosis.baseline) is None:
         return
-    outputs = baseline.wrong()
+    outputs = baseline.wrong() if diagnosis.shown else {}
     for name, value in outputs.items():
         yield Dump(name, "output", baseline.expected[name], value)
     for culprit in diagnosis.culprits:

@@ -1,7 +1,8 @@
 """A run spec made live: its model and samples, its target, and what counts as agreeing."""
 
 import math
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
 
 from bisect_tool.compare.agreement import Agreement
 from bisect_tool.compare.metrics import METRICS, Criterion
@@ -30,6 +31,8 @@ from bisect_tool.targets.given import ConvertedFile, Twin
 from bisect_tool.targets.launch import Launch
 from bisect_tool.targets.quantise.calibration import MOST_SAMPLES, Calibration
 from bisect_tool.text import counted, listed, quoted
+
+WITNESSES = ("openvino", "mnn")  # Runtimes that read ONNX with code of their own, and are quick to install.
 
 
 class OpenRun:
@@ -93,11 +96,25 @@ class OpenRun:
         return Reference(graph or self.graph, feeds, self.launched.scratch, self.spec.memory or default_memory())
 
     def prober(self, reference: Reference) -> Prober:
-        return Prober(reference, self.target, self.tolerance, self.journal, self.spec.probe_timeout)
+        return Prober(
+            reference, self.target, self.tolerance, self.journal, self.spec.probe_timeout, witnesses=self._witnesses
+        )
 
-    def diagnosis(self, reference: Reference) -> Diagnosis:
+    def diagnosis(self, graph: Graph | None = None, samples: Sequence[Sample] | None = None) -> Diagnosis:
+        """Of the run's own model and samples, unless others are given."""
+        samples = samples or self.samples
+        reference = self.reference(samples[0].load(), graph)
+        if self.spec.observed and len(samples) > 1:
+            raise UsageError("--observed is the output for one input, and --input gives several.")
         observed = read_observed(self.spec, self.source, reference.outputs) if self.spec.observed else None
-        return Diagnosis(self.prober(reference), self.spec, self.criterion, observed)
+        return Diagnosis(self.prober(reference), self.spec, samples, self.criterion, observed)
+
+    @cached_property
+    def _witnesses(self) -> dict[str, Callable[[], Target]]:
+        def start(name: str) -> Target:
+            return self.launched.beside(name).converter({}, "fp32", self.spec.cache, self.announce)
+
+        return {name: cache(partial(start, name)) for name in WITNESSES if name != self.launched.choice.backend.name}
 
     def _calibration(self) -> Calibration:
         spec, graph, samples = self.spec, self.graph, self.source.samples

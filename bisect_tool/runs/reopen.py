@@ -29,6 +29,7 @@ from bisect_tool.text import printable, quoted
 SPEC = "spec.json"
 FORMAT = 1
 CALIBRATION = "calibration"
+FIRST_INPUTS = "first_inputs.npz"
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,10 @@ def spec_of(result: Result, finding: Finding | None = None, **given: Any) -> Run
         if used and not is_own and flag not in given:
             raise UsageError(f"This run is from elsewhere, and used a recipe or a device. Name that with --{flag}.")
     changes: dict[str, Any] = {"image": {}, "shapes": {}, "ranges": {}, "timeout": None, "calibrate_on": None}
-    changes |= {"model": result.model.path, "inputs": place_in(result, INPUTS)}
+    changes |= {
+        "model": result.model.path,
+        "inputs": [*filter(Path.is_file, [place_in(result, FIRST_INPUTS)]), place_in(result, INPUTS)],
+    }
     changes |= {} if is_own else {"python": None, "device": None}
     if place_in(result, CALIBRATION).is_dir():
         changes["calibrate_on"] = place_in(result, CALIBRATION)
@@ -88,7 +92,8 @@ def spec_of(result: Result, finding: Finding | None = None, **given: Any) -> Run
             raise UsageError("This finding has no reproducer.")
         model, inputs = (place_in(result, f"{finding.reproducer}/{name}") for name in ("model.onnx", INPUTS))
         changes |= {"model": model, "inputs": inputs, "calibrate_on": None, "keep_float": (), "metric": None}
-        changes |= {"tolerance": result.setup.tolerance}
+        changes |= {"tolerance": result.setup.tolerance, "feed": {}, "steps": None}
+        changes |= {"precision": "fp16"} if any(cause.kind == "stock" for cause in finding.causes) else {}
     in_float = finding and any(each.name == "fresh" for each in finding.experiments)
     if info.precision == "int8" and on_fresh and (info.converted or in_float):
         changes |= {"precision": "fp32", "calibration": None}
@@ -132,9 +137,11 @@ def _stored(result: Result) -> tuple[RunSpec, bool]:
 def _from_report(result: Result) -> RunSpec:
     """Bundles have no spec, since it holds paths, and neither have the runs of the first release."""
     info, setup = result.target, result.setup
+    # That release kept tflite's inputs in the ONNX layout, but for a user's file and for int8.
+    kept = info.name == "tflite" and result.checked is None and not info.converted and info.precision != "int8"
     return RunSpec(
         Path(result.model.path),
-        options=info.options,
+        options={"input_layout": "onnx", **info.options} if kept else info.options,
         precision=info.precision,
         metric=setup.metric,
         tolerance=setup.threshold or setup.tolerance or None,

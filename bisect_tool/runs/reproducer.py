@@ -39,7 +39,9 @@ def write_reproducer(folder: Path, reproducer: Reproducer, converter: Converter)
     if reproducer.actual:
         save_npz(folder / "actual.npz", reproducer.actual)
     allowed = [_allowed(reproducer, name) for name in reproducer.expected]
-    (folder / SCRIPT).write_text(script_for(converter, model, allowed, reproducer.remark), encoding="utf-8")
+    (folder / SCRIPT).write_text(
+        script_for(converter, model, allowed, reproducer.remark, reproducer.usage), encoding="utf-8"
+    )
     places = _places(converter.worker)
     where = None
     try:

@@ -28,10 +28,11 @@ PER_AXIS_DEFAULTS = {"strides": [1], "dilations": [1], "pads": [0, 0]}
 
 def find_causes(culprit: Culprit, baseline: Probe) -> None:
     prober, probe = culprit.prober, culprit.probe
-    if not prober.can(Capability.CONVERTS) or culprit.has(Fact.ONLY_INT8_NOISE):
+    has_its_cause = culprit.has(Fact.ONLY_INT8_NOISE, Fact.ONLY_WITH_STOCK_SETTINGS, Fact.RIGHT_ON_FIRST_CALL)
+    if has_its_cause or not prober.can(Capability.CONVERTS):
         return
     if prober.dynamic_shapes is not None and probe and probe.nodes and _is_cured(culprit, _fixed_shapes(prober, probe)):
-        culprit.add(Fact.RIGHT_WITH_FIXED_SHAPES)
+        culprit.add(Fact.KEEPS_FIRST_SIZE if prober.converted_at else Fact.RIGHT_WITH_FIXED_SHAPES)
     if culprit.kind is Kind.DRIFT and not culprit.outer:
         _find_switch(culprit, baseline, baseline)  # Only the whole model can show that drift is gone.
     if probe is None or not culprit.nodes or culprit.kind in (Kind.TIE, Kind.DRIFT, Kind.NONDETERMINISTIC):

@@ -11,15 +11,15 @@ from bisect_tool.thresholds import MOST_UNREAD_NODES
 # The first kind with a fact present wins, so the more exact ones come first.
 KINDS = {
     Kind.APPLICATION: {Fact.APPLICATION_DIFFERS},
-    Kind.EXPORT: {Fact.EXPORT_DIFFERS},
+    Kind.EXPORT: {Fact.EXPORT_DIFFERS, Fact.HOLDS_TRACED_SIZE},
     Kind.NONDETERMINISTIC: {Fact.DRAWS_RANDOM_NUMBERS, Fact.RIGHT_WHEN_REPEATED, Fact.OUTPUTS_CHANGE_WHEN_REPEATED},
+    Kind.STATEFUL: {Fact.RIGHT_ON_FIRST_CALL},
     Kind.TIE: {Fact.FAIR_ON_OWN_INPUTS, Fact.FAIR_WITHIN_TOLERANCE, Fact.BREAKS_TIES_OTHERWISE},
     Kind.PRECISION: {
         *(Fact.RIGHT_IN_WIDER_TYPE, Fact.OVERFLOWS_FLOAT16, Fact.WRAPS_TO_32_BITS, Fact.REFERENCE_MOVES_AS_FAR),
-        *(Fact.RESTORED_IN_FLOAT, Fact.WOULD_BE_RESTORED_IN_FLOAT),
+        *(Fact.RESTORED_IN_FLOAT, Fact.WOULD_BE_RESTORED_IN_FLOAT, Fact.ONLY_WITH_STOCK_SETTINGS),
     },
     Kind.DRIFT: {Fact.WRONG_APART_TOO, Fact.ONLY_SMALL_ERRORS, Fact.ONLY_INT8_NOISE},
-    Kind.REFERENCE: {Fact.WITNESS_FOR_TARGET},
     Kind.CRASH: {Fact.CRASHES_ITS_NEIGHBOURS},
     Kind.UNSUPPORTED: {Fact.OPSET_REFUSED, Fact.NO_INPUTS_REFUSED},
 }
@@ -31,11 +31,14 @@ PROOFS: dict[Fact, set[Fact]] = {
     Fact.REST_IS_EXPLAINED: set(),
     Fact.REST_IS_SAME_FAULT: set(),
     Fact.RESTORED_IN_FLOAT: set(),
+    Fact.HOLDS_TRACED_SIZE: set(),
     Fact.OPSET_REFUSED: set(),
     Fact.NO_INPUTS_REFUSED: set(),
     Fact.MISTAKES_REPRODUCE_IT: {Fact.RIVAL_MISTAKE},
     Fact.EXPORT_DIFFERS: {Fact.EXPORT_MAY_TIE},
 }
+# These say that what was proved is not the difference that the user has.
+OTHER_BASELINE = {Fact.ONLY_FRESH_OTHER_OUTPUTS, Fact.STATE_ADDS_UP}
 SHARES = (Fact.EXPLAINS_SHARE, Fact.MISTAKES_EXPLAIN_SHARE)
 
 
@@ -52,8 +55,11 @@ class Conclusion:
 def conclude(evidence: Sequence[Evidence], nodes: int) -> Conclusion:
     facts = {each.fact: each for each in evidence}
     kind = _kind(facts, nodes)
+    witnesses = sum(each.fact is Fact.WITNESS_FOR_TARGET for each in evidence)
+    if kind is Kind.OPERATOR and witnesses > 1 and Fact.WITNESS_FOR_REFERENCE not in facts:
+        kind = Kind.REFERENCE
     has_proof = any(proof in facts and doubts.isdisjoint(facts) for proof, doubts in PROOFS.items())
-    proved = has_proof and kind is not Kind.UNEXPLAINED and Fact.ONLY_FRESH_OTHER_OUTPUTS not in facts
+    proved = has_proof and kind is not Kind.UNEXPLAINED and OTHER_BASELINE.isdisjoint(facts)
     share = next((round(facts[each].value, 3) for each in SHARES if each in facts), None)
     return Conclusion(kind, proved, None if proved else share)
 
@@ -67,6 +73,6 @@ def _kind(facts: dict[Fact, Evidence], nodes: int) -> Kind:
     if (alone := facts.get(Fact.FAILS_ALONE)) and alone.failure:
         return Kind.UNSUPPORTED if alone.failure.how is FailureMode.REFUSED else Kind.CRASH
     located = Fact.WRONG_ON_OWN_INPUTS in present and nodes <= MOST_UNREAD_NODES
-    if located or present & {Fact.WRONG_ALONE, Fact.WRONG_BEFORE_NEG}:
+    if located or present & {Fact.WRONG_ALONE, Fact.WRONG_BEFORE_NEG, Fact.OTHER_DISTRIBUTION}:
         return Kind.OPERATOR if nodes == 1 else Kind.FUSION
     return Kind.UNEXPLAINED

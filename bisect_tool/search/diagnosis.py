@@ -1,128 +1,199 @@
-"""The whole search, from the baseline to culprits. Its state is valid however it ends."""
+"""The whole job: run the checks, and search those that disagree until one shows a fault. Valid however it ends."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 
-from bisect_tool.compare.agreement import Agreement
 from bisect_tool.compare.metrics import Criterion
-from bisect_tool.search.causes import find_causes
+from bisect_tool.inputs.samples import Sample
+from bisect_tool.reference.runtime import ReferenceFailure
+from bisect_tool.search.check import Check
+from bisect_tool.search.checks import Checks
 from bisect_tool.search.culprit import Culprit
-from bisect_tool.search.evidence import Fact
-from bisect_tool.search.failures import refuses_everything
+from bisect_tool.search.evidence import Evidence, Fact
 from bisect_tool.search.fresh import is_better_shown_fresh
-from bisect_tool.search.loop import SearchLoop
 from bisect_tool.search.misread import replay_of
 from bisect_tool.search.observed import Observed, check_application
 from bisect_tool.search.prober import Probe, Prober
 from bisect_tool.search.quantisation import noise_ranking
 from bisect_tool.search.replay import Replay
-from bisect_tool.search.result import Answer, NodeNoise, Verdict
-from bisect_tool.search.rounds import Round
+from bisect_tool.search.result import Kind, NodeNoise, Verdict
+from bisect_tool.search.sampling import SampleRefused
 from bisect_tool.search.survey import best_survey
+from bisect_tool.search.traced_size import traced_size
 from bisect_tool.spec import RunSpec
 from bisect_tool.targets.contract import Capability
-from bisect_tool.text import counted
+from bisect_tool.thresholds import MOST_CHECKS_SEARCHED
 
 MOST_LISTED_SUSPECTS = 50
-MISSING = {
-    Capability.SLICES: Fact.CANNOT_SLICE,
-    Capability.CONVERTS: Fact.CANNOT_CONVERT,
-    Capability.RUNS_AGAIN: Fact.CANNOT_RUN_AGAIN,
-}
 
 
 @dataclass
 class Diagnosis:
-    """One model on one target and one sample. It runs every experiment that the target's capabilities allow."""
+    """One model on one target. `first` is the prober on the first of `samples`."""
 
-    prober: Prober
+    first: Prober
     spec: RunSpec
+    samples: Sequence[Sample]
     criterion: Criterion | None = None
     observed: Observed | None = None
-    baseline: Probe | None = field(default=None, init=False)
-    loop: SearchLoop | None = field(default=None, init=False)
+    shown: Check | None = field(default=None, init=False)
+    """Of the checks that disagree, the one to report."""
     replay: Replay | None = field(default=None, init=False)
-    """Of the best survey of the whole model, if there was one."""
     noise: tuple[NodeNoise, ...] = field(default=(), init=False)
     """For an int8 model that agrees, the nodes whose rounding matters most."""
-    _application: Culprit | None = field(default=None, init=False)
+    _other: Culprit | None = field(default=None, init=False)
+    """A finding that is not the target's: the application's, or the export's."""
+    _searching: Check | None = field(default=None, init=False)
+    _all_checked: bool = field(default=False, init=False)
+
+    def __post_init__(self) -> None:
+        self.checks = Checks(self.first, self.spec, self.samples, self.criterion)
+        self._disagreeing: Iterator[Check] = iter(self.checks)
+
+    def check(self) -> bool:
+        """Whether every check agrees, with no search. If not, `run` goes on from there, and may find mere rounding."""
+        upcoming = list(islice(self._disagreeing, 1))
+        self._disagreeing = chain(upcoming, self._disagreeing)
+        return not upcoming
 
     def run(self) -> "Diagnosis":
-        baseline = self._run_baseline()
-        if self.observed and not baseline.failure:
-            self._application = check_application(self.prober, baseline, self.observed)
-        whole = Round(self.prober, frozenset(self.prober.graph.operators), baseline, self.criterion)
-        if not self.agrees(baseline):
-            self._explain(whole)
-        elif self.prober.target.precision == "int8" and (survey := best_survey(whole)):
-            self.replay = replay_of(whole, survey)
+        try:
+            self._search()
+        except ReferenceFailure as failure:
+            if self.checks.plain and not isinstance(failure, SampleRefused):
+                raise
+            feeds = failure.feeds if isinstance(failure, SampleRefused) else self.first.reference.feeds
+            if (traced := traced_size(self.first, feeds)) is None:
+                raise
+            self._other, self.checks.plain = traced, None
+        plain = self.checks.plain
+        if plain and self.observed and not plain.baseline.failure:
+            self._other = check_application(plain.prober, plain.baseline, self.observed)
+        self._all_checked = True
+        if (
+            plain
+            and not self.shown
+            and plain.prober.target.precision == "int8"
+            and (survey := best_survey(plain.round))
+        ):
+            self.replay = replay_of(plain.round, survey)
             self.noise = noise_ranking(self.replay)[1]
         return self
 
-    def agrees(self, probe: Probe) -> bool:
-        return not probe.failure and not self.differing(probe)
+    @property
+    def reported(self) -> Check | None:
+        return self.shown or self.checks.plain
 
-    def differing(self, probe: Probe) -> list[str]:
-        agreement = Agreement(probe.tolerance, self.criterion)
-        return [name for name, value in probe.actual.items() if agreement.differs(probe.expected[name], value)]
+    @property
+    def prober(self) -> Prober:
+        """Its graph is `first`'s, but for random nodes, which have fixed draws."""
+        return self.reported.prober if self.reported else self.first
+
+    @property
+    def baseline(self) -> Probe | None:
+        return self.reported.baseline if self.reported else None
 
     @property
     def verdict(self) -> Verdict:
-        if self.baseline is None:
-            return Verdict.INCONCLUSIVE
-        return Verdict.FAILS if self.baseline.failure else Verdict.DIVERGES if self.culprits else Verdict.MATCH
+        if not self.culprits:
+            return Verdict.MATCH if self._all_checked else Verdict.INCONCLUSIVE
+        return Verdict.DIVERGES if self.baseline and not self.baseline.failure else Verdict.FAILS
 
     @property
     def culprits(self) -> list[Culprit]:
         """One for each finding to report."""
-        ranked = self.loop.ranked() if self.loop else []
-        listed = ranked if self.spec.find_all else ranked[:1]
-        if self._application:  # It comes after a real fault, and before what is nobody's.
-            listed.insert(sum(not each.is_noise for each in listed), self._application)
+        listed = self.shown.culprits[: None if self.spec.find_all else 1] if self.shown else []
+        if self._other:  # It comes after a real fault, and before what is nobody's.
+            listed.insert(sum(not each.is_noise for each in listed), self._other)
         return listed
 
     def stop(self, reason: str) -> None:
         """The search was cut short. If it had found nothing yet, its suspects become the finding."""
-        if self.loop and not self.loop.found:
-            suspects = tuple(self.loop.suspects()[:MOST_LISTED_SUSPECTS])
-            self.loop.found.append(Culprit(self.prober, suspects).add(Fact.SEARCH_STOPPED, detail=reason))
+        check = self._searching
+        if check and check.loop and (self.shown is None or any(each.is_fault for each in check.culprits)):
+            self.shown, self.replay = check, check.loop.replay
+            suspects = tuple(check.loop.suspects()[:MOST_LISTED_SUSPECTS])
+            check.loop.found = check.loop.found or [
+                Culprit(check.prober, suspects).add(Fact.SEARCH_STOPPED, detail=reason)
+            ]
 
-    def _run_baseline(self) -> Probe:
-        prober, title = self.prober, self.prober.target.title
-        prober.journal.model_nodes = len(prober.graph.nodes)
-        prober.journal.doing(f"Running {title} on the target")
-        baseline = prober.baseline()
-        if not self.agrees(baseline):
-            self.loop = SearchLoop(self.spec)
-            if not (baseline.failure or baseline.wrong()):
-                # The metric is the stricter judge here, and the search must see what it objects to.
-                prober.tolerance = prober.tolerance.at(baseline.error / 2)
-                baseline = replace(baseline, tolerance=prober.tolerance)
-        self.baseline = baseline
-        for note in baseline.outcome.notes:
-            prober.journal.note(note)
-        off = f"{len(self.differing(baseline))} of {counted(len(baseline.expected), 'output')} off"
-        prober.journal.record("baseline", f"{title}: {baseline.failure or off}", Answer.of(self.loop is None))
-        return baseline
+    def _search(self) -> None:
+        searched, rounding = 0, False
+        for check in self._disagreeing:
+            is_stock = check.prober.target is self.first.target.stock
+            if self.shown and (check.is_only_reordered or (is_stock and _severity(self.shown) > 0)):
+                continue
+            if (searched := searched + 1) > MOST_CHECKS_SEARCHED:
+                if rounding and self._may_excuse(check) and check.is_unnoticeable(is_rounding=True):
+                    continue
+                self.checks.coverage.skipped.append(Evidence(Fact.NOT_ALL_SEARCHED, count=MOST_CHECKS_SEARCHED))
+                if self.shown and _severity(self.shown) > 0:
+                    return
+            self._searching = check
+            explained = self._explained(check)
+            self._searching = None
+            if explained is None:
+                rounding = True
+            elif self.shown is None or _severity(explained) > _severity(self.shown):
+                self.shown, self.replay = explained, explained.loop.replay if explained.loop else None
+                if not (explained.culprits[0].is_noise or explained.culprits[0].has(Fact.ONLY_INT8_NOISE)):
+                    return
 
-    def _explain(self, whole: Round) -> None:
-        prober, baseline, loop = self.prober, whole.baseline, self.loop
-        assert loop
-        if baseline.failure and (general := refuses_everything(prober, baseline)):
-            loop.found.append(general)
-            return
-        prober.journal.doing("Running every node in the reference")
-        prober.values  # noqa: B018  # Computed here, so that the progress line says so.
-        try:
-            loop.run(whole)
-        finally:
-            self.replay = loop.replay
-        for culprit in loop.ranked()[: None if self.spec.find_all else 1]:
-            find_causes(culprit, baseline)
-            for fact in (fact for capability, fact in MISSING.items() if not prober.can(capability)):
-                culprit.add(fact)
-        own = loop.ranked()[0]
-        if prober.target.fresh and not (own.is_fault and own.probe):
-            fresh = Diagnosis(prober.on(prober.target.fresh), self.spec, self.criterion).run()
-            assert fresh.baseline
-            if is_better_shown_fresh(own, baseline, next(iter(fresh.culprits), None), fresh.baseline):
-                self.loop, self.replay = fresh.loop, self.replay or fresh.replay
+    def _explained(self, check: Check) -> Check | None:
+        """The check with its findings, or None if it differs only by rounding that nobody would notice."""
+        prober, fresh = check.prober, check.prober.target.fresh
+        if fresh and self._is_stock_file(check):
+            ours = self._on_fresh(check, extras=True)
+            prober.journal.note(Evidence(Fact.FILE_IS_STOCK, name=prober.target.title))
+            return replace(check, loop=ours.shown.loop) if ours.shown else None
+        check.explain(self.spec)
+        own = check.culprits[0]
+        if fresh and not (own.is_fault and own.probe) and not own.has(Fact.STATE_ADDS_UP):
+            ours = self._on_fresh(check, extras=own.kind is Kind.UNEXPLAINED)
+            found = next(iter(ours.culprits), None)
+            if ours.baseline and is_better_shown_fresh(own, check.baseline, found, ours.baseline) and ours.shown:
+                assert ours.shown.loop and check.loop
+                ours.shown.loop.replay = check.loop.replay or ours.shown.loop.replay
+                check.loop, own = ours.shown.loop, ours.culprits[0]
+        is_rounding = own.kind is Kind.DRIFT or not prober.can(Capability.SLICES)
+        if (
+            own.kind in (Kind.DRIFT, Kind.UNEXPLAINED)
+            and self._may_excuse(check)
+            and check.is_unnoticeable(is_rounding)
+        ):
+            prober.journal.note(
+                Evidence(Fact.ROUNDING_UNNOTICED, value=self.spec.tolerance or prober.tolerance.relative)
+            )
+            return None
+        return check
+
+    def _may_excuse(self, check: Check) -> bool:
+        """A limit that the user set is kept to the letter."""
+        return check.prober.target.precision == "fp32" and not (self.spec.tolerance or self.criterion)
+
+    def _is_stock_file(self, check: Check) -> bool:
+        """Whether the user's file gives what the stock settings give, and so is to be judged as those are."""
+        fresh = check.prober.target.fresh
+        if self.spec.precision or self.spec.options or check.baseline.failure or not (fresh and fresh.stock):
+            return False
+        stock = check.prober.on(fresh.stock).baseline()
+        return not stock.failure and replace(check.baseline, expected=stock.actual).error < check.baseline.error / 10
+
+    def _on_fresh(self, check: Check, extras: bool) -> "Diagnosis":
+        """The same search on a fresh conversion. `extras` adds the other checks to the one at hand."""
+        assert check.prober.target.fresh
+        sample = Sample(check.sample, lambda: dict(check.prober.reference.feeds))
+        spec = replace(self.spec, feed={}, steps=None)
+        ours = Diagnosis(check.prober.on(check.prober.target.fresh), spec, [sample], self.criterion)
+        if not extras:
+            ours._disagreeing = ours.checks.first_only()
+        return ours.run()
+
+
+def _severity(check: Check) -> int:
+    """0 for a tie that only changes the order, and 3 for a fault."""
+    culprit = check.culprits[0]
+    if culprit.is_fault or culprit.kind is Kind.UNEXPLAINED:
+        return 3 if culprit.is_fault else 2
+    return 0 if culprit.tie and culprit.tie.outputs_reordered else 1

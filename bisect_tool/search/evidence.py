@@ -57,7 +57,17 @@ class Fact(Enum):
     RIGHT_WHEN_REPEATED = auto()
     OUTPUTS_CHANGE_WHEN_REPEATED = auto()
     GARBAGE_CHANGES_WHEN_REPEATED = auto()
+    OTHER_DISTRIBUTION = auto()
+    # The check that showed it
+    RIGHT_ON_FIRST_CALL = auto()
+    CONVERTED_AT_OTHER_SIZE = auto()
+    KEEPS_FIRST_SIZE = auto()
+    HOLDS_TRACED_SIZE = auto()
+    ONLY_WITH_STOCK_SETTINGS = auto()
+    PARTS_AT_STEP = auto()
+    STATE_ADDS_UP = auto()
     # Other witnesses
+    RUNTIMES_DISAGREE = auto()
     WITNESS_FOR_REFERENCE = auto()
     WITNESS_FOR_TARGET = auto()
     WITNESS_FOR_NEITHER = auto()
@@ -128,6 +138,16 @@ class Fact(Enum):
     REST_DOES_NOT_RUN = auto()
     APPLICATION_AGREES = auto()
     EXPORT_AGREES = auto()
+    DRAWS_FIXED = auto()
+    PARTLY_ON_CPU = auto()
+    ROUNDING_UNNOTICED = auto()
+    FILE_IS_STOCK = auto()
+    # What was not checked
+    ONE_SIZE_A_CONVERSION = auto()
+    FILE_REFUSES_SIZE = auto()
+    REFERENCE_REFUSES_SIZES = auto()
+    MAY_CARRY_STATE = auto()
+    NOT_ALL_SEARCHED = auto()
 
 
 @dataclass(frozen=True)

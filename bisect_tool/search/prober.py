@@ -2,23 +2,27 @@
 
 import threading
 import time
-from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import onnx
 
 from bisect_tool.compare.difference import Difference, compare, error_of, exceeds
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import SetupError
 from bisect_tool.graph.model import Graph, Node
-from bisect_tool.graph.protos import Shape
+from bisect_tool.graph.protos import Shape, declared_shape
 from bisect_tool.graph.slicing import Tensors, cut, expose
 from bisect_tool.graph.tensors import LazyTensors
+from bisect_tool.inputs.sizes import shapes_of
+from bisect_tool.inputs.specs import InputSpec
 from bisect_tool.reference.interrupt import POLL_SECONDS, interrupt_thread
-from bisect_tool.reference.runtime import Reference, layered, run_reference
+from bisect_tool.reference.runtime import Reference, ReferenceFailure, layered, run_reference
 from bisect_tool.search.journal import Journal
 from bisect_tool.search.result import Answer
 from bisect_tool.targets.contract import (
@@ -102,6 +106,13 @@ class Prober:
     """Set once a fault is shown to need dynamic dims. Otherwise slices have fixed ones."""
     hurried: bool = False
     """While hunting a hang, every bad probe costs a whole timeout, so that follows what good probes take."""
+    witnesses: Mapping[str, Callable[[], Target]] = field(default_factory=dict)
+    """Other runtimes by name, each started when it is called."""
+    converted_at: Reference | None = None
+    """The sample that the converter sees, where that has other sizes than the one that is run."""
+    earlier: Reference | None = None
+    """The sample that each loaded model is called on first."""
+    _sizes: frozenset[str] = field(default=frozenset(), init=False)
     _slowest: float = field(default=0.0, init=False)
     _probes: dict[Any, Probe] = field(default_factory=dict, init=False)
     _baseline: Probe | None = field(default=None, init=False)
@@ -124,10 +135,45 @@ class Prober:
 
     def around(self, graph: Graph, feeds: Tensors, tolerance: Tolerance) -> "Prober":
         reference = Reference(graph, feeds, self.reference.scratch, self.reference.memory // 2)
-        return Prober(reference, self.target, tolerance, self.journal, self.probe_timeout, False, hurried=self.hurried)
+        return replace(
+            self, reference=reference, tolerance=tolerance, untouched=False, dynamic_shapes=None, converted_at=None
+        )
 
     def on(self, target: Target) -> "Prober":
         return replace(self, target=target, dynamic_shapes=None)
+
+    def on_sample(self, feeds: Tensors) -> "Prober":
+        """The same converted model on other inputs. It is converted again only if it cannot take their sizes."""
+        first = self.converted_at or self.reference
+        resized = self.can(Capability.RESIZES) and shapes_of(feeds) != shapes_of(first.feeds)
+        return replace(
+            self, reference=self.reference.on(feeds), converted_at=first if resized else None, dynamic_shapes=None
+        )
+
+    def prepare_slices(self) -> None:
+        """Run every node in the reference. With two sizes, slices leave free what differs between them."""
+        self.journal.doing("Running every node in the reference")
+        values = self.values
+        if self.converted_at:
+            first = self.converted_at.values
+            both = [name for name in values if name in first and values[name].ndim == first[name].ndim]
+            self._sizes = frozenset(
+                n for n in both if n in self.graph.static and not np.array_equal(first[n], values[n])
+            )
+            self.dynamic_shapes = {
+                name: tuple(
+                    a if a == b else f"size_{a}_{b}" for a, b in zip(first[name].shape, values[name].shape, strict=True)
+                )
+                for name in both
+            }
+
+    def first_feeds(self, model: onnx.ModelProto, feeds: Tensors) -> Tensors | None:
+        """What this model is converted at, unless it is a variant with fixed shapes."""
+        first = _feeds_from(self.converted_at, feeds)
+        declared = (
+            InputSpec(v.name, feeds[v.name].dtype, declared_shape(v)) for v in model.graph.input if v.name in feeds
+        )
+        return first if first and all(spec.accepts_shape(first[spec.name].shape) for spec in declared) else None
 
     def can(self, capability: Capability) -> bool:
         return capability in self.target.capabilities
@@ -140,13 +186,15 @@ class Prober:
     def baseline(self) -> Probe:
         """The user's model as it is. The reference works while the target does."""
         if self._baseline:
-            return self._baseline
+            return replace(self._baseline, tolerance=self.tolerance)
         graph, feeds = self.graph, self.reference.feeds
         finished = threading.Event()
         with ThreadPoolExecutor(1) as pool:
             helper = pool.submit(threading.current_thread).result()
             outputs = pool.submit(lambda: self.reference.outputs)
-            ahead = pool.submit(self.reference.work_ahead, finished.is_set)  # A failure comes again when needed.
+            ahead: Future[Any] = outputs
+            if not (self.converted_at or self.earlier):
+                ahead = pool.submit(self.reference.work_ahead, finished.is_set)  # A failure comes again when needed.
             try:
                 self.target.convert_ahead(self._bounded(Job(graph.model, feeds, ())))
                 expected = outputs.result()
@@ -163,6 +211,12 @@ class Prober:
         self._baseline = Probe(graph.operators, graph.model, feeds, self.reference.outputs, outcome, self.tolerance)
         return self._baseline
 
+    def whole_model_on(self, feeds: Tensors) -> Probe:
+        """The target on its own `feeds`, set against the reference on its."""
+        graph, expected = self.graph, self.reference.outputs
+        outcome = self.run(self._job(graph.model, feeds, expected))
+        return Probe(graph.operators, graph.model, self.reference.feeds, expected, outcome, self.tolerance)
+
     def probe(self, nodes: Collection[Node], outputs: Sequence[str]) -> Probe:
         """`nodes` alone, on the reference's values."""
         outputs = [name for name in dict.fromkeys(outputs) if name in self.values]
@@ -172,7 +226,7 @@ class Prober:
                 del self._probes[next(iter(self._probes))]
             for large in [each for each in self._probes if len(each[0]) > 64][:-2]:
                 del self._probes[large]
-            part = cut(self.graph, nodes, outputs, self.values, self.dynamic_shapes)
+            part = cut(self.graph, nodes, outputs, self.values, self.dynamic_shapes, self._sizes)
             expected = LazyTensors(dict.fromkeys(outputs, self.values))
             self._probes[key] = self._probe(
                 nodes, self._job(part.model, part.feeds, expected), expected, Capability.SLICES
@@ -188,7 +242,9 @@ class Prober:
         if probe.model is self.graph.model:
             model = expose(self.graph, extra, self.values)
         else:
-            model = cut(self.graph, probe.nodes, [*probe.expected, *extra], self.values, self.dynamic_shapes).model
+            model = cut(
+                self.graph, probe.nodes, [*probe.expected, *extra], self.values, self.dynamic_shapes, self._sizes
+            ).model
         specs = [spec_of(name, self.values[name], name not in probe.expected) for name in (*probe.expected, *extra)]
         return self.run(Job(model, probe.feeds, specs), Capability.SLICES)
 
@@ -203,7 +259,7 @@ class Prober:
         self, probe: Probe, model: onnx.ModelProto | None = None, feeds: Tensors | None = None, **settings: Any
     ) -> Probe:
         """The probe with another model, other inputs or other `Job` settings. Raises if the reference refuses."""
-        converts = model is not None or settings.keys() - {"warmups"}
+        converts = model is not None or settings.keys() - {"warmups", "earlier"}
         needs = Capability.CONVERTS if converts else Capability.RUNS_AGAIN
         changed = model is not None or feeds is not None
         model, feeds = probe.model if model is None else model, probe.feeds if feeds is None else feeds
@@ -214,7 +270,7 @@ class Prober:
     def alone_on(self, node: Node, inputs: Tensors) -> Probe:
         """`node` alone, on other `inputs` than the reference's. Raises if the reference refuses."""
         outputs = [name for name in self.graph.used_outputs(node) if name in self.values]
-        part = cut(self.graph, [node], outputs, layered(inputs, self.values), self.dynamic_shapes)
+        part = cut(self.graph, [node], outputs, layered(inputs, self.values), self.dynamic_shapes, self._sizes)
         expected = run_reference(part.model, part.feeds, self.graph.data_folder)
         return self._probe([node], self._job(part.model, part.feeds, expected), expected, Capability.SLICES)
 
@@ -250,10 +306,22 @@ class Prober:
 
     def _bounded(self, job: Job) -> Job:
         timeout = min(self._timeout(job), self.journal.seconds_left())
-        return replace(job, data_folder=self.graph.data_folder, timeout=timeout)
+        if self.earlier and job.earlier is None:
+            before = _feeds_from(self.earlier, job.feeds)
+            job = replace(job, earlier=[before if before and shapes_of(before) == shapes_of(job.feeds) else job.feeds])
+        first = self.first_feeds(job.model, job.feeds)
+        return replace(job, data_folder=self.graph.data_folder, timeout=timeout, converted_at=first)
 
     def _timeout(self, job: Job) -> float:
         if self.probe_timeout is not None:
             return self.probe_timeout
         allowance = allowance_for(job.model)
         return max(HURRIED_SECONDS, 10 * self._slowest, allowance / 4) if self.hurried else LEAST_TIMEOUT + allowance
+
+
+def _feeds_from(other: Reference | None, like: Tensors) -> Tensors | None:
+    """The same tensors in the run of another sample. Only a slice needs that run."""
+    with suppress(ReferenceFailure, KeyError):
+        values = other and (other.feeds if like.keys() <= other.feeds.keys() else other.values)
+        return {name: values[name] for name in like} if values else None
+    return None

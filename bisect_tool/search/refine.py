@@ -6,7 +6,6 @@ from bisect_tool.compare.choices import STEPPING
 from bisect_tool.compare.difference import differs
 from bisect_tool.graph.model import Node
 from bisect_tool.reference.runtime import ReferenceFailure, run_reference
-from bisect_tool.reference.witnesses import NoOpinion, third_opinion
 from bisect_tool.search.classify import error_vector, nudged
 from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.evidence import Fact
@@ -14,6 +13,7 @@ from bisect_tool.search.int8_rounding import is_beyond_rounding
 from bisect_tool.search.prober import Probe
 from bisect_tool.search.result import Answer, Kind
 from bisect_tool.search.shrink import shrunk
+from bisect_tool.search.witnesses import ask_witnesses
 from bisect_tool.thresholds import AS_FAR, LAST_BITS, MOST_REPEATS
 
 
@@ -29,7 +29,7 @@ def refine(culprit: Culprit) -> None:
     probe = culprit.probe = shrunk(prober, whole, lambda each: each.answer(culprit.threshold))
     if _is_unsteady(culprit, probe):
         return
-    for experiment in (_try_wider_type, _nudge_reference, _ask_witnesses):
+    for experiment in (_try_first_call, _try_wider_type, _nudge_reference, ask_witnesses):
         if culprit.kind in (Kind.OPERATOR, Kind.FUSION):
             experiment(culprit, probe)
 
@@ -44,6 +44,11 @@ def _is_unsteady(culprit: Culprit, probe: Probe) -> bool:
     right_once = any(again.answer(culprit.threshold) is Answer.GOOD for again in repeats)
     culprit.add(Fact.RIGHT_WHEN_REPEATED if right_once else Fact.GARBAGE_CHANGES_WHEN_REPEATED)
     return True
+
+
+def _try_first_call(culprit: Culprit, probe: Probe) -> None:
+    if culprit.prober.earlier and culprit.prober.vary(probe, earlier=()).answer(culprit.threshold) is Answer.GOOD:
+        culprit.add(Fact.RIGHT_ON_FIRST_CALL)
 
 
 def _try_wider_type(culprit: Culprit, probe: Probe) -> None:
@@ -84,19 +89,3 @@ def _nudge_reference(culprit: Culprit, probe: Probe) -> None:
         own, theirs = (np.linalg.norm(error_vector(names, probe.expected, side)) for side in (moved, probe.actual))
         if AS_FAR * theirs <= own < np.inf:
             culprit.add(Fact.REFERENCE_MOVES_AS_FAR)
-
-
-def _ask_witnesses(culprit: Culprit, probe: Probe) -> None:
-    if len(culprit.nodes) > 1 or culprit.prober.graph.has_body(culprit.nodes[0]):
-        return
-    try:
-        opinion = third_opinion(probe.model, probe.feeds)
-    except NoOpinion as reason:
-        culprit.add(Fact.WITNESS_NOT_ASKED, name="onnx.reference", detail=str(reason))
-        return
-    limit = probe.tolerance.at(culprit.threshold)
-    sides = {Fact.WITNESS_FOR_REFERENCE: probe.expected, Fact.WITNESS_FOR_TARGET: probe.actual}
-    agreeing = (
-        fact for fact, side in sides.items() if not any(differs(opinion[n], side[n], limit) for n in probe.errors)
-    )
-    culprit.add(next(agreeing, Fact.WITNESS_FOR_NEITHER), name="onnx.reference")

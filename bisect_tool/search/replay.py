@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from bisect_tool.compare.choices import choice_of, is_fair
-from bisect_tool.compare.difference import Difference, compare, error_of
+from bisect_tool.compare.difference import UNBOUNDED, Difference, compare, error_of
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import LazyTensors, TensorStore
@@ -92,7 +92,9 @@ class Replay:
         """A user's model may be so without our being told: then its large tensors have no more values than a byte."""
         if self.prober.can(Capability.CONVERTS) or self.prober.target.precision == "int8":
             return self.prober.target.precision == "int8"
-        varied = (name for name in self.own if not _fits_a_byte(self.prober.values[name]))
+        varied = (
+            name for name, error in self.own.items() if error < UNBOUNDED and not _fits_a_byte(self.prober.values[name])
+        )
         coarse = [_fits_a_byte(self.seen[name]) for name in islice(varied, 9)]
         return 2 * sum(coarse) > len(coarse)
 

@@ -1,6 +1,7 @@
 """For each finding, the smallest model that shows it, with what should and did come out."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx
@@ -29,6 +30,8 @@ class Reproducer:
     failure: Failure | None
     threshold: float
     remark: str = ""
+    usage: Mapping[str, object] = field(default_factory=dict)
+    """How the script must call the model, if not once and at the size that it converts at."""
 
 
 def reproducer_for(culprit: Culprit) -> Reproducer | None:
@@ -45,9 +48,20 @@ def reproducer_for(culprit: Culprit) -> Reproducer | None:
         probe = culprit.outermost.prober.baseline()
     if probe is None:
         return None
-    threshold = culprit.threshold or prober.tolerance.relative
+    threshold, first = culprit.threshold or prober.tolerance.relative, prober.first_feeds(probe.model, probe.feeds)
+    usage = {
+        "CALLS": 2 if prober.earlier else 1,
+        "CONVERTED_AT": [list(value.shape) for value in (first or {}).values()],
+    }
     return Reproducer(
-        probe.model, prober.graph.data_folder, probe.feeds, probe.expected, probe.actual, probe.failure, threshold
+        probe.model,
+        prober.graph.data_folder,
+        probe.feeds,
+        probe.expected,
+        probe.actual,
+        probe.failure,
+        threshold,
+        usage=usage,
     )
 
 

@@ -30,6 +30,7 @@ class Kind(StrEnum):
     CRASH = "crash"
     REFERENCE = "reference"
     NONDETERMINISTIC = "nondeterministic"
+    STATEFUL = "stateful"
     APPLICATION = "application"
     EXPORT = "export"
     UNEXPLAINED = "unexplained"
@@ -230,6 +231,22 @@ class Samples:
 
 
 @dataclass(frozen=True)
+class Checked:
+    """What the verdict covers. A fault ends the checks, so then this is how far they got."""
+
+    summary: str
+    settings: tuple[str, ...]
+    samples: int
+    sizes: tuple[str, ...]
+    calls: int
+    """Of one loaded model."""
+    steps: int = 0
+    """With `--feed`."""
+    parted_at_step: int | None = None
+    not_checked: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Stats:
     """What the run cost."""
 
@@ -313,6 +330,7 @@ class Result:
     quantisation: Quantisation | None = None
     folder: Path | None = None
     """The run folder. It is not stored, since folders move."""
+    checked: Checked | None = None
 
     @property
     def causes(self) -> tuple[Finding, ...]:

@@ -71,7 +71,7 @@ class Topology:
         if self._checked_shapes or self._round.baseline.model is not prober.graph.model:
             return
         self._checked_shapes = True
-        if prober.graph.has_dynamic_inputs:
+        if prober.graph.has_dynamic_inputs and not prober.converted_at:
             prober.journal.doing("Converting the model with its shapes fixed")
             answer = judge(prober.probe(self._round.active, self._round.outputs))
             prober.journal.record("bisect", "the whole model with its dynamic dims fixed", answer)

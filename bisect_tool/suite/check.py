@@ -116,7 +116,10 @@ def _check(
     outcome = run.target.run(whole_job(run, feeds, expected))
     faults = [] if outcome.failure else list(faults_of(expected, outcome.values))
     if not (outcome.failure or faults):
-        return replace(entry, status=Status.MATCH, remark=remark)
+        # A match also promises a second call, other sizes and the stock settings, which only the reference can judge.
+        if expected is not computed or criteria != tuple(filter(None, [run.criterion])) or run.diagnosis().check():
+            return replace(entry, status=Status.MATCH, remark=remark)
+        return _diagnosed(entry, bisect(run.spec), [remark])
     seen = _unbisected(entry, outcome, faults)
     if computed is None:
         return replace(seen, remark=f"Not bisected. {remark}")
@@ -126,13 +129,21 @@ def _check(
     if faults and (broken := faults[0][1]):
         spec = replace(spec, metric=broken.name, tolerance=max(broken.threshold, sys.float_info.min))
     result = bisect(spec)
-    if result.verdict is Verdict.MATCH:
+    if (
+        result.verdict is Verdict.MATCH
+        and not any(each.differing for each in result.outputs)
+        and not any(map(graph.is_random, graph.nodes))
+    ):
         again = f"{seen.findings[0].summary} A second run matched."
         return replace(seen, findings=(FindingSummary(Kind.NONDETERMINISTIC, (), again),))
     if result.verdict is Verdict.INCONCLUSIVE:
         return replace(seen, remark=f"Not bisected. {result.reason}")
-    remarks = "\n".join(filter(None, [remark, *(text for text, criterion in faults if criterion), result.reason]))
-    return replace(entry, status=Status(result.verdict), findings=tuple(map(_summary, result.findings)), remark=remarks)
+    return _diagnosed(entry, result, [remark, *(text for text, criterion in faults if criterion)])
+
+
+def _diagnosed(entry: Entry, result: Result, remarks: list[str]) -> Entry:
+    remark = "\n".join(filter(None, [*remarks, result.reason]))
+    return replace(entry, status=Status(result.verdict), findings=tuple(map(_summary, result.findings)), remark=remark)
 
 
 def _summary(finding: Finding) -> FindingSummary:

@@ -11,7 +11,7 @@ from types import MappingProxyType
 import numpy as np
 import onnx
 
-from bisect_tool.targets.backends.base import Switch, TensorSpec
+from bisect_tool.targets.backends.base import Fallback, Switch, TensorSpec
 
 __all__ = [
     "Capability",
@@ -50,6 +50,10 @@ class Job:
     """The user's own conversion of the model, to run in place of a fresh one."""
     keep_float: Sequence[str] | None = None
     """In int8, the outputs of the nodes to leave in float, in place of the user's choice."""
+    converted_at: Mapping[str, np.ndarray] | None = None
+    """Inputs of other sizes than `feeds`, which are all that the converter sees."""
+    earlier: Sequence[Mapping[str, np.ndarray]] | None = None
+    """Calls of the same loaded model before the one that counts."""
 
 
 class FailureMode(StrEnum):
@@ -94,6 +98,9 @@ class Outcome:
     notes: tuple[str, ...] = ()
     conversions: int = 0
     cached: bool = False
+    fallback: Fallback | None = None
+    computed_in: str = ""
+    """A narrower type than was asked for, which the runtime chose by itself."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +122,8 @@ class Capability(Flag):
     READS_INNER = auto()
     """Give `Job.inner` with no new conversion."""
     RUNS_AGAIN = auto()
+    RESIZES = auto()
+    """Run one converted model at other sizes than `Job.converted_at`."""
     KEEPS_FLOAT = auto()
     """Quantise again with `Job.keep_float`."""
 
@@ -129,6 +138,12 @@ class Target(ABC):
     switches: Sequence[Switch] = ()
     fresh: "Target | None" = None
     """A float conversion of our own, where this is the user's file or is quantised."""
+    stock: "Target | None" = None
+    """The same with the stock tools' own settings, where those are not exact."""
+    reset = "Load the model anew before each call."
+    """How an application clears what the runtime keeps between calls."""
+    cure = ""
+    """Of a stock target: the flags that make it exact."""
 
     def convert_ahead(self, job: Job) -> None:  # noqa: B027
         """A hint that this job is coming, though its outputs are not known yet."""

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.files import external_files, file_hash, save_model
+from bisect_tool.graph.protos import declared_shape
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import RESULTS, FileTensors, TemporaryFolder, save_tensors
-from bisect_tool.targets.backends.base import MODEL_FILE, Backend, Int8
+from bisect_tool.targets.backends.base import MODEL_FILE, Backend, Fallback, Int8
 from bisect_tool.targets.cache import ProbeCache
 from bisect_tool.targets.contract import Capability, Failure, FailureMode, Job, Latency, Outcome, Target
 from bisect_tool.targets.keys import hash_of, identity_of
@@ -52,6 +53,12 @@ class Converter(Target):
         self.capabilities = Capability.SLICES | Capability.CONVERTS | Capability.RUNS_AGAIN
         if backend.reads_inner or precision == "int8":
             self.capabilities |= Capability.READS_INNER
+        self.reset = backend.reset or self.reset
+        if backend.resizes:
+            self.capabilities |= Capability.RESIZES
+        if backend.stock and precision == "fp32":
+            stock = self.stock = Converter(backend, worker, backend.stock.options, "fp16", cache)
+            stock.title, stock.cure = "the model with the stock settings", backend.stock.cure
         if precision == "int8":
             self.title = "the int8 model"
             self.fresh = Converter(backend, worker, options, self.widest, cache) if self.widest != "int8" else None
@@ -117,19 +124,20 @@ class Converter(Target):
 
     def _run_prepared(self, job: Job) -> Outcome:
         request, artifact_key = self._request(job)
-        results = TemporaryFolder(self.worker.scratch)
-        key = hash_of(self._identity, artifact_key, request, *job.feeds.values()) if self.cache else ""
+        results, calls = TemporaryFolder(self.worker.scratch), [*(job.earlier or ()), job.feeds]
+        values = [part for feeds in calls for value in feeds.values() for part in (value.shape, value)]
+        key = hash_of(self._identity, artifact_key, request, *values) if self.cache else ""
         answer = self.cache.fetch(key, results.path) if self.cache else None
         if answer is not None:
-            return _outcome({**answer, "conversions": 0}, results, cached=True)
-        answer = self._execute(job, [job.feeds], request, artifact_key, results.path)
+            return _outcome({**answer, "conversions": 0}, results, -1, cached=True)
+        answer = self._execute(job, calls, request, artifact_key, results.path)
         # A crash, a hang or a lack of memory may not happen again.
         if self.cache and not answer.keys() & {"died", "hung"} and not _ran_out(answer.get("words", "")):
             self.cache.store(key, answer, results.path)
             if self._ahead and self._ahead[0] == artifact_key:  # Next time, its result may well be in the cache.
                 marker = TemporaryFolder(self.worker.scratch)
                 self.cache.store(hash_of(self._identity, artifact_key), {}, marker.path)
-        return _outcome(answer, results)
+        return _outcome(answer, results, -1)
 
     def run_many(self, job: Job, samples: Sequence[Tensors]) -> list[Outcome]:
         """The job on each of `samples`, which have the shapes of its feeds. The model is loaded once."""
@@ -154,9 +162,10 @@ class Converter(Target):
 
     def _calibration_for(self, job: Job) -> Calibration:
         """The user's samples fit only the whole model."""
-        given = self.calibration or Calibration.of([job.feeds], self.backend.calibrations[0], self.worker.scratch)
-        if not given.fits(job.model, job.feeds):
-            given = replace(Calibration.of([job.feeds], given.method, self.worker.scratch), keep_float=given.keep_float)
+        feeds = job.converted_at or job.feeds
+        given = self.calibration or Calibration.of([feeds], self.backend.calibrations[0], self.worker.scratch)
+        if not given.fits(job.model, feeds):
+            given = replace(Calibration.of([feeds], given.method, self.worker.scratch), keep_float=given.keep_float)
         return given if job.keep_float is None else replace(given, keep_float=tuple(job.keep_float))
 
     def _quantises(self, job: Job) -> bool:
@@ -168,6 +177,11 @@ class Converter(Target):
             "options": dict(self.options if job.options is None else job.options),
             "precision": job.precision or self.precision,
             "given": job.converted is not None,
+            "declared": {
+                value.name: [size if isinstance(size, int) else -1 for size in shape]
+                for value in job.model.graph.input
+                if value.name in job.feeds and (shape := declared_shape(value))
+            },
         }
         calibration = self._calibration_for(job) if self._quantises(job) else None
         if calibration:
@@ -182,7 +196,7 @@ class Converter(Target):
             job.model.SerializeToString(),
             [(str(file), file.stat().st_mtime_ns) for file in external_files(job.model, job.data_folder)],
             [(name, file_hash(file)) for name, file in self._given_files(job).items()],
-            [(name, value.shape, value.dtype.name) for name, value in job.feeds.items()],
+            [(name, value.shape, value.dtype.name) for name, value in (job.converted_at or job.feeds).items()],
             settings,
             calibration and calibration.digest,
         )
@@ -234,7 +248,7 @@ class Converter(Target):
         calibration = self._calibration_for(job) if self._quantises(job) else None
         request = {**request, "stage": "convert", "calibration": calibration.files if calibration else []}
         timeout = job.timeout * (1 + len(request["calibration"]) / SAMPLES_A_TIMEOUT)
-        answer = self._ask(request, [job.feeds], folder.path, timeout)
+        answer = self._ask(request, [job.converted_at or job.feeds], folder.path, timeout)
         if "words" not in answer:
             self._artifacts[key] = folder, answer["notes"]
         return {**answer, "conversions": 1}
@@ -281,4 +295,5 @@ def _outcome(answer: Json, results: TemporaryFolder, sample: int = 0, cached: bo
         FileTensors(results, {name: places[nth] for name, places in readings.items() if len(places) > nth})
         for nth in (0, 1)
     )
-    return Outcome(first, None, second, notes, conversions, cached)
+    fallback = Fallback(*answer["fallback"]) if answer.get("fallback") else None
+    return Outcome(first, None, second, notes, conversions, cached, fallback, answer.get("computed_in", ""))

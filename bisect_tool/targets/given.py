@@ -19,6 +19,7 @@ class GivenModel(Target):
     def __init__(self, runtime: Converter, path: Path) -> None:
         self._runtime, self._path = runtime, path
         self.options, self.precision, self.title = runtime.options, runtime.precision, quoted(path.name)
+        self.reset = runtime.reset
 
     @abstractmethod
     def translated(self, job: Job) -> Job | None:
@@ -42,6 +43,7 @@ class ConvertedFile(GivenModel):
     def __init__(self, runtime: Converter, path: Path) -> None:
         super().__init__(runtime, path)
         self.fresh = runtime.fresh or runtime
+        self.capabilities |= runtime.capabilities & Capability.RESIZES
 
     def translated(self, job: Job) -> Job:
         return replace(job, converted=self._path)
@@ -55,15 +57,22 @@ class Twin(GivenModel):
     def __init__(self, runtime: Converter, path: Path, original: Graph, twin: Graph) -> None:
         super().__init__(runtime, path)
         self._original, self._twin, self._slicer = original, twin, TwinSlicer(twin)
+        self.capabilities |= runtime.capabilities & Capability.RESIZES
 
     def translated(self, job: Job) -> Job | None:
         model = self._twin.model if job.model is self._original.model else self._slicer.slice_like(job)
         if model is None:
             return None
         specs = {spec.name: spec for spec in job.outputs}
+
+        def inputs_of(feeds: Tensors) -> Tensors:
+            return {value.name: feeds[value.name] for value in model.graph.input if value.name in feeds}
+
         own = replace(
             job,
-            feeds={value.name: job.feeds[value.name] for value in model.graph.input if value.name in job.feeds},
+            feeds=inputs_of(job.feeds),
+            earlier=[inputs_of(each) for each in job.earlier or ()],
+            converted_at=job.converted_at and inputs_of(job.converted_at),
             outputs=[specs[name] for name in dict.fromkeys(value.name for value in model.graph.output)],
             data_folder=self._twin.data_folder,
             precision=self._runtime.widest if self.precision == "int8" else self.precision,  # It is quantised already.

@@ -107,6 +107,10 @@ class Launch:
             raise UsageError(f"--keep-float is not available on {backend.name}: its quantiser takes the whole model.")
         return Calibration.of(samples, method or backend.calibrations[0], self.scratch, keep_float)
 
+    def beside(self, target: str) -> "Launch":
+        """Another target, which ends with this one."""
+        return self._cleanup.enter_context(launch(target))
+
     def release(self) -> None:
         """End the worker and delete the converted models, to make room for the report on a full disk."""
         if worker := self._worker or self._local:

@@ -34,7 +34,7 @@ def summary(result: Result) -> RenderableType:
     parts: list[RenderableType] = [Text(), verdict_line(result)]
     if result.verdict is Verdict.INCONCLUSIVE:
         parts.append(_lines((result.reason or "").splitlines()))
-    if result.outputs or result.samples:
+    if result.outputs or result.samples or result.checked:
         parts.append(grid(_overview(result)))
     for number, finding in enumerate(result.causes, 1):
         prefix = f"{number}. " if len(result.causes) > 1 else ""
@@ -49,6 +49,8 @@ def summary(result: Result) -> RenderableType:
 def _overview(result: Result) -> Iterator[Row]:
     if line := phrases.samples_line(result):
         yield "Samples", Text(line)
+    if line := phrases.checked_line(result):
+        yield "Checked", Text(line)
     if result.outputs:
         yield "Outputs", _lines(phrases.output_lines(result))
     if line := phrases.metrics_line(result):

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.model import Graph
+from bisect_tool.inputs.samples import Sample
 from bisect_tool.reference.runtime import Reference, ReferenceFailure, run_reference
 from bisect_tool.report.result import result_of
 from bisect_tool.search.diagnosis import Diagnosis
@@ -111,11 +112,13 @@ def _plant(graph, node, formula):
         graph.node.append(step)
 
 
-def search(model, target, feeds=None, memory=2**28, surveys=True, **settings):
+def search(model, target, feeds=None, memory=2**28, surveys=True, more_samples=(), **settings):
     with tempfile.TemporaryDirectory() as scratch:
         reference = Reference(Graph(model), feeds or {"x": noise(8, WIDTH)}, Path(scratch), memory)
         spec = RunSpec(Path("planted.onnx"), strategy="auto" if surveys else "bisect", **settings)
-        return result_of(Diagnosis(Prober(reference, replace(target), Tolerance.of(target.precision)), spec).run())
+        prober = Prober(reference, replace(target), Tolerance.of(target.precision))
+        samples = [Sample(f"sample {at}", each.copy) for at, each in enumerate([reference.feeds, *more_samples])]
+        return result_of(Diagnosis(prober, spec, samples).run())
 
 
 def model_of(steps, outputs, **weights):

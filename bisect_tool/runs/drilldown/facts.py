@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from bisect_tool.compare.difference import Difference
 from bisect_tool.graph.describe import attributes_of
-from bisect_tool.graph.source import Source
 from bisect_tool.graph.nested import Entry
+from bisect_tool.graph.source import Source
 from bisect_tool.runs.drilldown.node_errors import SHOWN_ALONE, UNKNOWN, Errors, FindingSite
 from bisect_tool.runs.drilldown.ports import Port, ports_of
 from bisect_tool.runs.drilldown.reported_graph import OUTPUT

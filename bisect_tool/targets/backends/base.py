@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 __all__ = [
-    "MODEL_FILE", "YES_OR_NO", "Artifact", "Backend", "Died", "Inputs", "Int8", "Readings", "Runner", "Switch", "Task",
-    "TensorSpec", "Unfit", "choose", "others", "source_of", "typed",
+    "MODEL_FILE", "YES_OR_NO", "Artifact", "Backend", "Died", "Fallback", "Inputs", "Int8", "Readings", "Runner",
+    "Stock", "Switch", "Task", "TensorSpec", "Unfit", "choose", "others", "source_of", "typed",
 ]  # fmt: skip
 
 CONVERTER_SAID = "The converter said: "  # Begins a note that quotes a complaint of a converter that went on.
@@ -30,6 +30,14 @@ class TensorSpec:
     dtype: str
     optional: bool = False
     """Leave it out, and do not fail, if the converter lost it."""
+
+
+class Fallback(NamedTuple):
+    """How many of the model's `nodes` ran `on_cpu`, though another processor was `asked` for."""
+
+    asked: str
+    on_cpu: int
+    nodes: int
 
 
 @dataclass
@@ -53,6 +61,12 @@ class Task:
     notes: list[str] = field(default_factory=list)
     """Whatever the user should know about how the model was run."""
     extra_conversions: int = 0
+    declared: dict[str, list[int]] = field(default_factory=dict)
+    """Each input's shape in the ONNX model, with -1 for a free dim."""
+    fallback: Fallback | None = None
+    """Set it if a GPU, delegate or provider was asked for, and the CPU ran some nodes in its place."""
+    computed_in: str = ""
+    """Set it to `bf16` if the runtime chose that by itself."""
 
 
 # A tensor's name and its value. A second value for an inner tensor is another layout that fits as well.
@@ -99,6 +113,15 @@ class Artifact:
     """From the user's file, where to find each one that `convert` would have written. Missing ones are skipped."""
     misfit: Callable[[Path, str], str | None] = lambda file, machine: None
     """Why the file cannot run on a machine with this `uname -m`, if the file tells."""
+
+
+@dataclass(frozen=True)
+class Stock:
+    """The tools' own default settings, where those keep float16 weights: the `options` for them, in fp16."""
+
+    options: Mapping[str, str]
+    cure: str
+    """What to give the stock tools for exact float32."""
 
 
 @dataclass(frozen=True)
@@ -152,6 +175,11 @@ class Backend:
     source: str | None = None
     """A plug-in's file. We set it, and `recipe` too."""
     recipe: Mapping[str, Any] | None = None
+    resizes: bool = False
+    """What `convert` made takes any size that the model allows: `start` may get other shapes than `convert` did."""
+    stock: Stock | None = None
+    reset: str = ""
+    """Advice on clearing the state that its runtime keeps between calls."""
 
 
 def typed(text: str) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 from .base import Inputs, Readings, Task, TensorSpec, choose
 
 RESOLVERS = {"xnnpack": "AUTO", "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "reference": "BUILTIN_REF"}
-KEEPS_LAYOUT = {"onnx": True, "channel-last": False}
+KEEPS_LAYOUT = {"channel-last": False, "onnx": True}
 OUTPUTS_FIELD = 8  # Of a SubGraph, in its flatbuffer table.
 NAMES = "model_tensor_correspondence_report.json"
 
@@ -24,33 +24,55 @@ def renamed(name: str) -> str:
 
 
 def keeps_layout(task: Task) -> bool:
-    """A user's file, and a quantised one, are stock onnx2tf's unless the option says otherwise."""
-    stock = (task.given or task.precision == "int8") and "input_layout" not in task.options
-    return not stock and choose(task.options, "input_layout", KEEPS_LAYOUT)
+    return choose(task.options, "input_layout", KEEPS_LAYOUT)
 
 
 def interpreter_for(content: bytes, task: Task) -> Any:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    interpreter = Interpreter(
+    return Interpreter(
         model_content=content,
         num_threads=int(task.options.get("threads", "1")),
         experimental_op_resolver_type=getattr(OpResolverType, choose(task.options, "resolver", RESOLVERS)),
     )
-    for detail, value in _feeds(interpreter, task.inputs, task):
+
+
+def input_layouts(interpreter: Any, task: Task) -> dict[str, bool | None]:
+    """For each input, whether the file takes it channel-last. None where its shape fits either layout."""
+    layouts: dict[str, bool | None] = dict.fromkeys(task.inputs, False)
+    for detail, name in () if keeps_layout(task) else _paired(interpreter, task.inputs):
+        signature, shape = list(detail["shape_signature"]), list(task.inputs[name].shape)
+        if not 3 <= len(shape) == len(signature) <= 5:
+            continue
+        # Free dims keep their places, unless the file was made for one size.
+        exact = [signature == order(task.declared.get(name, shape)) for order in (list, _channel_last)]
+        fitting = [all(a in (-1, b) for a, b in zip(signature, order(shape))) for order in (list, _channel_last)]
+        as_onnx, moved = exact if any(exact) else fitting
+        layouts[name] = None if as_onnx and moved and max(shape[1:]) > 1 else moved
+    return layouts
+
+
+def _channel_last(shape: list[int]) -> list[int]:
+    return [shape[0], *shape[2:], shape[1]]
+
+
+def resized(interpreter: Any, inputs: Inputs, layouts: Mapping[str, bool | None], strict: bool = False) -> Any:
+    for detail, value in _feeds(interpreter, inputs, layouts):
         if tuple(detail["shape"]) != value.shape:
-            interpreter.resize_tensor_input(detail["index"], value.shape, strict=task.given)
+            interpreter.resize_tensor_input(detail["index"], value.shape, strict=strict)
     interpreter.allocate_tensors()
     return interpreter
 
 
-def _feeds(interpreter: Any, inputs: Inputs, task: Task) -> Iterator[tuple[Any, np.ndarray]]:
-    by_name = {renamed(name): value for name, value in inputs.items()}
-    for detail, in_order in zip(interpreter.get_input_details(), inputs.values()):
-        value = by_name.get(_plain_name(detail), in_order)
-        if not keeps_layout(task) and 3 <= value.ndim <= 5:
-            moved = np.moveaxis(value, 1, -1)
-            value = moved if all(a in (-1, b) for a, b in zip(detail["shape_signature"], moved.shape)) else value
+def _paired(interpreter: Any, inputs: Inputs) -> Iterator[tuple[Any, str]]:
+    by_name = {renamed(name): name for name in inputs}
+    for detail, in_order in zip(interpreter.get_input_details(), inputs):
+        yield detail, by_name.get(_plain_name(detail), in_order)
+
+
+def _feeds(interpreter: Any, inputs: Inputs, layouts: Mapping[str, bool | None]) -> Iterator[tuple[Any, np.ndarray]]:
+    for detail, name in _paired(interpreter, inputs):
+        value = inputs[name] if layouts[name] is False else np.moveaxis(inputs[name], 1, -1)
         yield detail, value.reshape(detail["shape"]) if value.ndim == 0 else value
 
 
@@ -58,8 +80,8 @@ def _plain_name(detail: Any) -> str:
     return re.sub(r"^serving_default_(.*):0$", r"\1", detail["name"])  # From a converter that goes through TensorFlow.
 
 
-def invoke(interpreter: Any, inputs: Inputs, task: Task) -> None:
-    for detail, value in _feeds(interpreter, inputs, task):
+def invoke(interpreter: Any, inputs: Inputs, layouts: Mapping[str, bool | None]) -> None:
+    for detail, value in _feeds(interpreter, inputs, layouts):
         scale, zero = detail["quantization"]
         if scale and value.dtype.kind == "f":
             limits = np.iinfo(detail["dtype"])

@@ -140,6 +140,7 @@ BACKEND = Backend(
     start=start,
     script=script,
     options=OPTIONS,
+    resizes=True,
     int8=Int8.OWN_SELECTIVE,
     calibrations=("entropy",),
     artifact=Artifact((".mnn",), lambda file: {ARTIFACT: file, f"{ARTIFACT}.weight": Path(f"{file}.weight")}),

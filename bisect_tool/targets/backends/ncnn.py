@@ -22,6 +22,7 @@ from .base import (
     Inputs,
     Readings,
     Runner,
+    Stock,
     Switch,
     Task,
     TensorSpec,
@@ -176,6 +177,8 @@ BACKEND = Backend(
         Switch("use_packing_layout", ("false",), "turns ncnn's packed layouts off"),
         Switch("optlevel", ("1",), "makes pnnx optimise less"),
     ),
+    resizes=True,
+    stock=Stock({}, "fp16=0 to pnnx, which stores float16 weights otherwise"),
     reported=("ncnn",),
     artifact=Artifact((".param",), _files),
 )

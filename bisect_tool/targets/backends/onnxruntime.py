@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .base import MODEL_FILE, Backend, Int8, Runner, Switch, Task, choose, others
+from .base import MODEL_FILE, Backend, Fallback, Int8, Runner, Switch, Task, choose, others
 from .scripts import part_of
 
 CPU = "CPUExecutionProvider"
@@ -86,20 +86,18 @@ def start(task: Task) -> Runner:
         outputs = session.run(names, inputs)
         if profiling:
             profiling = False
-            task.notes.extend(_left_to_the_cpu(provider, Path(session.end_profiling())))
+            task.fallback = _left_to_the_cpu(provider, Path(session.end_profiling()))
         return zip(names, outputs)
 
     return run
 
 
-def _left_to_the_cpu(provider: str, profile: Path) -> list[str]:
+def _left_to_the_cpu(provider: str, profile: Path) -> Fallback | None:
     """A provider that takes no node, as when its device is missing, still starts without a word."""
     events = json.loads(profile.read_text(encoding="utf-8", errors="replace"), strict=False)
     ran_on = {event["name"]: event["args"]["provider"] for event in events if "provider" in event.get("args", ())}
-    if provider not in ran_on.values():
-        return [f"{provider} took no node, so this run tested the CPU provider and says nothing about that one."]
-    on_cpu = list(ran_on.values()).count(CPU)
-    return [f"{provider} left {on_cpu:,} of the nodes to the CPU provider."] if on_cpu else []
+    on_cpu = sum(each != provider for each in ran_on.values())
+    return Fallback(provider, on_cpu, len(ran_on)) if on_cpu else None
 
 
 def script(options: Mapping[str, str], precision: str) -> str:
@@ -131,6 +129,7 @@ BACKEND = Backend(
         Switch("level", ("none",), "turns graph optimisation off"),
     ),
     simulates_fp16=True,
+    resizes=True,
     int8=Int8.QDQ,
     bundled=True,
 )

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from .base import MODEL_FILE, Artifact, Backend, Inputs, Int8, Readings, Runner, Task, others
+from .base import MODEL_FILE, Artifact, Backend, Fallback, Inputs, Int8, Readings, Runner, Stock, Task, others
 from .scripts import part_of
 
 ARTIFACT = "model.xml"
@@ -20,7 +22,11 @@ HINT = "INFERENCE_PRECISION_HINT"
 
 def _properties(options: Mapping[str, str], precision: str) -> dict[str, str]:
     # Without the hint, some CPUs compute in a narrower type.
-    return {HINT: "f16" if precision == "fp16" else "f32", **others(options, OPTIONS)}
+    exact, given = {HINT: "f16" if precision == "fp16" else "f32"}, others(options, OPTIONS)
+    if given.get(HINT) == "default":  # The stock settings, whose exact form has float32 weights and the hint.
+        del given[HINT]
+        return given if precision == "fp16" else {**given, **exact}
+    return {**exact, **given}
 
 
 def load() -> None:
@@ -43,7 +49,8 @@ def start(task: Task) -> Runner:
     inner = [spec for spec in task.inner if spec.name in present]
     model.add_outputs([spec.name for spec in inner])
     compiled = core.compile_model(model, task.options.get("device", "CPU"), _properties(task.options, task.precision))
-    if task.precision == "fp16" and compiled.get_property(HINT) != openvino.Type.f16:
+    _note_placement(core, model, compiled, task)
+    if task.precision == "fp16" and HINT not in task.options and compiled.get_property(HINT) != openvino.Type.f16:
         task.notes.append("This device cannot compute in fp16, so OpenVINO only stored the weights in fp16.")
     by_name = {name: port for port in compiled.outputs for name in port.names} if task.given else {}
     ports = {spec.name: by_name.get(spec.name, port) for spec, port in zip(task.outputs, compiled.outputs)}
@@ -60,6 +67,18 @@ def start(task: Task) -> Runner:
         yield from ((name, results[port]) for name, port in ports.items())
 
     return run
+
+
+def _note_placement(core: Any, model: Any, compiled: Any, task: Task) -> None:
+    import openvino
+
+    asked = task.options.get("device", "CPU")
+    if asked == "CPU":
+        if task.options.get(HINT) == "default" and compiled.get_property(HINT) == openvino.Type.bf16:
+            task.computed_in = "bf16"
+    elif "CPU" in (used := compiled.get_property("EXECUTION_DEVICES")) and re.search("GPU|NPU", asked):
+        places = ["CPU"] if len(used) == 1 else list(core.query_model(model, asked).values())
+        task.fallback = Fallback(asked, places.count("CPU"), len(places))
 
 
 def script(options: Mapping[str, str], precision: str) -> str:
@@ -80,6 +99,10 @@ BACKEND = Backend(
     start=start,
     script=script,
     options=OPTIONS,
+    resizes=True,
+    stock=Stock(
+        {HINT: "default"}, "compress_to_fp16=False to save_model, and INFERENCE_PRECISION_HINT=f32 to compile_model"
+    ),
     int8=Int8.QDQ,
     artifact=Artifact((".xml",), lambda file: {ARTIFACT: file, "model.bin": file.with_suffix(".bin")}),
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,24 +31,28 @@ from .litert import (
     NAMES,
     RESOLVERS,
     inner_readings,
+    input_layouts,
     interpreter_for,
     invoke,
     keeps_layout,
     outputs_of,
     readings_of,
     renamed,
+    resized,
     with_inner_outputs,
 )
 from .scripts import part_of
+from .tflite_layouts import settled_inputs, settled_outputs
 
 OPTIONS = {
     "resolver": "xnnpack (default), builtin or reference: which kernels LiteRT uses",
-    "input_layout": "onnx (default) keeps the inputs as they are; channel-last is what stock onnx2tf does",
+    "input_layout": "channel-last (default) is what stock onnx2tf does; onnx keeps the inputs as they are",
     "simplify": "true (default) or false: run onnxsim first, as stock onnx2tf does",
     "threads": "how many threads run the model (default 1)",
     "any other": "a keyword of onnx2tf.convert, such as enable_batchmatmul_unfold=true",
 }
 ARTIFACT = "model.tflite"
+AS_IN_ONNX = "The .tflite file takes an input in the ONNX layout, though onnx2tf makes most channel-last."
 TRANSPOSED = "An output is channel-last in the .tflite file, and was transposed back to compare it."
 
 
@@ -82,10 +86,7 @@ def convert(task: Task) -> None:
     if (written / NAMES).exists():
         (written / NAMES).replace(NAMES)
     if keeps_layout(task):
-        task.notes.append(
-            "Inputs were kept in the ONNX layout. Stock onnx2tf makes them channel-last: "
-            "--option input_layout=channel-last checks that."
-        )
+        task.notes.append("Inputs were kept in the ONNX layout. Stock onnx2tf makes them channel-last.")
     if task.precision == "fp16":
         task.notes.append(
             "This runs onnx2tf's float16 file, which is meant for a GPU delegate. LiteRT's CPU kernels refuse many "
@@ -129,10 +130,14 @@ def _samples(task: Task) -> list[list[Any]]:
 def start(task: Task) -> Runner:
     content, inner = with_inner_outputs(Path(ARTIFACT).read_bytes(), task.inner)
     interpreter = interpreter_for(content, task)
+    resized(interpreter, task.inputs, input_layouts(interpreter, task), strict=task.given)
+    moved = settled_inputs(interpreter, task, _convert, len(inner))
+    if not keeps_layout(task) and any(3 <= task.inputs[name].ndim <= 5 for name in moved if not moved[name]):
+        task.notes.append(AS_IN_ONNX)
     layouts: dict[str, int] = {}
 
     def run(inputs: Inputs) -> Readings:
-        invoke(interpreter, inputs, task)
+        invoke(interpreter, inputs, moved)
         ambiguous = {}
         for spec, value in outputs_of(interpreter, task, extra=len(inner)):
             readings = readings_of(value, spec)
@@ -143,48 +148,11 @@ def start(task: Task) -> Runner:
             if readings[0] is not value and not spec.optional:
                 task.notes.append(TRANSPOSED)
         if ambiguous.keys() - layouts.keys():
-            layouts.update(_settled(ambiguous, inputs, task))
+            layouts.update(settled_outputs(ambiguous, inputs, task, _convert))
         yield from ((name, readings[layouts[name]]) for name, readings in ambiguous.items())
         yield from inner_readings(interpreter, inner)
 
     return run
-
-
-def _settled(ambiguous: dict[str, list[np.ndarray]], inputs: Inputs, task: Task) -> Iterator[tuple[str, int]]:
-    """A twin whose outputs are flattened has no layout to choose, so it shows which reading the converter meant."""
-    import onnx
-
-    twin, twin_values = "twin.tflite", {}
-    try:
-        if not Path(twin).exists():
-            model = onnx.load(MODEL_FILE)
-            model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([-1], np.int64), "flat_shape__"))
-            for output in model.graph.output:
-                if output.name in ambiguous:
-                    flat = f"{output.name}_flat__"
-                    model.graph.node.append(onnx.helper.make_node("Reshape", [output.name, "flat_shape__"], [flat]))
-                    element = output.type.tensor_type.elem_type
-                    output.CopyFrom(onnx.helper.make_tensor_value_info(flat, element, [ambiguous[output.name][0].size]))
-            task.extra_conversions += 1
-            _convert(model, task, twin, "fp32" if task.precision == "int8" else task.precision)
-        interpreter = interpreter_for(Path(twin).read_bytes(), task)
-        invoke(interpreter, inputs, task)
-        twin_values = {spec.name: value for spec, value in outputs_of(interpreter, task)}
-    except ImportError:  # A device with no converter. Either layout would be a guess.
-        raise
-    except (Exception, SystemExit) as error:
-        print(f"The flattened twin failed: {error}")
-    for name, readings in ambiguous.items():
-        meant = twin_values.get(name, np.empty(0))
-        exact = not task.given and task.precision != "int8"
-        slack = 1e-5 if exact else np.abs(np.nan_to_num(meant.astype(np.float64))).max(initial=0) / 50
-        agreement = [
-            np.isclose(each.ravel(), meant, 1e-3, slack, equal_nan=True).mean() if each.size == meant.size else 0
-            for each in readings
-        ]
-        if max(agreement) < 0.9:
-            task.notes.append("An output's shape fits two layouts, and a flattened twin could not tell which it has.")
-        yield name, int(np.argmax(agreement))
 
 
 def script(options: Mapping[str, str], precision: str) -> str:
@@ -220,6 +188,8 @@ BACKEND = Backend(
     int8=Int8.OWN,
     calibrations=("minmax",),
     artifact=Artifact((".tflite",), _files),
+    resizes=True,
+    reset="Call the interpreter's reset_all_variables() before each call: ResetVariableTensors() in C++.",
     reads_inner=True,
     converts_in_worker=True,
 )

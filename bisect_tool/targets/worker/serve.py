@@ -183,7 +183,8 @@ def serve(backend: Any, request: Json) -> Json:
         answer["refused"] = words_of(error)
     finally:
         os.chdir(home)
-    return {**answer, "notes": task.notes, "conversions": task.extra_conversions}
+    placement = {"fallback": task.fallback, "computed_in": task.computed_in}
+    return {**answer, "notes": task.notes, "conversions": task.extra_conversions, **placement}
 
 
 def run(start: Callable[[Any], Any], task: Any, samples: list[Json], request: Json) -> Json:

@@ -11,12 +11,14 @@ import numpy as np
 
 FLAGS = []
 FIELDS = {}
+CONVERTED_AT = []
 
 
 def run(model, inputs, expected):
     pnnx = Path(importlib.util.find_spec("pnnx").origin).with_name("pnnx")
     shutil.copy(model, "m.onnx")
-    subprocess.run([pnnx, "m.onnx", *FLAGS], check=True)
+    shapes = ",".join(f"{shape}".replace(" ", "") for shape in CONVERTED_AT)
+    subprocess.run([pnnx, "m.onnx", *([f"inputshape={shapes}"] if shapes else []), *FLAGS], check=True)
     net = ncnn.Net()
     for key, value in FIELDS.items():
         setattr(net.opt, key, value)

@@ -11,6 +11,7 @@ KEEP_INPUT_LAYOUT = True
 ARGUMENTS = {}
 FILE = "model_float32.tflite"
 RESOLVER = "AUTO"
+CALLS = 1
 
 
 def run(model, inputs, expected):
@@ -20,14 +21,17 @@ def run(model, inputs, expected):
     interpreter = Interpreter(f"out/{FILE}", experimental_op_resolver_type=getattr(OpResolverType, RESOLVER))
     feeds = {}
     for detail, x in zip(interpreter.get_input_details(), inputs.values()):
-        x = np.moveaxis(x, 1, -1) if 3 <= x.ndim <= 5 and not KEEP_INPUT_LAYOUT else x
+        if 3 <= x.ndim <= 5 and not KEEP_INPUT_LAYOUT:  # onnx2tf leaves a few inputs as they are.
+            moved = np.moveaxis(x, 1, -1)
+            x = moved if all(a in (-1, b) for a, b in zip(detail["shape_signature"], moved.shape)) else x
         x = feeds[detail["index"]] = np.array(x if x.ndim else x.reshape(detail["shape"]), detail["dtype"], order="C")
         if x.shape != tuple(detail["shape"]):
             interpreter.resize_tensor_input(detail["index"], x.shape)
     interpreter.allocate_tensors()
-    for index, x in feeds.items():
-        interpreter.set_tensor(index, x)
-    interpreter.invoke()
+    for _ in range(CALLS):
+        for index, x in feeds.items():
+            interpreter.set_tensor(index, x)
+        interpreter.invoke()
     outputs = [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
     return [nearer_layout(y, want) for y, want in zip(outputs, expected.values())]
 

@@ -1,0 +1,99 @@
+"""Which layout a .tflite file means where a shape fits two, as shown by a twin conversion that has no choice."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .base import MODEL_FILE, Inputs, Task
+from .litert import input_layouts, interpreter_for, invoke, outputs_of, resized
+
+TWIN = "twin.tflite"
+MOST_OPEN_INPUTS = 4
+Convert = Callable[[Any, Task, str, str], Path]
+
+
+def settled_inputs(interpreter: Any, task: Task, convert: Convert, extra: int) -> dict[str, bool]:
+    """For each input, whether it is channel-last. onnx2tf makes most so, and records nowhere which it left alone."""
+    layouts = input_layouts(interpreter, task)
+    usual = {name: moved is not False for name, moved in layouts.items()}
+    names = [name for name, moved in layouts.items() if moved is None][:MOST_OPEN_INPUTS]
+    meant = _twin_outputs(task.inputs, task, convert) if names else {}
+    if not meant:
+        return usual
+
+    def gap(choice: dict[str, bool]) -> float:
+        """Sorted, since the outputs' own layouts are not settled yet."""
+        invoke(interpreter, task.inputs, choice)
+        pairs = [
+            (value, meant[spec.name]) for spec, value in outputs_of(interpreter, task, extra) if spec.name in meant
+        ]
+        interpreter.reset_all_variables()
+        return sum(_gap(np.sort(got, axis=None), np.sort(want, axis=None)) for got, want in pairs)
+
+    choices = [{**usual, **dict(zip(names, each))} for each in itertools.product((True, False), repeat=len(names))]
+    gaps = list(map(gap, choices))
+    best = int(np.argmin(gaps))
+    return choices[best] if gaps[best] < gaps[0] / 10 and gaps[0] > 1e-5 else usual
+
+
+def settled_outputs(
+    ambiguous: dict[str, list[np.ndarray]], inputs: Inputs, task: Task, convert: Convert
+) -> Iterator[tuple[str, int]]:
+    """For each output, which of its two readings the converter meant."""
+    twin_values = _twin_outputs(inputs, task, convert, needed=True)
+    for name, readings in ambiguous.items():
+        meant = twin_values.get(name, np.empty(0))
+        exact = not task.given and task.precision != "int8"
+        slack = 1e-5 if exact else np.abs(np.nan_to_num(meant.astype(np.float64))).max(initial=0) / 50
+        agreement = [
+            np.isclose(each.ravel(), meant.ravel(), 1e-3, slack, equal_nan=True).mean()
+            if each.size == meant.size
+            else 0
+            for each in readings
+        ]
+        if max(agreement) < 0.9:
+            task.notes.append("An output's shape fits two layouts, and a flattened twin could not tell which it has.")
+        yield name, int(np.argmax(agreement))
+
+
+def _gap(got: np.ndarray, want: np.ndarray) -> float:
+    if got.shape != want.shape:
+        return 1.0
+    got, want = (np.nan_to_num(each.astype(np.float64), posinf=0, neginf=0) for each in (got, want))
+    return float(np.linalg.norm(got - want) / (np.linalg.norm(want) or 1))
+
+
+def _twin_outputs(inputs: Inputs, task: Task, convert: Convert, needed: bool = False) -> dict[str, np.ndarray]:
+    """Its inputs stay in the ONNX layout, and each output whose shape could be channel-last too is flattened."""
+    kept = replace(task, options={**task.options, "input_layout": "onnx"})
+    try:
+        import onnx
+
+        if not Path(TWIN).exists():
+            model = onnx.load(MODEL_FILE)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([-1], np.int64), "flat_shape__"))
+            shapes = {spec.name: spec.shape for spec in task.outputs if not spec.optional}
+            for output in model.graph.output:
+                if len(shape := shapes.get(output.name, ())) > 2 and len(set(shape[1:])) == 1:
+                    flat, element = f"{output.name}_flat__", output.type.tensor_type.elem_type
+                    model.graph.node.append(onnx.helper.make_node("Reshape", [output.name, "flat_shape__"], [flat]))
+                    fixed = all(dim.dim_value > 0 for dim in output.type.tensor_type.shape.dim)
+                    size = int(np.prod(shape)) if fixed else None
+                    output.CopyFrom(onnx.helper.make_tensor_value_info(flat, element, [size]))
+            task.extra_conversions += 1
+            convert(model, kept, TWIN, "fp32" if task.precision == "int8" else task.precision)
+        interpreter, as_onnx = interpreter_for(Path(TWIN).read_bytes(), kept), dict.fromkeys(inputs, False)
+        invoke(resized(interpreter, inputs, as_onnx), inputs, as_onnx)
+        return {spec.name: value for spec, value in outputs_of(interpreter, task)}
+    except ImportError:  # A device with no converter. Either layout of an output would be a guess.
+        if needed:
+            raise
+    except (Exception, SystemExit) as error:
+        print(f"The twin for settling layouts failed: {error}")
+    return {}
