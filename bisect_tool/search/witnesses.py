@@ -1,4 +1,4 @@
-"""Who is right about one node, the reference or the target? One witness does not overturn the reference."""
+"""Who is right about one node, the reference or the target? It takes several witnesses, and none against."""
 
 from dataclasses import replace
 
@@ -12,6 +12,7 @@ from bisect_tool.reference.witnesses import NoOpinion, third_opinion
 from bisect_tool.search.culprit import Culprit
 from bisect_tool.search.evidence import Fact
 from bisect_tool.search.prober import Probe
+from bisect_tool.search.result import Kind
 from bisect_tool.text import printable
 
 
@@ -39,10 +40,10 @@ def ask_witnesses(culprit: Culprit, probe: Probe) -> None:
         if asked.failure:
             culprit.add(Fact.WITNESS_NOT_ASKED, name=name, detail=str(asked.failure))
             continue
-        culprit.add(side := _side_of(asked.actual, culprit, probe), name=name)
-        if side is not Fact.WITNESS_FOR_NEITHER:
+        culprit.add(_side_of(asked.actual, culprit, probe), name=name)
+        if culprit.has(Fact.WITNESS_FOR_REFERENCE):
             break
-    if side is not Fact.WITNESS_FOR_TARGET:
+    if culprit.kind is not Kind.REFERENCE:
         culprit.add(Fact.RUNTIMES_DISAGREE)
 
 
