@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bisect_tool.api.bisect import bisect
+    from bisect_tool.api.convert import convert
     from bisect_tool.api.evaluate import evaluate
     from bisect_tool.api.fix import fix
     from bisect_tool.api.suite import suite
@@ -24,6 +25,7 @@ __all__ = [
     "UsageError",
     "Verdict",
     "bisect",
+    "convert",
     "evaluate",
     "fix",
     "suite",

@@ -47,7 +47,7 @@ def test_the_public_surface():
         "Step",
         "UsageError",
         "Verdict",
-        *["bisect", "evaluate", "fix", "suite", "versions"],
+        *["bisect", "convert", "evaluate", "fix", "suite", "versions"],
     ]
     assert [getattr(bisect_tool, name).__name__ for name in bisect_tool.__all__] == names
     assert " ".join(inspect.signature(bisect_tool.bisect).parameters) == (

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from bisect_tool.errors import UsageError
 from bisect_tool.fix.output import check_output, write_model
-from bisect_tool.fix.repair import Repairer
+from bisect_tool.fix.repair import Allowed, Repairer
 from bisect_tool.fix.result import Repair
 from bisect_tool.progress import Progress
 from bisect_tool.report.wording import finding_of
@@ -24,6 +24,7 @@ def fix(
     target: str | None = None,
     python: PathLike | None = None,
     device: str | None = None,
+    timeout: float | None = None,
     progress: Progress | None = None,
 ) -> Repair:
     """Write to `output` a model equal to that of the `run` folder, which the run's target gets right.
@@ -36,9 +37,9 @@ def fix(
     check_output(Path(output))
     path = checked_model_path(result, None if model is None else Path(model))
     with open_run(
-        converting_spec_of(result, model=path, target=target, python=python, device=device), progress
+        converting_spec_of(result, model=path, target=target, python=python, device=device, timeout=timeout), progress
     ) as opened:
-        repair = Repairer(opened, finding_of, cut_ties).run()
+        repair = Repairer(opened, finding_of, Allowed(cut_ties=cut_ties)).run()
     if repair.model:
         write_model(repair.model, Path(output), opened.graph.data_folder)
     return repair

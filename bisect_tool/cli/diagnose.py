@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 EXIT_CODES = {"match": 0, "diverges": 1, "fails": 1, "inconclusive": 3}
 EPILOG = """\b
 Other commands, each with its own --help:
+  convert   Cure the model, and deliver converted files that are right.
   explore   Browse a run, node by node.
   show      Print a run, or one node of it.
   bundle    Zip a run to attach to an issue.

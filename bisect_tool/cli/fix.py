@@ -23,6 +23,7 @@ def fix(
     python: Annotated[Path | None, Option(metavar="PATH", help="Run the target in this environment of yours.")] = None,
     target: SameTarget = None,
     device: SameDevice = None,
+    timeout: Annotated[float | None, Option(metavar="S", help="Stop after this many seconds.")] = None,
 ) -> None:
     """Rewrite the faulty nodes into a form that computes the same, and that the target gets right.
 
@@ -31,15 +32,23 @@ def fix(
     """
     from bisect_tool.runs.folder import read_run
     from bisect_tool.ui.console import make_console
-    from bisect_tool.ui.fix import repair_summary, settings_first
+    from bisect_tool.ui.fix import PHASES, repair_summary, settings_first
     from bisect_tool.ui.progress import LiveProgress
 
     result, screen = read_run(run), make_console()
     if settings := settings_first(result.findings):
         screen.print(settings)
-    with LiveProgress(make_console(stderr=True), phases=("prepare", "fix")) as progress:
+    with LiveProgress(make_console(stderr=True), phases=PHASES) as progress:
         repair = bisect_tool.fix(
-            run, output, cut_ties=cut_ties, model=model, target=target, python=python, device=device, progress=progress
+            run,
+            output,
+            cut_ties=cut_ties,
+            model=model,
+            target=target,
+            python=python,
+            device=device,
+            timeout=timeout,
+            progress=progress,
         )
     screen.print(repair_summary(repair, result, output))
     raise typer.Exit(0 if repair.model else 1)

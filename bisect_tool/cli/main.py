@@ -13,7 +13,7 @@ from bisect_tool.errors import OUT_OF_MEMORY, BisectError, UsageError, is_out_of
 from bisect_tool.text import printable
 
 # Each is a file in this folder with an `app`. Only the one that is asked for is imported.
-SUBCOMMANDS = ("explore", "show", "bundle", "fix", "versions", "evaluate", "suite", "targets", "cache")
+SUBCOMMANDS = ("convert", "explore", "show", "bundle", "fix", "versions", "evaluate", "suite", "targets", "cache")
 BAD_USAGE = 2
 INCONCLUSIVE = 3
 

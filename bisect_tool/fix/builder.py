@@ -118,6 +118,26 @@ class Builder:
     def shaped_like(self, operand: Operand, like: Value) -> str:
         return self.Reshape(operand, self.Shape(like) if None in like.sizes else list(like.shape))
 
+    def size(self, value: Value, axis: int) -> int | str:
+        """A number, or where the size can vary, a tensor of one element."""
+        known = value.sizes[axis]
+        return self.Gather(self.Shape(value), [axis % value.rank], axis=0) if known is None else known
+
+    def shape(self, sizes: Sequence[int | str]) -> Operand:
+        """For a Reshape. One size that can vary is left for it to work out."""
+        if sum(isinstance(each, str) or each == -1 for each in sizes) <= 1 and 0 not in sizes:
+            return [-1 if isinstance(each, str) else each for each in sizes]
+        if not any(isinstance(each, str) for each in sizes):
+            return [int(each) for each in sizes]
+        return self.Concat(*(each if isinstance(each, str) else [each] for each in sizes), axis=0)
+
+    def positions(self, value: Value, axis: int) -> Operand:
+        """0, 1, 2, ... along this axis, as a vector of float32."""
+        size = self.size(value, axis)
+        if isinstance(size, int):
+            return np.arange(size, dtype=np.float32)
+        return self.cast(self.Range(np.array(0), self.Squeeze(size, axes=[0]), np.array(1)), np.float32)
+
     def reshaped(self, value: Value, shape: Sequence[int]) -> Operand:
         return value.array.reshape(shape) if value.is_constant else self.Reshape(value, list(shape))
 

@@ -54,6 +54,8 @@ class CureSearch:
         if probe and {key for _, key in site} <= set(map(key_of, probe.model.graph.node)):
             facts_of = facts_reader(prober, probe.feeds, {})
             self._small = facts_of(probe.model), [site], facts_of
+        # Nothing around an operator helps a target that lacks it.
+        self._barriers = not (culprit.kind is Kind.UNSUPPORTED and len(culprit.nodes) == 1)
         self._seen: set[int] = set()
         self._whole_tries = self._hangs = 0
         self._first_steps: list[tuple[PlanStep, Candidate]] = []
@@ -79,7 +81,7 @@ class CureSearch:
         return None
 
     def _plans(self) -> Iterator[Plan]:
-        for step in steps_for(self._facts, self._sites[0]):
+        for step in steps_for(self._facts, self._sites[0], self._barriers):
             if step.rule not in WIDENINGS or self._may_be_precision():
                 yield (step,)
         # A converter can be wrong about a rewrite's own nodes too, or fuse them into what they came from.
@@ -96,7 +98,7 @@ class CureSearch:
         first, candidate = start
         facts_of = self._small[2]
         facts = facts_of(candidate.model)
-        for step in steps_for(facts, candidate.sites[0]):
+        for step in steps_for(facts, candidate.sites[0], self._barriers):
             if step.rule is not first.rule and not step.rule.changes_readers:
                 with suppress(Declined):
                     apply_plan((step,), facts, candidate.sites, facts_of)

@@ -1,4 +1,4 @@
-"""The model without its selecting step, which the application then does itself."""
+"""The model without its last steps, which the application then does itself."""
 
 from collections.abc import Collection
 
@@ -8,9 +8,11 @@ from bisect_tool.fix.editing import keep_only
 from bisect_tool.fix.facts import Facts
 from bisect_tool.fix.result import Cut
 from bisect_tool.fix.rule import Value, require
-from bisect_tool.graph.model import Node
-from bisect_tool.graph.protos import declare
+from bisect_tool.graph.model import Graph, Node
+from bisect_tool.graph.protos import declare, walk
 from bisect_tool.text import quoted, shape_text
+
+LAYERS = ("Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul", "RNN")
 
 
 def cut_before(facts: Facts, choosers: Collection[Node], labels: tuple[str, ...]) -> tuple[onnx.ModelProto, Cut]:
@@ -35,3 +37,9 @@ def cut_before(facts: Facts, choosers: Collection[Node], labels: tuple[str, ...]
     described = tuple(f"{quoted(each.name)} {each.dtype}{shape_text(each.sizes)}" for each in outputs)
     dropped = tuple(name for name in graph.outputs if name in made)
     return model, Cut(labels, described, dropped, len(graph.nodes) - len(model.graph.node))
+
+
+def is_tail(graph: Graph, nodes: Collection[Node]) -> bool:
+    """Whether no layer comes after these nodes, so that an application can well compute the rest."""
+    after = graph.downstream((name for node in nodes for name in node.writes), set(graph.nodes))
+    return not any(inner.op_type in LAYERS for inner in walk(node.proto for node in (*nodes, *after)))

@@ -65,15 +65,18 @@ def names_in(model: onnx.ModelProto) -> set[str]:
 
 
 def _edit_of(node_view: NodeView, rule: Rewrite, taken: set[str], ir_version: int) -> _Edit:
-    if rule.operators:
+    if rule.contrib:
+        standard = not node_view.proto.domain and onnx.defs.has(node_view.op_type, node_view.opset)
+        require(node_view.proto.domain in ("", "com.microsoft") and not standard, "it is not onnxruntime's operator")
+    elif rule.operators:
         node_view.schema  # noqa: B018  # Another domain may use a standard name for something else.
     builder = Builder(node_view, taken)
     result = rule.apply(node_view, builder)
     if not isinstance(result, Mapping):
         results = [builder.name_of(result)] if isinstance(result, str | Value) else result
         outputs = node_view.proto.output
-        require(not any(map(node_view.scope.is_used, outputs[len(results) :])), "its further outputs are used")
-        result = {old: new for old, new in zip(outputs, results, strict=False) if old}
+        result = {old: new for old, new in zip(outputs, results, strict=False) if old and new}
+        require(not any(map(node_view.scope.is_used, set(outputs) - {"", *result})), "its further outputs are used")
     _take_names(builder, result)
     read = {name for node in builder.nodes for name in reads_of(node)}
     weights = [onnx.numpy_helper.from_array(value, name) for name, value in builder.constants.items() if name in read]

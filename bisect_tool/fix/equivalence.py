@@ -50,7 +50,7 @@ def prove_equal(old: Graph, model: onnx.ModelProto, feeds: Tensors, tolerance: T
     try:
         seen = pair.check(feeds, own=True)
     except ReferenceFailure as failure:
-        raise NotEquivalent(f"the changed nodes cannot be compared: {_said(failure)}") from None
+        raise NotEquivalent(f"the changed nodes cannot be compared: {said_by(failure)}") from None
     resized = sum(any(map(pair.passes, spares)) for spares in other_sizes(feeds, input_specs(old)))
     fresh = sum(map(pair.passes, other_values(feeds, MODEL_FACTORS)))
     at_nodes = 0
@@ -80,8 +80,8 @@ class _Pair:
         self.boundary = [name for name in reads if name not in old.weights and name not in new.weights]
         self.watched = _watching(old, [*self.boundary, *self.joints])
         after = old.downstream(self.joints, set(old.nodes))
-        steps = [name for node in after if _steps(old, node) for name in node.writes]
-        self.stepped = {*steps, *(name for node in old.downstream(steps, set(after)) for name in node.writes)}
+        chosen = [name for node in after if steps(old, node) for name in node.writes]
+        self.stepped = {*chosen, *(name for node in old.downstream(chosen, set(after)) for name in node.writes)}
         self.peaks: dict[str, float] = {}
 
     def passes(self, feeds: Tensors) -> bool:
@@ -102,7 +102,7 @@ class _Pair:
         try:
             outputs = run_reference(self.new.model, feeds, self.new.data_folder)
         except ReferenceFailure as failure:
-            raise NotEquivalent(f"the reference refuses it on {where}: {_said(failure)}") from None
+            raise NotEquivalent(f"the reference refuses it on {where}: {said_by(failure)}") from None
         for name, value in outputs.items():
             # Behind a choice, the last bit can change anything. The nodes have been compared, and the rest is the same.
             if name in self.stepped and (not own or match_rows(name, seen[name], value, self.tolerance)):
@@ -114,7 +114,7 @@ class _Pair:
         try:
             actual = _run(self.new, self.added, values, self.joints)
         except ReferenceFailure as failure:
-            raise NotEquivalent(f"the reference refuses it on {where}: {_said(failure)}") from None
+            raise NotEquivalent(f"the reference refuses it on {where}: {said_by(failure)}") from None
         for name in self.joints:
             limit = Tolerance(ROUNDING.get(expected[name].itemsize, 0), max(self.peaks[name] * FLOOR, 1e-30))
             _require_same(name, expected[name], actual[name], limit, where, own)
@@ -164,7 +164,7 @@ def _run(graph: Graph, nodes: Sequence[Node], values: Tensors, outputs: Collecti
     return run_reference(model, feeds, graph.data_folder)
 
 
-def _steps(graph: Graph, node: Node) -> bool:
+def steps(graph: Graph, node: Node) -> bool:
     def inside() -> Iterator[onnx.NodeProto]:
         function = graph.function_of(node)
         return walk([node.proto, *(function.node if function else ())])
@@ -176,5 +176,5 @@ def _peak(value: np.ndarray) -> float:
     return float(np.abs(value[np.isfinite(value)].astype(np.float64)).max(initial=0))
 
 
-def _said(failure: ReferenceFailure) -> str:
+def said_by(failure: ReferenceFailure) -> str:
     return printable(str(failure).partition("cannot run it: ")[2] or str(failure), 160)

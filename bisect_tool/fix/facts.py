@@ -140,6 +140,8 @@ def _fixed(graph: Graph) -> tuple[set[str], set[str]]:
 
 
 def _follows_from_shapes(node: Node, constants: set[str]) -> bool:
+    if node.proto.domain == "com.microsoft":
+        return node.op_type.endswith(("Attention", "Gelu", "LayerNormalization")) or node.op_type.startswith("Fused")
     if node.proto.domain not in ("", "ai.onnx") or "Sequence" in node.op_type.removeprefix("ReverseSequence"):
         return False
     if node.op_type in SHAPED_BY_SETTINGS.split() or node.op_type.startswith("Reduce"):

@@ -27,9 +27,17 @@ def other_sizes(feeds: Tensors, specs: Mapping[str, InputSpec]) -> Iterator[list
                 # Unnamed dims at the same place and of the same size are usually one, such as the batch.
                 identity = dim if dim not in (None, "?") else (axis, value.shape[axis])
                 dims.setdefault(identity, []).append((name, axis))
-    for uses in list(dims.values())[:MOST_RESIZED_DIMS]:
+    equal: dict[int, list[tuple[str, int]]] = {}  # Dims with other names, or none, may still have to agree.
+    for name, axis in (use for uses in dims.values() for use in uses):
+        equal.setdefault(feeds[name].shape[axis], []).append((name, axis))
+    groups = list(dims.values())[:MOST_RESIZED_DIMS]
+    for uses in groups + [each for each in equal.values() if sorted(each) not in map(sorted, dims.values())]:
         size = feeds[uses[0][0]].shape[uses[0][1]]
-        others = [other for other in dict.fromkeys((size + 1, size + 32, size * 2, size // 2)) if other and size]
+        others = [
+            other
+            for other in dict.fromkeys((size + (2 if size < 32 else 32), size * 2, size + 2, size + 32, size // 2))
+            if other and size
+        ]
         yield [_resized(feeds, uses, other, random) for other in others]
 
 

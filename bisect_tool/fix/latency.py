@@ -1,19 +1,22 @@
 """What a model costs on the target, in time."""
 
-from collections.abc import Sequence
 from statistics import median
 
 from bisect_tool.fix.result import Timing
-from bisect_tool.targets.contract import Job, Latency, Target
+from bisect_tool.search.prober import Prober
+from bisect_tool.targets.contract import Job, Latency, spec_of
 
 ROUNDS = 3  # The fewest that show how much the timing itself varies.
 RUNS = 6  # One to warm up, and five for a median.
 
 
-def time_jobs(target: Target, jobs: Sequence[Job]) -> list[Timing | None]:
+def time_models(old: Prober, new: Prober) -> tuple[Timing | None, Timing | None]:
     """Seconds for one run of each model, once it is loaded and warm. None for one that does not run."""
-    rounds = [[target.time(job, RUNS) for job in jobs] for _ in range(ROUNDS)]  # In turns: a busy moment hits all.
-    medians = (
-        [median(each.runs[1:]) for each in timed if isinstance(each, Latency)] for timed in zip(*rounds, strict=True)
-    )
-    return [Timing(min(times), max(times) - min(times)) if times else None for times in medians]
+    times: dict[Prober, list[float]] = {old: [], new: []}
+    for prober in [old, new] * ROUNDS:  # In turns: a busy moment hits both.
+        outputs = [spec_of(name, value) for name, value in prober.reference.outputs.items()]
+        job = prober.bounded(Job(prober.graph.model, prober.reference.feeds, outputs))
+        if job.timeout > 0 and isinstance(timed := prober.target.time(job, RUNS), Latency):
+            times[prober].append(median(timed.runs[1:]))
+    before, after = (Timing(min(each), max(each) - min(each)) if each else None for each in times.values())
+    return before, after

@@ -47,15 +47,15 @@ class Candidate:
     """The nodes that now stand for each site that was rewritten."""
 
 
-def steps_for(facts: Facts, site: Site) -> Iterator[PlanStep]:
+def steps_for(facts: Facts, site: Site, barriers: bool = True) -> Iterator[PlanStep]:
     """The likeliest and cheapest first."""
     types = [_op_type(facts, place) for place in site]
     counts = Counter(types)
     nodes = [(each, types[:at].count(each) if counts[each] > 1 else None) for at, each in enumerate(types)]
-    between = (PlanStep(rule, *node) for rule in BARRIERS for node in nodes[:-1])
-    yield from between
-    yield from (PlanStep(rule, op_type) for rule in REWRITES for op_type in counts if rule.matches(op_type))
-    yield from (PlanStep(rule) for rule in BARRIERS)
+    steps = [PlanStep(rule, *node) for rule in BARRIERS for node in nodes[:-1]]
+    steps += (PlanStep(rule, op_type) for rule in REWRITES for op_type in counts if rule.matches(op_type))
+    steps += map(PlanStep, BARRIERS)
+    return (step for step in steps if barriers or not step.rule.name.startswith("barrier"))
 
 
 def apply_plan(plan: Plan, facts: Facts, sites: Sequence[Site], facts_of: FactsOf) -> Candidate:

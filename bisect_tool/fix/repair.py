@@ -1,206 +1,189 @@
-"""The outer loop of `fix`: diagnose, cure the first fault, and diagnose again until the target agrees."""
+"""The loop of `fix` and `convert`: check the whole model, cure what is wrong, and check again until it matches."""
 
-from collections.abc import Callable, Collection
-from dataclasses import replace
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-import onnx
-import onnx.inliner
-
-from bisect_tool.fix.cure_search import CureSearch, StillWrong
-from bisect_tool.fix.cutting import cut_before
-from bisect_tool.fix.equivalence import Equivalence, NotEquivalent, prove_equal
-from bisect_tool.fix.facts import Facts, Place, places_of
-from bisect_tool.fix.latency import time_jobs
+from bisect_tool.fix.cutting import cut_before, is_tail
+from bisect_tool.fix.equivalence import Equivalence, NotEquivalent
+from bisect_tool.fix.fault_cure import Describe, as_the_user_knows, cure_fault
+from bisect_tool.fix.latency import time_models
 from bisect_tool.fix.mismatch import what_is_wrong
-from bisect_tool.fix.plans import Candidate
-from bisect_tool.fix.result import Attempt, Cut, FaultFix, Outcome, Repair
+from bisect_tool.fix.remedies import Remedies, with_floats_kept, with_setting
+from bisect_tool.fix.result import FaultFix, Repair
 from bisect_tool.fix.rows import match_rows
 from bisect_tool.fix.rule import Declined
-from bisect_tool.graph.model import Graph
+from bisect_tool.fix.same_outputs import prove_same_outputs
+from bisect_tool.fix.variant import Reach, Variant
 from bisect_tool.graph.protos import all_nodes
 from bisect_tool.runs.open_run import OpenRun
 from bisect_tool.search.culprit import Culprit
-from bisect_tool.search.diagnosis import Diagnosis
-from bisect_tool.search.prober import Prober
-from bisect_tool.search.result import Finding, Kind, Verdict
-from bisect_tool.targets.contract import Job, spec_of
-from bisect_tool.text import printable, quoted
+from bisect_tool.search.journal import OutOfTime
+from bisect_tool.search.result import Answer, Finding, Kind
+from bisect_tool.text import quoted
 
-MOST_FAULTS = 40  # Ends a loop in which each cure brings on the next fault.
-TIMING_SECONDS = 600  # For all the timed runs of one model, so only a hang reaches it.
+MOST_CURES = 40  # Ends a loop in which each cure brings on the next fault.
+OUT_OF_TIME = "--timeout ran out. The same command goes on from here, since it reuses the probes that were cached."
 BEYOND_REWRITES = {
     Kind.DRIFT: "No node is at fault, and no rewrite removes rounding that adds up. If that error is acceptable, "
-    "run bisect-model again with a wider --tolerance.",
+    "give a wider --tolerance.",
     Kind.REFERENCE: "The target is right and the reference is wrong, so there is nothing to cure.",
     Kind.UNEXPLAINED: "No experiment settled which nodes are at fault, so there is nothing to rewrite.",
+    Kind.EXPORT: "The ONNX model is wrong already, so it has to be exported again.",
     Kind.TIE: "A tie does not account for all of the difference, and the rest was not found.",
 }
 
 
-class Repairer:
-    """Cures the faults of one model on one target, the first in the graph first."""
+class Stuck(Exception):
+    """Nothing that is allowed cures what is left. The message says why."""
 
-    def __init__(self, run: OpenRun, describe: Callable[[Culprit], Finding], cuts: bool = False) -> None:
-        self._run, self._describe, self._cuts_ties = run, describe, cuts
-        self._first = prober = run.prober(run.reference(run.samples[0].load()))
-        self._standard = prober.graph
-        """What a new model must equal: the user's, but for a cut."""
-        self._labels = {place: label for label, place in places_of(prober.graph).items()}
-        self._fixes: list[FaultFix] = []
-        self._cuts: list[Cut] = []
-        self._proof: Equivalence | None = None
+
+@dataclass(frozen=True)
+class Allowed:
+    """What a cure may do besides rewriting."""
+
+    settings: bool = False
+    """Change the target's settings, and the types of inputs and outputs, which only a shipped folder can carry."""
+    cut_ties: bool = False
+    cut_tail: bool = False
+
+
+class Repairer:
+    """Cures one model on one target. `variant` is how far it has come, however it ends."""
+
+    def __init__(self, run: OpenRun, describe: Describe, allowed: Allowed) -> None:
+        self._describe, self._allowed = describe, allowed
+        self.first = self.variant = self.standard = Variant(run, run.graph, run.target, run.samples[0].load())
+        """`standard` is what a cured model must equal: the user's, but for a cut."""
+        self._remedies = Remedies(self.first, allowed.settings)
+        self.tie: Finding | None = None
+        self.is_rounding = False
+        """It matches, but for rounding that the search has put down to no node."""
+        self.proof: Equivalence | None = None
+
+    def cure(self, start: Variant, search_seconds: float = math.inf) -> None:
+        """Ends with a `variant` that matches, or whose only difference is `tie`. Raises `Stuck` or `OutOfTime`.
+
+        `search_seconds` are for the faults that take a search, after the remedies have done what they can.
+        """
+        self._search_seconds = search_seconds
+        self.variant, self.tie, self.proof, self.is_rounding = start, None, None, False
+        self.standard = self.standard if start.cuts else self.first
+        for _ in range(MOST_CURES):
+            if self.tie or self.is_rounding or self.variant.mismatch is None:
+                return self._prove()
+            self.variant = self._next(self.variant)
+        raise Stuck(f"The model still differs after {MOST_CURES} cures, which is the limit.")
+
+    def _next(self, variant: Variant) -> Variant:
+        assert variant.mismatch
+        sizes = " at another size" if variant.reach is Reach.SECOND_CALL else ""
+        variant.run.journal.record("fix", f"whole model{sizes}: {what_is_wrong(variant.mismatch)}", Answer.BAD)
+        # The run that `fix` starts from has diagnosed this very model, and left its probes in the cache.
+        is_diagnosed = variant is self.first and not self._allowed.settings and not variant.failure
+        if not is_diagnosed and (cured := self._remedies.cure(variant)):
+            return cured
+        if self._search_seconds < math.inf and variant.failure and self._remedies.uncured:
+            raise Stuck(f"With more left free, these go wrong, and no rewrite cures them: {self._remedies.uncured}.")
+        if self._search_seconds < math.inf and variant.reach is Reach.SECOND_CALL and not variant.failure:
+            raise Stuck("The converted file is right only at the size that it was converted at.")
+        try:
+            return self._searched(variant)
+        except Stuck:
+            if is_diagnosed and (cured := self._remedies.cure(variant)):
+                return cured
+            raise
+
+    def _searched(self, variant: Variant) -> Variant:
+        journal, began = variant.run.journal, time.monotonic()
+        deadline, journal.deadline = journal.deadline, min(journal.deadline, began + self._search_seconds)
+        try:
+            journal.check_clock()
+            return self._diagnosed(variant)
+        finally:
+            journal.deadline = deadline
+            self._search_seconds -= time.monotonic() - began
+
+    def _diagnosed(self, variant: Variant) -> Variant:
+        if not variant.diagnosis.culprits:
+            self.is_rounding = True
+            return variant
+        culprit = variant.diagnosis.culprits[0]
+        finding = as_the_user_knows(variant, self._describe(culprit))
+        for candidate in self._settings(variant, culprit, finding) if self._allowed.settings else ():
+            if candidate.is_better_than(variant):
+                return candidate
+        if finding.kind is Kind.TIE and finding.proved:
+            if self._allowed.cut_ties:
+                return self._cut(variant, culprit, finding)
+            self.tie = finding
+            return variant
+        if finding.kind in BEYOND_REWRITES or not culprit.nodes or culprit.quantisation:
+            self.variant = variant.noting(FaultFix(finding))
+            why = BEYOND_REWRITES.get(finding.kind, "The target fails whatever the model is.")
+            raise Stuck(finding.meaning if culprit.quantisation else why)
+        self.variant = cure_fault(variant, culprit, finding)
+        if self.variant.fixes[-1].cure:
+            return self.variant
+        if not is_tail(variant.graph, culprit.outermost.all_nodes):
+            raise Stuck("No rewrite cures this fault.")
+        if self._allowed.cut_tail:
+            return self._cut(variant, culprit, finding)
+        offer = " Only the model's tail is affected: --cut-tail ships the rest." if self._allowed.settings else ""
+        raise Stuck(f"No rewrite cures this fault.{offer}")
+
+    @staticmethod
+    def _settings(variant: Variant, culprit: Culprit, finding: Finding) -> Iterator[Variant]:
+        if (advice := culprit.quantisation) and advice.restores and advice.keep_float:
+            yield from filter(None, [with_floats_kept(variant, advice.keep_float)])
+        for option, _, value in (cause.option.partition("=") for cause in finding.causes if cause.option):
+            switches = (each for each in variant.target.switches if each.option == option and each.ships)
+            if switch := next((each for each in switches if value.split(",")[0] in each.values), None):
+                yield with_setting(variant, option, value, switch.meaning)
+
+    def _cut(self, variant: Variant, culprit: Culprit, finding: Finding) -> Variant:
+        self.variant = variant
+        self._prove()
+        try:
+            model, cut = cut_before(variant.facts, culprit.outermost.all_nodes, finding.nodes)
+        except Declined as reason:
+            raise Stuck(f"The model cannot be cut before {quoted(finding.nodes[0])}: {reason}.") from None
+        self.standard = variant.changed(model, cuts=(*variant.cuts, cut))
+        return self.standard
+
+    def _prove(self) -> None:
+        if self.variant.graph is not self.standard.graph:
+            try:
+                self.proof = prove_same_outputs(self.standard, self.variant)
+            except NotEquivalent as reason:
+                self.variant = self.standard
+                raise Stuck(f"The rewritten model does not equal the original: {reason}.") from None
 
     def run(self) -> Repair:
-        self._diagnosis = self._diagnose(self._first.graph.model)
-        obstacle = ""
-        while not obstacle and self._diagnosis.verdict is not Verdict.MATCH:
-            culprit, finding = self._diagnosis.culprits[0], self._as_the_user_knows(self._diagnosis.culprits[0])
-            if len(self._fixes) + len(self._cuts) >= MOST_FAULTS:
-                obstacle = f"The model still differs after {MOST_FAULTS} cures, which is the limit."
-            elif finding.kind is Kind.TIE and finding.proved:
-                if not self._cuts_ties:
-                    return self._with_tie(finding)
-                obstacle = self._cut(culprit, finding)
-            elif finding.kind in BEYOND_REWRITES or not culprit.nodes or culprit.quantisation:
-                self._fixes.append(FaultFix(finding))
-                obstacle = (
-                    finding.meaning
-                    if culprit.quantisation
-                    else BEYOND_REWRITES.get(finding.kind, "The target fails whatever the model is.")
-                )
-            else:
-                obstacle = self._cure(culprit, finding)
-        return self._outcome(obstacle)
-
-    @property
-    def _prober(self) -> Prober:
-        return self._diagnosis.prober
-
-    def _diagnose(self, model: onnx.ModelProto) -> Diagnosis:
-        first = self._first
-        graph = first.graph if model is first.graph.model else Graph(model, first.graph.data_folder)
-        return self._run.diagnosis(graph).run()
-
-    def _cure(self, culprit: Culprit, finding: Finding) -> str:
-        before = len(list(all_nodes(self._prober.graph.model)))
-        if function := _function_around(culprit):
-            attempts, cure, sites = self._inline(function)
-        else:
-            search = CureSearch(self._prober, culprit, self._confirm)
-            found = search.run()
-            attempts, sites = search.attempts, len(found[1].sites) if found else 0
-            cure = [f"{step}: {step.rule.summary}" for step in found[0]] if found else []
-        added = len(list(all_nodes(self._prober.graph.model))) - before
-        self._fixes.append(FaultFix(finding, tuple(attempts), tuple(cure), sites, added))
-        return "" if cure else "No rewrite cures this fault."
-
-    def _inline(self, function: onnx.FunctionProto) -> tuple[list[Attempt], list[str], int]:
-        """Each call has its own shapes and attributes, so its nodes are rewritten where it is called."""
-        old, name = self._prober.graph.model, f"inline function {quoted(function.name)}"
-        model = onnx.inliner.inline_selected_functions(old, [(function.domain, function.name)])
-        imported = {each.domain for each in model.opset_import}
-        model.opset_import.extend(each for each in function.opset_import if each.domain not in imported)
-        calls = sum((node.domain, node.op_type) == (function.domain, function.name) for node in all_nodes(old))
+        """All of `fix`."""
         try:
-            self._confirm(Candidate(model, []))
-        except NotEquivalent as reason:
-            return [Attempt(name, Outcome.NOT_EQUIVALENT, str(reason))], [], 0
-        return [Attempt(name, Outcome.CURED)], [f"{name}: its nodes take the place of each call"], calls
-
-    def _confirm(self, candidate: Candidate) -> None:
-        """Go on from this model if it is equivalent, and whatever is still wrong lies elsewhere."""
-        first = self._first
-        first.journal.doing("Comparing the new model with the old one in the reference")
-        proof = prove_equal(self._standard, candidate.model, first.reference.feeds, first.tolerance)
-        diagnosis = self._diagnose(candidate.model)
-        assert diagnosis.baseline
-        rewritten = {place for site in candidate.sites for place in site}
-        if diagnosis.culprits and candidate.sites and _blames(diagnosis, rewritten):
-            raise StillWrong(f"in the whole model, {what_is_wrong(diagnosis.baseline)}")
-        self._diagnosis, self._proof = diagnosis, proof
-
-    def _cut(self, culprit: Culprit, finding: Finding) -> str:
-        culprit = culprit.outermost
-        try:
-            model, cut = cut_before(Facts(self._prober.graph, self._prober.values), culprit.all_nodes, finding.nodes)
-        except Declined as reason:
-            return f"The model cannot be cut before {quoted(finding.nodes[0])}: {reason}."
-        self._cuts.append(cut)
-        self._diagnosis = self._diagnose(model)
-        self._standard = self._prober.graph
-        return ""
-
-    def _with_tie(self, tie: Finding) -> Repair:
-        baseline = self._diagnosis.baseline
-        assert baseline
-        wrong = baseline.wrong()
-        rows = {name: match_rows(name, baseline.expected[name], wrong[name], self._prober.tolerance) for name in wrong}
-        obstacle = "" if self._fixes else "No node is at fault, so there is nothing to rewrite."
+            self.cure(self.first)
+        except (Stuck, OutOfTime) as reason:
+            return self._repair(str(reason) or OUT_OF_TIME)
+        first, variant = self.first, self.variant
+        if variant.graph is first.graph:
+            healthy = "The target gets the model right as it is now, so there is nothing to cure."
+            return self._repair("No node is at fault, so there is nothing to rewrite." if self.tie else healthy)
+        old, new = (len(list(all_nodes(each.graph.model))) for each in (first, variant))
+        loop = variant.diagnosis.shown.loop if self.tie and variant.diagnosis.shown else None
+        harmless = tuple(as_the_user_knows(variant, self._describe(each)) for each in (loop.harmless if loop else ()))
+        timings = time_models(first.prober, variant.prober)
+        model = variant.graph.model
         return replace(
-            self._outcome(obstacle),
-            tie=tie,
-            rows=tuple(filter(None, rows.values())),
-            unmatched=tuple(name for name, match in rows.items() if not match),
+            self._repair(), model=model, proof=self.proof, nodes=(old, new), timings=timings, harmless=harmless
         )
 
-    def _outcome(self, obstacle: str) -> Repair:
-        if not obstacle and self._prober.graph is self._first.graph:
-            obstacle = "The target gets the model right as it is now, so there is nothing to cure."
-        repair = Repair(None, tuple(self._fixes), tuple(self._cuts), obstacle=obstacle)
-        if obstacle:
+    def _repair(self, obstacle: str = "") -> Repair:
+        variant = self.variant
+        repair = Repair(None, variant.fixes, variant.cuts, self.tie, obstacle=obstacle, changes=variant.changes)
+        if not (self.tie and (probe := variant.diagnosis.baseline)):
             return repair
-        probers = (self._first, self._prober)
-        self._first.journal.doing("Timing both models on the target")
-        before, after = time_jobs(self._first.target, [_job(prober) for prober in probers])
-        old, new = (len(list(all_nodes(prober.graph.model))) for prober in probers)
-        harmless = tuple(
-            map(
-                self._as_the_user_knows,
-                loop.harmless if (loop := self._diagnosis.shown and self._diagnosis.shown.loop) else (),
-            )
-        )
-        model = self._prober.graph.model
-        return replace(
-            repair, model=model, proof=self._proof, nodes=(old, new), timings=(before, after), harmless=harmless
-        )
-
-    def _as_the_user_knows(self, culprit: Culprit) -> Finding:
-        """A node without a name is called by its position, which each cure shifts."""
-        finding, places = self._describe(culprit), places_of(self._prober.graph)
-        names = {label: self._labels.get(places.get(label, ((), "")), label) for label in finding.nodes}
-        summary = finding.summary
-        for label, original in names.items():
-            summary = summary.replace(quoted(label), quoted(original))
-        return replace(finding, nodes=tuple(names.values()), summary=printable(summary))
-
-
-def _function_around(culprit: Culprit | None) -> onnx.FunctionProto | None:
-    """The outermost function that the culprit lies in, or is a call of."""
-    found = None
-    while culprit:
-        found = next(filter(None, map(culprit.prober.graph.function_of, culprit.nodes)), found)
-        culprit = culprit.outer
-    return found
-
-
-def _blames(diagnosis: Diagnosis, rewritten: Collection[Place]) -> bool:
-    """Whether the next finding is the rewrite's doing, or is too vague to rule that out."""
-    culprit, places = diagnosis.culprits[0], places_of(diagnosis.prober.graph)
-    if culprit.kind is Kind.UNEXPLAINED or not culprit.nodes:
-        return True
-    return (
-        culprit.kind is not Kind.DRIFT
-        and not culprit.quantisation
-        and any(places.get(node.label) in rewritten for node in culprit.nodes)
-    )
-
-
-def _job(prober: Prober) -> Job:
-    outputs = [spec_of(name, value) for name, value in prober.reference.outputs.items()]
-    return Job(
-        prober.graph.model,
-        prober.reference.feeds,
-        outputs,
-        data_folder=prober.graph.data_folder,
-        timeout=TIMING_SECONDS,
-    )
+        rows = {name: match_rows(name, probe.expected[name], y, probe.tolerance) for name, y in probe.wrong().items()}
+        unmatched = tuple(name for name, match in rows.items() if not match)
+        return replace(repair, rows=tuple(filter(None, rows.values())), unmatched=unmatched)

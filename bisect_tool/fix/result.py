@@ -42,6 +42,16 @@ class FaultFix:
 
 
 @dataclass(frozen=True)
+class Change:
+    """Something that was done to all of a model, or to the target's settings, at once."""
+
+    kind: str
+    """`setting`, `rewrite` or `narrowing`, which makes the model take fewer inputs than it did."""
+    text: str
+    reason: str = ""
+
+
+@dataclass(frozen=True)
 class Cut:
     """The end of a model that was taken off, for the application to compute."""
 
@@ -82,3 +92,5 @@ class Repair:
     """Before and after. So are `timings`, where a model that does not run has none."""
     timings: tuple[Timing | None, Timing | None] = (None, None)
     harmless: tuple[Finding, ...] = ()
+    changes: tuple[Change, ...] = ()
+    """Besides the cures of `fixes`."""

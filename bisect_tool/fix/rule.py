@@ -91,6 +91,11 @@ class Value:
         return [NodeView(proto, self.scope) for proto in self.scope.readers(self.name)]
 
     @property
+    def writer(self) -> "NodeView | None":
+        proto = self.scope.writer(self.name)
+        return NodeView(proto, self.scope) if proto else None
+
+    @property
     def only_reader(self) -> "NodeView | None":
         readers = self.readers
         return readers[0] if len(readers) == 1 and not self.scope.is_output(self.name) else None
@@ -175,13 +180,17 @@ class Rewrite:
     """Builds the replacement, or raises `Declined`."""
     changes_readers: bool = False
     """It also changes nodes after the culprit, which a reproducer lacks."""
+    contrib: bool = False
+    """Its operators are onnxruntime's own, and not the standard's."""
 
     def matches(self, op_type: str) -> bool:
         return not self.operators or op_type in self.operators
 
 
-def rewrite(name: str, summary: str, operators: str = "", changes_readers: bool = False) -> Callable[[Apply], Rewrite]:
-    return lambda apply: Rewrite(name, summary, frozenset(operators.split()), apply, changes_readers)
+def rewrite(
+    name: str, summary: str, operators: str = "", changes_readers: bool = False, contrib: bool = False
+) -> Callable[[Apply], Rewrite]:
+    return lambda apply: Rewrite(name, summary, frozenset(operators.split()), apply, changes_readers, contrib)
 
 
 def _plain(attribute: onnx.AttributeProto) -> Any:

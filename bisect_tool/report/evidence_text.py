@@ -142,6 +142,10 @@ EXPERIMENTS: dict[str, dict[Fact, tuple[Support, str]]] = {
     },
     "causes": {
         Fact.SWITCH_CHANGES_NO_OUTPUT: (OPEN, "--option {name} cures these nodes alone, but no output of the model."),
+        Fact.SWITCH_LEAVES_MODEL_WRONG: (
+            OPEN,
+            "--option {name} cures these nodes alone, but the model is still wrong.",
+        ),
         Fact.HANGS_ARE_TOO_SLOW: (NOT_RUN, "No attribute or setting was tried, since each hang costs a whole timeout."),
         Fact.CANNOT_CONVERT: (NOT_RUN, "No other attribute or setting was tried, since {target} cannot be remade."),
     },

@@ -175,19 +175,19 @@ def _find_switch(culprit: Culprit, probe: Probe, baseline: Probe) -> None:
         value = ",".join(fewest)
         option = f"{switch.option}={value}"
         prober.journal.record("cause", f"with {option}", Answer.GOOD)
-        if culprit.kind is Kind.FUSION and _changes_nothing(prober, baseline, switch.option, value):
+        whole = prober.vary(baseline, options={**prober.target.options, switch.option: value})
+        prober.journal.record("cause", f"the whole model with {option}", whole.answer())
+        if _is_as_before(whole, baseline):  # Out of their context, nodes can be fused by another pass.
             culprit.add(Fact.SWITCH_CHANGES_NO_OUTPUT, name=option)
-            continue
-        culprit.add(Fact.RIGHT_WITH_SWITCH, name=option, detail=switch.meaning)
-        return
+        elif whole.answer() is not Answer.GOOD and (whole.failure or baseline.failure):
+            culprit.add(Fact.SWITCH_LEAVES_MODEL_WRONG, name=option)
+        else:
+            rest = "" if whole.answer() is Answer.GOOD else ". The whole model then still differs, for another reason"
+            culprit.add(Fact.RIGHT_WITH_SWITCH, name=option, detail=switch.meaning + rest)
+            return
 
 
-def _changes_nothing(prober: Prober, baseline: Probe, option: str, value: str) -> bool:
-    """Out of their context, nodes can be fused by another pass than the one that fuses them in the model."""
-    if baseline.failure:
-        return False
-    whole = prober.vary(baseline, options={**prober.target.options, option: value})
-    prober.journal.record("cause", f"the whole model with {option}={value}", whole.answer())
-    return not whole.failure and all(
-        np.array_equal(whole.actual[name], before, equal_nan=True) for name, before in baseline.wrong().items()
-    )
+def _is_as_before(whole: Probe, baseline: Probe) -> bool:
+    wrong = baseline.wrong()
+    is_same = (np.array_equal(whole.actual[name], before, equal_nan=True) for name, before in wrong.items())
+    return bool(wrong) and not whole.failure and all(is_same)

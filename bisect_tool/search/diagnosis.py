@@ -53,9 +53,12 @@ class Diagnosis:
 
     def check(self) -> bool:
         """Whether every check agrees, with no search. If not, `run` goes on from there, and may find mere rounding."""
+        return self.next_disagreeing() is None
+
+    def next_disagreeing(self) -> Check | None:
         upcoming = list(islice(self._disagreeing, 1))
         self._disagreeing = chain(upcoming, self._disagreeing)
-        return not upcoming
+        return next(iter(upcoming), None)
 
     def run(self) -> "Diagnosis":
         try:

@@ -108,6 +108,7 @@ class Fact(Enum):
     RIGHT_WITH_FIXED_SHAPES = auto()
     RIGHT_WITH_SWITCH = auto()
     SWITCH_CHANGES_NO_OUTPUT = auto()
+    SWITCH_LEAVES_MODEL_WRONG = auto()
     ERROR_PASSES_TOLERANCE = auto()
     ERROR_MAGNIFIED = auto()
     # The application, and the export

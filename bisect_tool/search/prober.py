@@ -196,7 +196,7 @@ class Prober:
             if not (self.converted_at or self.earlier):
                 ahead = pool.submit(self.reference.work_ahead, finished.is_set)  # A failure comes again when needed.
             try:
-                self.target.convert_ahead(self._bounded(Job(graph.model, feeds, ())))
+                self.target.convert_ahead(self.bounded(Job(graph.model, feeds, ())))
                 expected = outputs.result()
                 if unreadable := listed(quoted(name) for name in graph.outputs if name not in expected):
                     raise SetupError(f"Only tensors of numbers can be compared, and {unreadable} is none.")
@@ -279,7 +279,7 @@ class Prober:
             return Outcome(failure=UNAVAILABLE)
         self.journal.check_clock()
         began = time.monotonic()
-        outcome = self.target.run(self._bounded(job))
+        outcome = self.target.run(self.bounded(job))
         self.journal.count(outcome.conversions, len(job.model.graph.node))
         self.journal.cached_probes += outcome.cached
         if outcome.failure and outcome.failure.how is FailureMode.HUNG:
@@ -291,7 +291,7 @@ class Prober:
     def run_many(self, like: Probe, samples: Sequence[Tensors]) -> list[Outcome]:
         """The probe's model on other inputs of the same shapes."""
         self.journal.check_clock()
-        outcomes = self.target.run_many(self._bounded(self._job(like.model, like.feeds, like.expected)), samples)
+        outcomes = self.target.run_many(self.bounded(self._job(like.model, like.feeds, like.expected)), samples)
         self.journal.count(outcomes[0].conversions, len(like.model.graph.node))
         self.journal.check_clock()
         return outcomes
@@ -304,7 +304,7 @@ class Prober:
     def _job(model: onnx.ModelProto, feeds: Tensors, expected: Tensors) -> Job:
         return Job(model, feeds, [spec_of(name, value) for name, value in expected.items()])
 
-    def _bounded(self, job: Job) -> Job:
+    def bounded(self, job: Job) -> Job:
         timeout = min(self._timeout(job), self.journal.seconds_left())
         if self.earlier and job.earlier is None:
             before = _feeds_from(self.earlier, job.feeds)

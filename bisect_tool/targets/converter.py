@@ -152,6 +152,14 @@ class Converter(Target):
         answer = self._uncached(replace(job, timeout=job.timeout * runs), [job.feeds], results, timed_runs=runs)
         return _outcome(answer, results).failure or Latency(answer["seconds"][0], tuple(answer["seconds"][1:]))
 
+    def converted_folder(self, job: Job) -> Path:
+        """Where the job's converted files lie, beside the model that they were made from, until later conversions."""
+        job = self.prepared(job)
+        request, key = self._request(job)
+        if key not in self._artifacts and "words" in (answer := self._convert(job, request, key)):
+            raise SetupError(f"The converter failed on a model that it took before: {printable(answer['words'], 300)}")
+        return self._artifacts[key][0].path
+
     def _uncached(self, job: Job, samples: Sequence[Tensors], results: TemporaryFolder, **more: object) -> Json:
         try:
             job = self.prepared(job)

@@ -5,17 +5,16 @@ from pathlib import Path
 
 from rich.console import Group, RenderableType
 from rich.panel import Panel
-from rich.table import Table
 from rich.text import Text
 
-from bisect_tool.fix.result import FaultFix, Outcome, Repair, Timing
+from bisect_tool.fix.result import Change, FaultFix, Outcome, Repair, Timing
 from bisect_tool.report import phrases
 from bisect_tool.search.result import Finding, Result
 from bisect_tool.text import counted, listed, printable, quoted
+from bisect_tool.ui.tables import Row, badge_line, grid
 
 MOST_ATTEMPTS = 25
-
-Row = tuple[str, str]
+PHASES = ("prepare", "fix", "survey", "bisect", "prove", "ship")  # The steps that show progress.
 
 
 def settings_first(findings: Iterable[Finding]) -> RenderableType | None:
@@ -23,7 +22,7 @@ def settings_first(findings: Iterable[Finding]) -> RenderableType | None:
     if not lines:
         return None
     heading = Text("A setting cures this, and needs no change to the model:", "bold")
-    return Group(heading, labelled(("Setting", line) for line in dict.fromkeys(lines)))
+    return Group(heading, grid(("Setting", line) for line in dict.fromkeys(lines)))
 
 
 def repair_summary(repair: Repair, run: Result, output: Path) -> RenderableType:
@@ -33,26 +32,17 @@ def repair_summary(repair: Repair, run: Result, output: Path) -> RenderableType:
         badge, headline = ("FIXED", "green"), f"{output} gives the reference's outputs on {target}{but}"
     else:
         badge, headline = ("NOT FIXED", "red"), "No model was written"
-    parts: list[RenderableType] = [
-        Text(),
-        Text.assemble((f" {badge[0]} ", f"bold reverse {badge[1]}"), " ", (printable(headline), "bold")),
-    ]
+    parts: list[RenderableType] = [Text(), badge_line(*badge, headline)]
     said = {line for finding in run.findings for line in _settings(finding)}
     parts += [_panel(each, number, said) for number, each in enumerate(repair.fixes, 1)]
-    rows = [*_cut_rows(repair), *_tie_rows(repair)]
+    rows = [*change_rows(repair.changes), *_cut_rows(repair), *_tie_rows(repair)]
     rows += _proof_rows(repair) if repair.model else _obstacle_rows(repair)
-    return Group(*parts, labelled(rows))
+    return Group(*parts, grid(rows))
 
 
-def labelled(rows: Iterable[Row]) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="dim", no_wrap=True, min_width=8)
-    grid.add_column(overflow="fold")
-    above = None
-    for label, text in rows:
-        grid.add_row("" if label == above else label, Text(printable(text), overflow="fold"))
-        above = label
-    return grid
+def change_rows(changes: Iterable[Change]) -> Iterator[Row]:
+    for change in changes:
+        yield "Setting" if change.kind == "setting" else "Changed", f"{change.text} {change.reason}".strip()
 
 
 def _settings(finding: Finding) -> list[str]:
@@ -61,7 +51,7 @@ def _settings(finding: Finding) -> list[str]:
 
 def _panel(fix: FaultFix, number: int, said: set[str]) -> Panel:
     finding, colour = fix.finding, "green" if fix.cure else "red"
-    rows = [("Setting", line) for line in _settings(finding) if line not in said]
+    rows: list[Row] = [("Setting", line) for line in _settings(finding) if line not in said]
     rows += [("Nodes", listed(map(quoted, finding.nodes)))] if finding.nodes else []
     if fix.cure:
         rows += [("Changed", line) for line in fix.cure]
@@ -69,7 +59,7 @@ def _panel(fix: FaultFix, number: int, said: set[str]) -> Panel:
     else:
         rows += [("Tried", line) for line in _attempt_lines(fix)]
     title = Text(f"{number}. {finding.kind}", f"bold {colour}")
-    body = Group(Text(printable(finding.summary), "bold"), labelled(rows))
+    body = Group(Text(printable(finding.summary), "bold"), grid(rows))
     return Panel(body, title=title, title_align="left", border_style=colour, padding=(0, 1))
 
 
@@ -120,7 +110,7 @@ def _proof_rows(repair: Repair) -> Iterator[Row]:
         yield (
             "Checked",
             f"In the reference, the rewritten model equals the old one on the run's inputs and on {proof.fresh} fresh "
-            f"sets{resized}. The changed nodes also do on {proof.at_nodes} more, with other signs and magnitudes.",
+            f"sets{resized}. Each rewrite of a node was also compared alone, with other signs and magnitudes.",
         )
     yield "Nodes", f"{repair.nodes[0]:,} before, {repair.nodes[1]:,} now"
     if latency := _latency(*repair.timings):

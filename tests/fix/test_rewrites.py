@@ -8,7 +8,7 @@ import pytest
 from helpers import build, noise
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
-from rewrite_cases import CASES, Dice, Fed, elementwise, node, one
+from rewrite_cases import CASES, Dice, Fed, contrib, elementwise, guarded, node, one
 
 from bisect_tool.fix.editing import apply_rewrite
 from bisect_tool.fix.facts import Facts
@@ -156,6 +156,25 @@ REFUSALS = {
     "lp-pool-as-average": (one("LpPool", IMAGE, kernel_shape=[2, 2], ceil_mode=1, opset=19), "last window"),
     "mod-by-floor": (one("Mod", Fed(whole(5)), whole(2)), "not the fmod of floats"),
     "float-exponent": (one("Pow", x(3), np.float32(2)), "to an integer"),
+    "drop-no-op": (one("Add", x(3), np.zeros((2, 3), np.float32)), "changes its input"),
+    "omit-defaults": (one("Softmax", x(2, 3), axis=0), "repeats no default"),
+    "odd-erf": ((build("g (float[3] x) => (float[3] y) { n = Neg (x)  y = Erf (n) }"), {"x": noise(3)}), "negated"),
+    "sum-as-mean": (dynamic(one("ReduceSum", x(3)), 0), "can vary"),
+    "slice-by-rows": (one("Slice", x(5), whole(0), whole(9), whole(0), whole(2)), "do not fill"),
+    "pad-by-concat": (one("MaxPool", IMAGE, kernel_shape=[2, 2], pads=[1] * 4, dilations=[2, 2]), "dilated"),
+    "einsum-as-matmul": (one("Einsum", x(2, 3), x(3, 2), equation="ij,jk->k"), "one input alone"),
+    "reflected-grid": (one("GridSample", IMAGE, x(1, 2, 2, 2)), "does not reflect"),
+    "sampling-as-gather": (one("GridSample", IMAGE, x(1, 2, 2, 2), mode="bicubic"), "cubic"),
+    "low-rank": (one("Relu", IMAGE), "at most 4 dims already"),
+    "drop-nan-guard": (guarded(Dice(0), -np.inf), "can be infinite"),
+    "guarded-softmax": (one("IsNaN", x(3)), "does not guard"),
+    "contrib-formula": (one("Gelu", x(3), opset=20), "not onnxruntime's"),
+    "contrib-normalisation": (one("LayerNormalization", x(2, 3), noise(3)), "not onnxruntime's"),
+    "contrib-attention": (
+        contrib("MultiHeadAttention", x(1, 2, 4), x(1, 2, 3, 2), x(1, 2, 3, 2), num_heads=2),
+        "packed",
+    ),
+    "spare-batch": (one("Softmax", x(2, 3)), "first axis alone"),
     "widen-1": (one("Add", Fed(whole(1)), whole(2)), "neither float16 nor float32"),
     **{f"widen-{reach}": (one("Exp", x(3)), "arithmetic nodes follow") for reach in (2, 3, 4, 5, 6, 8)},
 }
@@ -232,3 +251,11 @@ def test_an_old_model_gets_constant_nodes_and_no_new_inputs():
 
 def test_every_rewrite_has_its_place_in_the_order():
     assert set(BY_NAME) <= set(RULES)
+
+
+def test_an_einsum_keeps_every_size_free():
+    text = (
+        'g (float[B,3,H,W] x, float[B,K,3] t) => (float[B,K,H,W] y) { y = Einsum <equation="bchw,bkc->bkhw"> (x, t) }'
+    )
+    feeds = ({"x": noise(n, 3, n + 1, 5 * n), "t": noise(n, 2 * n, 3)} for n in (1, 3))
+    assert_equivalent("einsum-as-matmul", build(text), *feeds)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import onnx
+from helpers import build
 
 from bisect_tool.fix.rewrites import formulas, masks
 
@@ -623,3 +624,145 @@ def _fmod(d):
 def _exponent(d):
     shape = d.shape()
     return one("Pow", d.x(shape), d.either(d.whole(d.smaller(shape), 0, 4, d.pick(np.int32, np.int64))))
+
+
+def contrib(op_type, *operands, **settings):
+    model, feeds = one(op_type, *operands, domain="com.microsoft", **settings)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    return model, feeds
+
+
+@case("drop-no-op")
+def _no_op(d):
+    shape = d.shape()
+    return d.pick(
+        one("Max", np.float32(-np.inf), d.x(shape)),
+        one("Mul", d.x(shape), np.ones(d.smaller(shape), np.float32)),
+        one("Expand", d.x(shape), np.array([1])),
+        one("Where", np.array(False), d.floats(d.smaller(shape)), d.x(shape)),
+        one("Pad", d.x(shape), np.zeros(2 * len(shape), np.int64)),
+    )
+
+
+case("omit-defaults")(lambda d: one("Gather", d.floats([5, 3]), Fed(d.whole(d.shape(1, 2), 0, 4)), axis=0))
+case("odd-erf")(lambda d: one("Erf", d.x(d.shape(), 2)))
+
+
+@case("sum-as-mean")
+def _sum(d):
+    shape = d.shape()
+    return one("ReduceSum", d.x(shape), np.array(d.axes(shape)), keepdims=d.int(0, 1))
+
+
+@case("slice-by-rows")
+def _strided(d):
+    steps = [d.int(2, 3), d.int(1, 2)]
+    starts = [d.int(0, 6), d.int(0, 1)]
+    return one("Slice", d.x([2, 12, 3, 6]), *map(np.array, (starts, [99, 99], [1, -1], steps)))
+
+
+@case("pad-by-concat")
+def _padded_pool(d):
+    pads = [1, *d.ints(3, 0, 1)]
+    return one("MaxPool", d.x([1, 2, *d.ints(2, 5, 8)]), kernel_shape=[3, 3], pads=pads, strides=d.ints(2, 1, 2))
+
+
+@case("einsum-as-matmul")
+def _einsum_of_two(d):
+    equation = d.pick("bchw,bkc->bkhw", "bij,bjk->bki", "ij,jk", "...qd,...kd->...qk", "i,j->ij", "abc,cbd->da")
+    sizes = {letter: d.int(1, 4) for letter in sorted(set(equation))}
+    terms = equation.partition("->")[0].replace("...", "..").split(",")
+    return one("Einsum", *(d.x([sizes[letter] for letter in term]) for term in terms), equation=equation)
+
+
+def _sampled(d, *paddings):
+    settings = {"mode": d.pick("bilinear", "nearest"), "padding_mode": d.pick(*paddings), "align_corners": d.int(0, 1)}
+    count = d.int(1, 2)
+    return one("GridSample", d.x([count, 2, *d.ints(2, 2, 5)]), d.x([count, 3, 4, 2], 1.5), **settings)
+
+
+case("reflected-grid")(lambda d: _sampled(d, "reflection"))
+case("sampling-as-gather")(lambda d: _sampled(d, "reflection", "zeros", "border"))
+
+
+@case("low-rank")
+def _high_rank(d):
+    shape = d.ints(d.int(5, 6), 1, 3)
+    x, axis, rank = d.x(shape), d.axis(shape), len(shape)
+    return d.pick(
+        one("Transpose", x, perm=d.random.permutation(rank).tolist()),
+        one("Transpose", x, perm=d.random.permutation(rank).tolist()),
+        one("Add", d.x([d.pick(size, 1) for size in shape]), d.either(d.floats(d.smaller(shape)))),
+        one("MatMul", x, d.either(d.floats([*d.smaller(shape[:-2]), shape[-1], 2]))),
+        one("Softmax", x, axis=axis),
+        one("Concat", x, d.floats(shape), axis=axis),
+        one("Gather", x, d.whole(d.shape(0, 2), 0, 0), axis=axis),
+        one("Slice", x, *map(np.array, ([-1], [9], [axis]))),
+        one("ReduceMean", x, axes=d.axes(shape), keepdims=d.int(0, 1)),
+        one("Expand", d.x([d.pick(size, 1) for size in shape]), np.array(shape)),
+        one("Tile", x, np.array(d.ints(rank, 1, 2))),
+        one("Pad", x, np.array(d.ints(2 * rank, 0, 1))),
+    )
+
+
+def guarded(d, fill):
+    """Attention's weights, with one row all masked."""
+    mask = np.where(d.floats([4, 5]) > 0, 0, fill).astype(np.float32)
+    mask[0] = fill
+    steps = "s = MatMul (x, w)  m = Add (s, mask)  p = Softmax (m)  y = IsNaN (p)  z = Where (y, zero, p)"
+    weights = {"w": d.floats([3, 5]), "mask": mask, "zero": np.float32(0)}
+    return build(f"g (float[4,3] x) => (float[4,5] z) {{ {steps} }}", **weights), {"x": d.floats([4, 3])}
+
+
+case("drop-nan-guard")(lambda d: guarded(d, np.finfo(np.float32).min))
+case("guarded-softmax")(lambda d: guarded(d, d.pick(-np.inf, np.finfo(np.float32).min)))
+
+
+@case("contrib-formula")
+def _fused(d):
+    x, image = d.x([2, 3, 4]), d.x([1, 2, 4, 4])
+    return d.pick(
+        contrib(d.pick("Gelu", "FastGelu", "QuickGelu"), x),
+        contrib(d.pick("BiasGelu", "FastGelu"), x, d.floats([4])),
+        contrib("FusedMatMul", x, d.x([2, 5, 4]), transB=1, alpha=0.5),
+        contrib(
+            "FusedGemm", d.x([3, 4]), d.floats([4, 2]), d.floats([2]), activation="LeakyRelu", activation_alpha=0.3
+        ),
+        contrib("FusedConv", image, d.floats([2, 2, 3, 3]), activation="Clip", activation_params=[0.0, 1.0]),
+    )
+
+
+@case("contrib-normalisation")
+def _fused_norm(d):
+    x, vectors = d.x([2, 3, 8]), [d.floats([8]) for _ in range(3)]
+    ids, kinds = (Fed(d.whole([2, 3], 0, 1, np.int32)) for _ in range(2))
+    tables = [d.floats([5, 8]) for _ in range(3)]
+    return d.pick(
+        contrib("SkipLayerNormalization", x, d.x([2, 3, 8]), *vectors[: d.int(1, 3)], epsilon=1e-3),
+        contrib("SkipSimplifiedLayerNormalization", x, d.x([2, 3, 8]), *vectors[: d.int(1, 2)]),
+        contrib(
+            "EmbedLayerNormalization", ids, kinds, *tables, *vectors[:2], Fed(np.tri(2, 3, dtype=np.int32)), outputs=2
+        ),
+        one("SimplifiedLayerNormalization", x, vectors[0], epsilon=1e-3),
+    )
+
+
+@case("contrib-attention")
+def _fused_attention(d):
+    mask = d.pick(None, Fed(np.int32([3, 2])), Fed(np.int32([[1, 1, 1], [1, 0, 1]])))
+    x, bias, settings = d.x([2, 3, 8]), d.floats([24]), {"num_heads": 2, "unidirectional": d.int(0, 1)}
+    return d.pick(
+        contrib("Attention", x, d.floats([8, 24], 0.3), bias, mask, None, d.pick(None, d.x([2, 2, 3, 3])), **settings),
+        contrib("MultiHeadAttention", x, d.x([2, 3, 8]), d.x([2, 3, 8]), bias, mask, **settings),
+    )
+
+
+@case("spare-batch")
+def _along_first_axis(d):
+    shape = d.shape(2, 3)
+    return d.pick(
+        one("Concat", d.x(shape), d.x(shape), axis=0),
+        one("Slice", d.x(shape), np.array([-1]), np.array([9])),
+        one("Transpose", d.x(shape)),
+        one("ReduceMax", d.x(shape), axes=[0]),
+    )

@@ -1,4 +1,4 @@
-"""op(x) = op(x, every default written out), with axes counted from the front."""
+"""op(x) = op(x, every default written out), with axes counted from the front, or the other way round."""
 
 from typing import Any
 
@@ -26,6 +26,13 @@ def spell_defaults(node: NodeView, g: Builder) -> list[str]:
     changes = {key: value for key, value in changes.items() if key in node.defaults or node.setting(key) != value}
     require(changes, "it leaves no default out")
     return g.again(node, **changes)
+
+
+@rewrite("omit-defaults", "settings that only repeat their defaults are left out")
+def omit_defaults(node: NodeView, g: Builder) -> list[str]:
+    needless = [key for key, value in node.attributes.items() if key in node.defaults and node.defaults[key] == value]
+    require(needless, "it repeats no default")
+    return g.again(node, **dict.fromkeys(needless))
 
 
 def _by_rank(node: NodeView) -> dict[str, Any]:

@@ -30,13 +30,22 @@ def _is(n: NodeView, g: Builder, condition: str) -> str:
     return g.cast(condition, n.x.dtype)
 
 
-def _gelu(n: NodeView, g: Builder) -> str:
-    if n.setting("approximate") == "tanh":
-        cubic = g.Add(n.x, g.Mul(g.Mul(g.Mul(n.x, n.x), n.x), 0.044715))
+def gelu(g: Builder, x: Operand, by_tanh: bool) -> str:
+    if by_tanh:
+        cubic = g.Add(x, g.Mul(g.Mul(g.Mul(x, x), x), 0.044715))
         curve = g.Tanh(g.Mul(cubic, math.sqrt(2 / math.pi)))
     else:
-        curve = g.Erf(g.Mul(n.x, math.sqrt(0.5)))
-    return g.Mul(n.x, g.Add(g.Mul(curve, 0.5), 0.5))
+        curve = g.Erf(g.Mul(x, math.sqrt(0.5)))
+    return g.Mul(x, g.Add(g.Mul(curve, 0.5), 0.5))
+
+
+def _erf(n: NodeView, g: Builder) -> str:
+    """Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7."""
+    t = g.Div(1, g.Add(g.Mul(g.Abs(n.x), 0.3275911), 1))
+    series = g.Mul(t, 1.061405429)
+    for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        series = g.Mul(g.Add(series, coefficient), t)
+    return g.Mul(g.Sign(n.x), g.Sub(1, g.Mul(series, g.Exp(g.Neg(g.Mul(n.x, n.x))))))
 
 
 def _round(n: NodeView, g: Builder) -> str:
@@ -75,7 +84,8 @@ FORMULAS: dict[str, Callable[[NodeView, Builder], str]] = {
     ),
     "Cosh": lambda n, g: g.Add(g.Exp(g.Sub(n.x, math.log(2))), g.Exp(g.Sub(-math.log(2), n.x))),
     "Elu": lambda n, g: _elu(g, n.x, n.setting("alpha")),
-    "Gelu": _gelu,
+    "Erf": _erf,
+    "Gelu": lambda n, g: gelu(g, n.x, n.setting("approximate") == "tanh"),
     "HardSigmoid": lambda n, g: _hard_sigmoid(g, n.x, n.setting("alpha"), n.setting("beta")),
     "HardSwish": lambda n, g: g.Mul(n.x, _hard_sigmoid(g, n.x, 1 / 6, 0.5)),
     "LeakyRelu": lambda n, g: g.Add(g.Relu(n.x), g.Mul(g.Min(n.x, 0), n.setting("alpha"))),

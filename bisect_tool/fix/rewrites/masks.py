@@ -25,7 +25,7 @@ def float_mask(node: NodeView, g: Builder) -> dict[str, str]:
     extreme = any(each.is_constant and not np.isfinite(each.array).all() for each in node.inputs)
     require(not extreme and len(set(node.proto.input)) == 2, "it tests for NaN or Inf")
     sides = [name for each in readers for name in each.proto.input[1:]]
-    require(not _may_be_nan(node.scope, sides), "it may guard against a NaN")
+    require(not may_be_nan(node.scope, sides), "it may guard against a NaN")
     mask, made = _mask(node, g), {}
     for reader in readers:
         if reader.op_type == "Cast":
@@ -44,7 +44,7 @@ def _mask(node: NodeView, g: Builder) -> str:
     return g.Sub(1, step) if node.op_type.endswith("Equal") else step
 
 
-def _may_be_nan(scope: Scope, names: list[str]) -> bool:
+def may_be_nan(scope: Scope, names: list[str]) -> bool:
     for _ in range(GUARDED_NODES):
         writers = [node for name in set(names) if (node := scope.writer(name))]
         if any(node.op_type in MAKE_NAN for node in writers):

@@ -16,7 +16,7 @@ OPERATORS = (
 )
 
 
-@rewrite("moves-as-gather", "it is one Gather from its flattened input", OPERATORS)
+@rewrite("moves-as-gather", "it is one Gather from its flattened input, or a Reshape", OPERATORS)
 def moves_as_gather(node: NodeView, g: Builder) -> str:
     x, count = node.x, math.prod(node.x.shape)
     fill = node.op_type == "Pad" and (node.setting("constant_value") or node.setting("value"))
@@ -26,6 +26,8 @@ def moves_as_gather(node: NodeView, g: Builder) -> str:
     numbers = np.arange(1, count + 1, dtype=np.float32).reshape(x.shape)
     sources = g.measure(lambda probe: probe.again(node, numbers, *settings)).astype(np.int64)
     require(sources.size, "its output is empty")
+    if np.array_equal(sources.ravel(), numbers.ravel()):
+        return g.Reshape(x, list(sources.shape))
     flat = g.Reshape(x, [-1])
     if sources.all():
         sources -= 1

@@ -39,4 +39,6 @@ def _shaped(node: NodeView, g: Builder, y: str) -> str:
     rank = node.inputs[1].rank
     if rank > 1:
         return g.Reshape(y, list(node.y.shape))
+    if not rank and node.y.rank and node.y.sizes.count(None) <= 1:  # pnnx makes a Slice and a Squeeze one node again.
+        return g.Reshape(y, [-1 if size is None else size for size in node.y.sizes])
     return y if rank else g.Squeeze(y, axes=[node.axis])

@@ -3,6 +3,8 @@
 L1 = sum(|x|)    L2 = sqrt(sum(x x))    LogSum = log(sum(x))    Min = -max(-x)    over no axes, only those maps are left
 """
 
+import math
+
 from bisect_tool.fix.builder import Builder
 from bisect_tool.fix.rule import NodeView, require, rewrite
 
@@ -33,3 +35,11 @@ def plain_reduce(node: NodeView, g: Builder) -> str:
     if last := {"L2": "Sqrt", "LogSum": "Log", "Min": "Neg"}.get(kind):
         y = g.op(last, y)
     return g.Squeeze(y, axes=axes) if axes and not node.setting("keepdims", 1) else y
+
+
+@rewrite("sum-as-mean", "it is the mean times the number of values", "ReduceSum")
+def sum_as_mean(node: NodeView, g: Builder) -> str:
+    axes = reduced_axes(node)
+    require(axes and node.x.dtype.kind == "f", "it sums no floats")
+    count = math.prod(map(node.x.size, axes))
+    return g.Mul(g.ReduceMean(node.x, axes=axes, keepdims=node.setting("keepdims")), count)

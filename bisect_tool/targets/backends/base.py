@@ -91,6 +91,8 @@ class Switch:
     values: tuple[str, ...]
     """One value, or the items of a comma-separated list, of which the fewest that cure the fault are sought."""
     meaning: str
+    ships: bool = True
+    """False for one that only serves to find a fault, and is too slow for an application."""
 
 
 class Int8(Enum):

@@ -30,12 +30,12 @@ OPTIONS = {
 }
 
 
-def _flags(options: Mapping[str, str], precision: str) -> list[str]:
+def flags_for(options: Mapping[str, str], precision: str) -> list[str]:
     flags = [f"--{key}={value}" if value else f"--{key}" for key, value in others(options, OPTIONS).items()]
     return [*flags, "--fp16"] if precision == "fp16" else flags
 
 
-def _runtime(options: Mapping[str, str], precision: str) -> dict[str, Any]:
+def runtime_for(options: Mapping[str, str], precision: str) -> dict[str, Any]:
     config: dict[str, Any] = {"backend": 0, "numThread": int(options.get("threads", "1"))}
     return {**config, "precision": "low"} if precision == "fp16" else config
 
@@ -54,7 +54,7 @@ def convert(task: Task) -> None:
         if unknown := [flag for flag in flags if f"--{flag}" not in usage]:
             raise ValueError(f"MNNConvert has no flag --{unknown[0]}.")
     files = ["--modelFile", MODEL_FILE, "--MNNModel", ARTIFACT, "--bizCode", "MNN"]  # Without a code, it complains.
-    _tools.mnnconvert(["mnnconvert", "-f", "ONNX", *files, *_flags(task.options, task.precision)])
+    _tools.mnnconvert(["mnnconvert", "-f", "ONNX", *files, *flags_for(task.options, task.precision)])
     if not Path(ARTIFACT).exists():  # It returns True whatever happens.
         raise RuntimeError("The converter wrote no model.")
     if task.precision == "int8":
@@ -90,7 +90,7 @@ def _quantise(task: Task) -> None:
 def start(task: Task) -> Runner:
     from MNN import expr, nn
 
-    runtime = nn.create_runtime_manager((_runtime(task.options, task.precision),))
+    runtime = nn.create_runtime_manager((runtime_for(task.options, task.precision),))
     if not choose(task.options, "winograd", YES_OR_NO):
         runtime.set_hint(WINOGRAD_MEMORY_LEVEL, 0)
     if Path(f"{ARTIFACT}.weight").exists():
@@ -124,7 +124,7 @@ def start(task: Task) -> Runner:
 
 def script(options: Mapping[str, str], precision: str) -> str:
     hints = {} if choose(options, "winograd", YES_OR_NO) else {WINOGRAD_MEMORY_LEVEL: 0}
-    return part_of("mnn", FLAGS=_flags(options, precision), RUNTIME=_runtime(options, precision), HINTS=hints)
+    return part_of("mnn", FLAGS=flags_for(options, precision), RUNTIME=runtime_for(options, precision), HINTS=hints)
 
 
 BACKEND = Backend(

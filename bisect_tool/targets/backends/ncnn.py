@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -36,6 +37,7 @@ OPTIONS = {
     "any other": "a field of ncnn.Option, such as use_winograd_convolution=false",
 }
 PARAM, WEIGHTS, USAGE = "model.ncnn.param", "model.ncnn.bin", "model_ncnn.py"
+COMMAND = "command.txt"
 NO_BATCH_AXIS = 233
 COMPLAINT = re.compile(r"^(?:todo .*|.*(?:unsupported|not supported).*)$", re.M)
 MOST_COMPLAINTS = 3
@@ -45,7 +47,7 @@ def _flags(options: Mapping[str, str], precision: str) -> list[str]:
     return [f"fp16={int(precision == 'fp16')}", f"optlevel={int(options.get('optlevel', '2'))}"]
 
 
-def _fields(options: Mapping[str, str], precision: str) -> dict[str, Any]:
+def fields_for(options: Mapping[str, str], precision: str) -> dict[str, Any]:
     half = {f"use_fp16_{part}": precision == "fp16" for part in ("packed", "storage", "arithmetic")}
     given = {key: typed(value) for key, value in others(options, OPTIONS).items()}
     return {**half, "use_bf16_storage": False, **given}
@@ -67,6 +69,7 @@ def load() -> None:
 
 def convert(task: Task) -> None:
     command = [_program(), MODEL_FILE, *_traced_inputs(task), *_flags(task.options, task.precision)]
+    Path(COMMAND).write_text(shlex.join(["pnnx", *command[1:]]), encoding="utf-8")
     done = subprocess.run(command, stderr=subprocess.PIPE, encoding="utf-8", errors="replace")
     print(done.stderr, end="", file=sys.stderr, flush=True)
     # pnnx exits 0 with what it could not convert left in the file, and only these lines say why.
@@ -92,7 +95,7 @@ def start(task: Task) -> Runner:
     import ncnn
 
     net = ncnn.Net()
-    for key, value in _fields(task.options, task.precision).items():
+    for key, value in fields_for(task.options, task.precision).items():
         setattr(net.opt, key, value)
     if net.load_param(PARAM) or net.load_model(WEIGHTS):
         raise RuntimeError("The runtime cannot load the converted model.")
@@ -114,14 +117,14 @@ def start(task: Task) -> Runner:
         extractor.set_light_mode(not task.inner)
         for name, value in inputs.items():
             data = np.array(value, np.float32 if value.dtype.kind == "f" else np.int32, order="C", ndmin=1)
-            style, axis = _batch_axis(usage, fed[name], data.shape)
+            style, axis = batch_axis(usage, fed[name], data.shape)
             data = np.ascontiguousarray(data.squeeze(axis)) if style == "squeeze" else data
             mat = ncnn.Mat(data, batch_index=axis) if style == "batch_index" else ncnn.Mat(data)
             extractor.input(fed[name], mat.clone())
         for spec, blob in read:
             status, mat = extractor.extract(blob)
             if not (status or mat.empty()):
-                yield spec.name, _array(mat, spec, *_batch_axis(usage, blob, spec.shape))
+                yield spec.name, _array(mat, spec, *batch_axis(usage, blob, spec.shape))
             elif not spec.optional:
                 raise RuntimeError(f"The runtime cannot compute an output (status {status}).")
 
@@ -137,7 +140,7 @@ def _array(mat: Any, spec: TensorSpec, style: str, axis: int) -> np.ndarray:
     return value.reshape(spec.shape) if same_but_for_ones else value  # ncnn has no rank above 4.
 
 
-def _batch_axis(usage: str | None, blob: str, shape: tuple[int, ...]) -> tuple[str, int]:
+def batch_axis(usage: str | None, blob: str, shape: tuple[int, ...]) -> tuple[str, int]:
     if usage is None:
         return ("squeeze", 0) if len(shape) > 1 and shape[0] == 1 else ("", NO_BATCH_AXIS)
     found = re.search(rf"\b{re.escape(blob)}\.[^\n]*?(batch_index|squeeze)[=(](\d+)", usage)
@@ -155,7 +158,7 @@ def _holds_integer_bits(value: np.ndarray) -> bool:
 
 
 def script(options: Mapping[str, str], precision: str) -> str:
-    return part_of("ncnn", FLAGS=_flags(options, precision), FIELDS=_fields(options, precision))
+    return part_of("ncnn", FLAGS=_flags(options, precision), FIELDS=fields_for(options, precision))
 
 
 BACKEND = Backend(

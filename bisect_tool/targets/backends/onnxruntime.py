@@ -38,7 +38,7 @@ PASSES = """
 """
 
 
-def _settings(options: Mapping[str, str]) -> tuple[str, dict[str, str], dict[str, Any]]:
+def settings_for(options: Mapping[str, str]) -> tuple[str, dict[str, str], dict[str, Any]]:
     entries = others(options, OPTIONS)
     for key in entries:
         if "." not in key:
@@ -63,7 +63,7 @@ def convert(task: Task) -> None:
 def start(task: Task) -> Runner:
     import onnxruntime
 
-    level, entries, arguments = _settings(task.options)
+    level, entries, arguments = settings_for(task.options)
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     for key, value in entries.items():
@@ -101,7 +101,7 @@ def _left_to_the_cpu(provider: str, profile: Path) -> Fallback | None:
 
 
 def script(options: Mapping[str, str], precision: str) -> str:
-    level, entries, arguments = _settings(options)
+    level, entries, arguments = settings_for(options)
     return part_of("onnxruntime", LEVEL=level, ENTRIES=entries, ARGUMENTS=arguments)
 
 

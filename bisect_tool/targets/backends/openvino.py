@@ -20,7 +20,7 @@ OPTIONS = {
 HINT = "INFERENCE_PRECISION_HINT"
 
 
-def _properties(options: Mapping[str, str], precision: str) -> dict[str, str]:
+def properties_for(options: Mapping[str, str], precision: str) -> dict[str, str]:
     # Without the hint, some CPUs compute in a narrower type.
     exact, given = {HINT: "f16" if precision == "fp16" else "f32"}, others(options, OPTIONS)
     if given.get(HINT) == "default":  # The stock settings, whose exact form has float32 weights and the hint.
@@ -48,7 +48,9 @@ def start(task: Task) -> Runner:
     present = {name for node in model.get_ops() for port in node.outputs() for name in port.names}
     inner = [spec for spec in task.inner if spec.name in present]
     model.add_outputs([spec.name for spec in inner])
-    compiled = core.compile_model(model, task.options.get("device", "CPU"), _properties(task.options, task.precision))
+    compiled = core.compile_model(
+        model, task.options.get("device", "CPU"), properties_for(task.options, task.precision)
+    )
     _note_placement(core, model, compiled, task)
     if task.precision == "fp16" and HINT not in task.options and compiled.get_property(HINT) != openvino.Type.f16:
         task.notes.append("This device cannot compute in fp16, so OpenVINO only stored the weights in fp16.")
@@ -82,7 +84,7 @@ def _note_placement(core: Any, model: Any, compiled: Any, task: Task) -> None:
 
 
 def script(options: Mapping[str, str], precision: str) -> str:
-    device, properties = options.get("device", "CPU"), _properties(options, precision)
+    device, properties = options.get("device", "CPU"), properties_for(options, precision)
     return part_of("openvino", FP16_WEIGHTS=precision == "fp16", DEVICE=device, PROPERTIES=properties)
 
 

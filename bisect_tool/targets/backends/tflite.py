@@ -48,6 +48,7 @@ OPTIONS = {
     "resolver": "xnnpack (default), builtin or reference: which kernels LiteRT uses",
     "input_layout": "channel-last (default) is what stock onnx2tf does; onnx keeps the inputs as they are",
     "simplify": "true (default) or false: run onnxsim first, as stock onnx2tf does",
+    "reset": "true or false (default): call reset_all_variables() before each run",
     "threads": "how many threads run the model (default 1)",
     "any other": "a keyword of onnx2tf.convert, such as enable_batchmatmul_unfold=true",
 }
@@ -62,7 +63,7 @@ def _arguments(options: Mapping[str, str]) -> dict[str, Any]:
     return {**fixed, **{key: typed(value) for key, value in others(options, OPTIONS).items()}}
 
 
-def _file_name(precision: str) -> str:
+def file_name(precision: str) -> str:
     return f"model_{ {'fp32': 'float32', 'fp16': 'float16', 'int8': 'integer_quant'}[precision] }.tflite"
 
 
@@ -112,7 +113,7 @@ def _convert(model: Any, task: Task, destination: str, precision: str) -> Path:
     for stale in shared.glob("model_*"):
         stale.unlink()
     onnx2tf.convert(onnx_graph=model, output_folder_path=str(shared), **arguments)
-    shutil.move(shared / _file_name(precision), destination)
+    shutil.move(shared / file_name(precision), destination)
     return shared
 
 
@@ -137,6 +138,8 @@ def start(task: Task) -> Runner:
     layouts: dict[str, int] = {}
 
     def run(inputs: Inputs) -> Readings:
+        if choose({"reset": "false", **task.options}, "reset", YES_OR_NO):
+            interpreter.reset_all_variables()
         invoke(interpreter, inputs, moved)
         ambiguous = {}
         for spec, value in outputs_of(interpreter, task, extra=len(inner)):
@@ -161,7 +164,7 @@ def script(options: Mapping[str, str], precision: str) -> str:
         SIMPLIFY=choose(options, "simplify", YES_OR_NO),
         KEEP_INPUT_LAYOUT=choose(options, "input_layout", KEEPS_LAYOUT),
         ARGUMENTS=_arguments(options),
-        FILE=_file_name(precision),
+        FILE=file_name(precision),
         RESOLVER=choose(options, "resolver", RESOLVERS),
     )
 
@@ -181,8 +184,9 @@ BACKEND = Backend(
     options=OPTIONS,
     switches=(
         Switch("resolver", ("builtin",), "runs LiteRT without XNNPACK"),
-        Switch("resolver", ("reference",), "runs LiteRT's slow reference kernels"),
+        Switch("resolver", ("reference",), "runs LiteRT's slow reference kernels", ships=False),
         Switch("simplify", ("false",), "skips onnxsim: onnx2tf --not_use_onnxsim"),
+        Switch("input_layout", ("onnx",), "keeps the inputs in the ONNX layout: onnx2tf -kat NAME"),
     ),
     reported=("ai-edge-litert", "onnxsim", "onnx"),
     int8=Int8.OWN,

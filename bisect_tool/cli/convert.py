@@ -1,0 +1,63 @@
+"""`bisect-model convert MODEL --target NAME`: from a model to converted files that are right."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+import bisect_tool
+from bisect_tool.cli.common import Grouped, make_app
+from bisect_tool.cli.options import Out, spec_options
+from bisect_tool.errors import UsageError
+from bisect_tool.text import quoted
+
+app = make_app()
+
+
+@app.command(
+    cls=Grouped,
+    no_args_is_help=True,
+    epilog="Exit codes: 0 ship/ was written, 1 it was not, 2 bad arguments, 3 the target or the reference cannot run.",
+)
+@spec_options(without=("converted", "observed", "against", "dumps", "device"))
+def convert(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx, a MACE .yml, or a torch .pt.")],
+    target: Annotated[
+        str, Option("--target", "-t", metavar="NAME[==VERSION]", help="tflite, mnn, ncnn, openvino or onnxruntime.")
+    ],
+    inputs: Annotated[
+        list[str] | None,
+        Option("--input", metavar="[NAME=]PATH", help="An image, a tensor, or a folder of them. Default: generated."),
+    ] = None,
+    out: Out = None,
+    keep_dynamic: Annotated[
+        bool, Option("--keep-dynamic", help="Never fix a free dim, or an input that decides an If.")
+    ] = False,
+    cut_tail: Annotated[
+        bool, Option("--cut-tail", help="If only the model's end, such as NMS, goes wrong, ship it up to there.")
+    ] = False,
+    allow: Annotated[list[str] | None, Option(metavar="tie", help="Ship when ties only change the order.")] = None,
+    find_all: Annotated[bool, Option("--all", hidden=True)] = False,  # It always goes on to the last fault.
+    **settings: Any,
+) -> None:
+    """Cure the model, convert it, and write DIR/ship with files that are shown to give the same outputs.
+
+    \b
+    Example: bisect-model convert best.onnx --target ncnn --input photo.jpg --out best-ncnn
+    """
+    if unknown := [each for each in allow or () if each.lower() != "tie"]:
+        raise UsageError(f"--allow {quoted(unknown[0])} is not available. Expected tie.")
+    from bisect_tool.ui.console import make_console
+    from bisect_tool.ui.fix import PHASES
+    from bisect_tool.ui.progress import LiveProgress
+
+    with LiveProgress(make_console(stderr=True), phases=PHASES) as progress:
+        choices = {"keep_dynamic": keep_dynamic, "cut_tail": cut_tail, "allow_tie": bool(allow)}
+        result = bisect_tool.convert(
+            model, target, inputs=inputs or None, out=out, progress=progress, **choices, **settings
+        )
+    from bisect_tool.ui.convert import conversion_summary
+
+    make_console().print(conversion_summary(result))
+    raise typer.Exit(0 if result.ship else 1)

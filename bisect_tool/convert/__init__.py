@@ -1,0 +1,1 @@
+"""`convert`: from a model to a folder of converted files that are shown to be right."""

@@ -1,0 +1,62 @@
+"""What `convert` returns, and stores as convert.json."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bisect_tool.fix.result import Change, Cut
+from bisect_tool.search.result import Finding, Stats
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Check:
+    """One run of the shipped folder, compared with the user's model in the reference."""
+
+    inputs: str
+    """Where they came from."""
+    shapes: dict[str, tuple[int, ...]]
+    error: float
+    """The largest over all outputs, relative to their scale, as the tolerance is."""
+    reordered: bool = False
+    """A tie put rows in another order, and `error` is between matched rows."""
+
+
+@dataclass(frozen=True)
+class Package:
+    """The converted files, and how to make and use them."""
+
+    files: tuple[str, ...]
+    commands: tuple[str, ...]
+    """The stock tools' commands that make the same files."""
+    described: dict[str, Any]
+    """The contents of model.json."""
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What `convert` delivered, or how far it came."""
+
+    model: str
+    target: str
+    """Its name and version."""
+    precision: str
+    tolerance: float
+    folder: Path
+    ship: Path | None = None
+    """None unless the folder has passed its checks."""
+    changes: tuple[Change, ...] = ()
+    cuts: tuple[Cut, ...] = ()
+    package: Package | None = None
+    checks: tuple[Check, ...] = ()
+    packages: dict[str, str] = field(default_factory=dict)
+    """The versions of the converter and the runtime."""
+    obstacle: str = ""
+    """Why nothing was shipped."""
+    partial: Path | None = None
+    """The model as far as it was cured."""
+    left: tuple[Finding, ...] = ()
+    """What is still wrong with that. Reproducers are under `folder`."""
+    notes: tuple[str, ...] = ()
+    stats: Stats | None = None

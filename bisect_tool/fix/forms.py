@@ -1,0 +1,105 @@
+"""The forms of a model's nodes, as far as they decide what a target takes, and one node of each as a model."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+import onnx
+import onnx.compose
+
+from bisect_tool.fix.facts import Facts
+from bisect_tool.fix.rule import Value
+from bisect_tool.graph.model import Node
+from bisect_tool.graph.protos import declare
+from bisect_tool.graph.slicing import Slice, assemble
+
+MOST_WEIGHTS = 2**23  # With more, as in an embedding, one node takes about as long to convert as its model.
+MOST_SETTINGS = 10  # A constant up to this long can be axes, steps, pads or an exponent, and part of the form.
+LARGE_SETTING = 5  # No axis reaches it. From here on a number is a size, and sizes seldom decide what a target has.
+MOST_SIMPLE_ELEMENTS = 2**20  # A dozen such nodes still convert and run about as fast as one.
+
+Form = tuple[object, ...]
+
+
+def forms_in(facts: Facts) -> dict[Form, list[Node]]:
+    """The nodes that can be tried alone. Sizes that are computed at run time tie a node to those around it."""
+    graph, forms = facts.graph, defaultdict(list)
+    for node in graph.operators:
+        sizes = [name for name in node.reads if name in graph.static and name not in facts.fixed_values]
+        names = [name for name in (*node.reads, *node.writes) if name not in graph.initializers]
+        if not (sizes or node.op_type == "Identity" or graph.is_static(node) or graph.is_random(node)) and all(
+            n in facts.values for n in names
+        ):
+            forms[_form(facts, node)].append(node)
+    return forms
+
+
+def _form(facts: Facts, node: Node) -> Form:
+    def tensor(name: str) -> object:
+        dtype, sizes = facts.scope().type_of(name)
+        kinds = tuple(size and min(size, 2) for size in sizes or ())
+        if name not in facts.fixed_values or math.prod(size or 1 for size in sizes or ()) > MOST_SETTINGS:
+            return dtype, kinds, name in facts.fixed_values
+        array = Value(name, facts.scope()).array
+        if array.dtype.kind == "f" and node.op_type not in ("Pow", "Resize"):
+            return dtype, kinds, str(np.isfinite(array).all())
+        return dtype, kinds, str(np.clip(array.astype(float), -LARGE_SETTING, LARGE_SETTING))
+
+    attributes = node.label if facts.graph.has_body(node) else [a.SerializeToString() for a in node.proto.attribute]
+    tensors = (*node.proto.input, *facts.graph.used_outputs(node))
+    return node.proto.domain, node.op_type, str(attributes), *(name and tensor(name) for name in tensors)
+
+
+def elements_of(facts: Facts, node: Node) -> int:
+    return sum(math.prod(size or 1 for size in facts.scope().type_of(name)[1] or ()) for name in node.reads)
+
+
+def alone_model(facts: Facts, node: Node) -> Slice | None:
+    """With the free dims and the constants that it has in the model."""
+    graph, scope, feeds = facts.graph, facts.scope(), {}
+    if sum(math.prod(graph.initializers[n].dims) for n in node.reads if n in graph.initializers) > MOST_WEIGHTS:
+        return _short_lookup(facts, node)
+    model = assemble(graph, [node.proto], node.reads)
+
+    def declared(name: str) -> onnx.ValueInfoProto:
+        value = facts.values[name]
+        sizes = zip(scope.type_of(name)[1] or (), value.shape, strict=True)
+        return declare(name, value, [f"free_{now}" if size is None else size for size, now in sizes])
+
+    for name in (each for each in node.reads if each not in graph.weights):
+        if name in facts.fixed_values:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(facts.values[name]), name))
+        else:
+            feeds[name] = facts.values[name]
+            model.graph.input.append(declared(name))
+    model.graph.output.extend(map(declared, graph.used_outputs(node)))
+    return Slice(model, feeds)
+
+
+def is_simple(facts: Facts, node: Node, alone: Slice) -> bool:
+    """Small, and of floats alone, which targets seldom refuse."""
+    tensors = [*alone.feeds.values(), *(facts.values[name] for name in node.writes)]
+    is_small = sum(each.size for each in tensors) <= MOST_SIMPLE_ELEMENTS
+    return is_small and not facts.graph.has_body(node) and all(each.dtype == np.float32 for each in tensors)
+
+
+def side_by_side(parts: list[Slice]) -> Slice:
+    model, feeds = onnx.ModelProto(ir_version=parts[0].model.ir_version, opset_import=parts[0].model.opset_import), {}
+    for place, part in enumerate(parts):
+        graph = onnx.compose.add_prefix_graph(part.model.graph, f"n{place}_")
+        model.graph.MergeFrom(graph)
+        feeds |= {f"n{place}_{name}": value for name, value in part.feeds.items()}
+    return Slice(model, feeds)
+
+
+def _short_lookup(facts: Facts, node: Node) -> Slice | None:
+    """An embedding with only the rows that the run reads."""
+    if node.op_type != "Gather" or node.attribute("axis", 0) or node.reads[-1] not in facts.values:
+        return None
+    (table, indices), model = node.reads, assemble(facts.graph, [node.proto], ())
+    given = facts.values[indices]
+    rows, places = np.unique(given, return_inverse=True)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(Value(table, facts.scope()).array[rows], table))
+    model.graph.input.append(declare(indices, given))
+    model.graph.output.append(declare(node.writes[0], facts.values[node.writes[0]]))
+    return Slice(model, {indices: places.reshape(given.shape).astype(given.dtype)})

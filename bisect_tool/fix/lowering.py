@@ -1,0 +1,81 @@
+"""Lowering an operator that the target lacks, or gets wrong, into those that it has."""
+
+from contextlib import suppress
+
+import onnx
+
+from bisect_tool.fix.builder import Builder
+from bisect_tool.fix.cure_search import facts_reader
+from bisect_tool.fix.equivalence import NotEquivalent, prove_equal
+from bisect_tool.fix.facts import Facts, key_of
+from bisect_tool.fix.forms import Form, forms_in
+from bisect_tool.fix.operators import Blocker, OperatorCheck
+from bisect_tool.fix.passes.tidy import everywhere
+from bisect_tool.fix.rewrites import REWRITES
+from bisect_tool.fix.rule import NodeView, Replacement, Rewrite
+from bisect_tool.graph.slicing import Slice
+from bisect_tool.reference.runtime import ReferenceFailure
+
+MOST_DEPTH = 2  # Rewrites of a rewrite's nodes, as in Resize to Gather to MatMul. Each level multiplies the probes.
+# A barrier keeps the operator, and the others need the nodes around it.
+LOWERINGS = [
+    rule for rule in REWRITES if not (rule.changes_readers or rule.name.startswith(("barrier", "low-rank", "odd")))
+]
+
+
+class Lowering:
+    """Finds for each form the first rewrite whose nodes the target gets right, or can have lowered in turn."""
+
+    def __init__(self, check: OperatorCheck, limit: float) -> None:
+        self._check, self._limit = check, limit
+        self._found: dict[Form, Rewrite] = {}
+        self._searched: dict[Form, int] = {}
+
+    def rewrite_for(self, blocker: Blocker, depth: int = MOST_DEPTH) -> Rewrite | None:
+        if blocker.form not in self._found and self._searched.get(blocker.form, -1) < depth:
+            self._searched[blocker.form] = depth  # Set first, so that no form is lowered into itself.
+            with suppress(ReferenceFailure):
+                if rule := self._search(blocker, depth):
+                    self._found[blocker.form] = rule
+        return self._found.get(blocker.form)
+
+    def _search(self, blocker: Blocker, depth: int) -> Rewrite | None:
+        prober, feeds = self._check.prober, blocker.alone.feeds
+        facts_of = facts_reader(prober, feeds, {})
+        facts, partial = facts_of(blocker.alone.model), []
+        for rule in LOWERINGS:
+            model, count = everywhere(facts, rule, facts.graph.nodes)
+            if not count:
+                continue
+            prober.journal.doing(f"Trying {rule.name}")
+            try:
+                prove_equal(facts.graph, model, feeds, prober.tolerance)
+            except NotEquivalent:
+                continue
+            inner = facts_of(model)
+            known = [self._check.answers.get(form) for form in forms_in(inner)]
+            if not any(each and each.fails for each in known) and self._is_right(model, blocker):
+                return rule
+            partial.append((rule, inner))
+        for rule, inner in partial if depth else ():
+            for level in range(depth, -1, -1):
+                left = self._check.blockers(inner, self._limit)
+                if not left and level < depth and self._is_right(inner.graph.model, blocker):
+                    return rule
+                if not (left and level and all(self.rewrite_for(each, level - 1) for each in left)):
+                    break
+                inner = facts_of(self.lowered(inner, left)[0])
+        return None
+
+    def _is_right(self, model: onnx.ModelProto, blocker: Blocker) -> bool:
+        return self._check.ask(Slice(model, blocker.alone.feeds)).error <= self._limit
+
+    def lowered(self, facts: Facts, blockers: list[Blocker]) -> tuple[onnx.ModelProto, int]:
+        """The model with every node of these blockers rewritten, and how many took their rewrite."""
+        rules = {key_of(node.proto): self._found[each.form] for each in blockers for node in each.nodes}
+
+        def own_rewrite(node: NodeView, g: Builder) -> Replacement:
+            return rules[key_of(node.proto)].apply(node, g)
+
+        nodes = sorted(node for each in blockers for node in each.nodes)
+        return everywhere(facts, Rewrite("lower", "", frozenset(), own_rewrite), nodes)

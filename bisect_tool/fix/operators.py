@@ -1,0 +1,101 @@
+"""What a target has, learnt by experiment: one node of each form in a model is converted alone.
+
+That finds every operator that blocks a conversion in one go, where a search of the whole model finds the first.
+"""
+
+import math
+from dataclasses import dataclass
+
+from bisect_tool.fix.facts import Facts
+from bisect_tool.fix.forms import Form, alone_model, elements_of, forms_in, is_simple, side_by_side
+from bisect_tool.fix.mismatch import what_is_wrong
+from bisect_tool.graph.model import Node
+from bisect_tool.graph.slicing import Slice
+from bisect_tool.reference.runtime import ReferenceFailure, run_reference
+from bisect_tool.search.prober import Probe, Prober
+from bisect_tool.targets.contract import Job, spec_of
+from bisect_tool.text import listed, printable
+
+TOGETHER = 12  # Nodes in one conversion. With more, one of them usually fails, and all must be halved.
+FAINT_ROUNDINGS = 10  # Times a node's honest rounding. Beyond it a node is suspect, though harmless alone.
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What the target made of a small model."""
+
+    error: float
+    """Infinite if it failed."""
+    fails: bool = False
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """The nodes of one form, which the target refuses or gets wrong."""
+
+    form: Form
+    nodes: tuple[Node, ...]
+    alone: Slice
+    """The smallest of them, as a model."""
+    answer: Answer
+
+
+class OperatorCheck:
+    """Asks the target about each form once, however many models it is asked about."""
+
+    def __init__(self, prober: Prober) -> None:
+        self.prober = prober
+        self.answers: dict[Form, Answer] = {}
+
+    def blockers(self, facts: Facts, limit: float) -> list[Blocker]:
+        """The forms that fail, or whose error is over `limit`."""
+        forms, parts = forms_in(facts), {}
+        for form, nodes in forms.items():
+            is_right = form in self.answers and self.answers[form].error <= limit
+            if not is_right and (alone := alone_model(facts, min(nodes, key=lambda each: elements_of(facts, each)))):
+                parts[form] = alone
+        new = [form for form in parts if form not in self.answers]
+        # Most forms are right, and a conversion costs about the same for a few nodes as for one.
+        simple = [form for form in new if is_simple(facts, forms[form][0], parts[form])]
+        for start in range(0, len(simple), TOGETHER):
+            self._settle({form: parts[form] for form in simple[start : start + TOGETHER]})
+        for form in (each for each in new if each not in self.answers):
+            self.answers[form] = self.ask(parts[form])
+        wrong = (form for form in parts if self.answers[form].error > limit)
+        return [Blocker(form, tuple(forms[form]), parts[form], self.answers[form]) for form in wrong]
+
+    def _settle(self, parts: dict[Form, Slice]) -> None:
+        """Answer for those that are right side by side in one model. The others are left to be asked about alone."""
+        if len(parts) < 3:
+            return
+        probe = self._probe(side_by_side(list(parts.values())))
+        if probe is None or probe.failure:
+            items = list(parts.items())
+            self._settle(dict(items[: len(items) // 2]))
+            self._settle(dict(items[len(items) // 2 :]))
+            return
+        for place, (form, part) in enumerate(parts.items()):
+            errors = [probe.errors.get(f"n{place}_{each.name}", math.inf) for each in part.model.graph.output]
+            if max(errors) <= self.prober.rounding * FAINT_ROUNDINGS:
+                self.answers[form] = Answer(max(errors))
+
+    def _probe(self, part: Slice, options: dict[str, str] | None = None) -> Probe | None:
+        prober = self.prober
+        names = listed(dict.fromkeys(printable(node.op_type, 40) for node in part.model.graph.node), 4)
+        prober.journal.doing(f"Converting {names} alone")
+        try:
+            expected = run_reference(part.model, part.feeds, prober.graph.data_folder)
+        except ReferenceFailure:
+            return None
+        specs = [spec_of(name, value) for name, value in expected.items()]
+        outcome = prober.run(Job(part.model, part.feeds, specs, options=options))
+        return Probe((), part.model, part.feeds, expected, outcome, prober.tolerance.inside())
+
+    def ask(self, part: Slice, options: dict[str, str] | None = None) -> Answer:
+        if (probe := self._probe(part, options)) is None:
+            return Answer(0)  # It cannot be judged alone.
+        if probe.failure or len(probe.errors) < len(probe.expected):
+            return Answer(math.inf, True, what_is_wrong(probe))
+        exact = [name for name in probe.wrong() if probe.expected[name].dtype.kind != "f"]
+        return Answer(math.inf if exact else probe.error, False, "the target gives wrong values for it")

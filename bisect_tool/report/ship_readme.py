@@ -1,0 +1,92 @@
+"""The README of a shipped folder, for whoever puts its files into an application."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from bisect_tool.convert.result import Check, Conversion, Package
+from bisect_tool.report.markdown_text import bullets, code, escaped, fenced, table
+from bisect_tool.targets.backends.ncnn import NO_BATCH_AXIS
+from bisect_tool.text import listed, quoted, shape_text
+
+USE = """`run.py` takes and gives the original model's names, layouts and types, and needs only numpy and the runtime.
+`runtime.py` has the calls to port to your application, and `model.json` the facts below."""
+
+
+def ship_readme(result: Conversion) -> str:
+    assert result.package
+    return "\n\n".join(_parts(result, result.package)) + "\n"
+
+
+def _parts(result: Conversion, package: Package) -> Iterator[str]:
+    described = package.described
+    yield f"# {escaped(result.model)} for {escaped(result.target)}, in {result.precision}"
+    yield f"The converted model is {', '.join(map(code, package.files))}."
+    if limits := limits_of(result):
+        yield "**It does less than the original.**"
+        yield bullets(limits)
+    yield fenced("python run.py INPUTS.npz OUTPUTS.npz", "sh")
+    yield USE
+    yield "## Inputs and outputs of the converted file"
+    accepted = {each["name"]: each["shape"] for each in described["accepts"]}
+    inputs = (_input_row(each, accepted[each["source"]]) for each in described["inputs"])
+    yield table(("Input", "Takes the original's", "Type", "Shape", "Layout"), inputs)
+    outputs = (
+        (each.get("blob", each["name"]), each["name"], each["file_dtype"], _layout(each))
+        for each in described["outputs"]
+    )
+    yield table(("Output", "Gives the original's", "Type", "Layout"), outputs)
+    yield "## Settings that the runtime needs"
+    yield "It was checked with these, and with no others."
+    yield fenced(json.dumps(described["settings"], indent=1), "json")
+    if described["target"] == "tflite":
+        yield "Call `reset_all_variables()` before each run, or an LSTM or RNN goes on from its last state."
+    if described["target"] == "mnn":
+        yield "On glibc 2.41 or newer, MNN's Python package loads only with `GLIBC_TUNABLES=glibc.rtld.execstack=2`."
+    yield "## What was changed"
+    lines = [f"{each.text} {each.reason}".strip() for each in result.changes]
+    yield bullets(lines) if lines else "Nothing."
+    yield "## How it was checked"
+    yield (
+        "`run.py` ran these in one process, and its outputs were compared with the original's in onnxruntime. "
+        f"The error is relative to each output's scale, and the limit was {result.tolerance:g}."
+    )
+    yield table(("Inputs", "Sizes", "Error"), map(_check_row, result.checks))
+    if result.notes:
+        yield bullets(result.notes)
+    if package.commands:
+        yield "## Making the same files"
+        versions = ", ".join(code(f"{name}=={version}") for name, version in result.packages.items())
+        yield f"`model.onnx` is the model after the changes. In a copy of this folder, with {versions}:"
+        yield fenced("\n".join(package.commands), "sh")
+
+
+def limits_of(result: Conversion) -> list[str]:
+    """What the original model does, and the shipped one does not."""
+    lines = [each.text for each in result.changes if each.kind == "narrowing"]
+    for cut in result.cuts:
+        before, dropped = (listed(map(quoted, names), 12) for names in (cut.before, cut.dropped))
+        lines.append(f"It ends before {before}, so your application must compute {dropped}.")
+        lines += [f"Its new outputs are {listed(cut.outputs, 12)}."] if cut.outputs else []
+    if any(each.reordered for each in result.checks):
+        lines.append("Where values tie, it gives the same rows in another order.")
+    return lines
+
+
+def _input_row(described: dict[str, Any], shape: list[int | None]) -> tuple[str, ...]:
+    shape = [shape[0], *shape[2:], shape[1]] if described["channel_last"] else shape
+    name = described.get("blob") or described.get("file_name") or described["name"]
+    return name, described["source"], described["dtype"], shape_text(shape), _layout(described)
+
+
+def _layout(described: dict[str, Any]) -> str:
+    if (axis := described.get("squeeze")) is not None:
+        return f"as in ONNX, without axis {axis}"
+    if described.get("batch_index", NO_BATCH_AXIS) != NO_BATCH_AXIS:
+        return f"as in ONNX, with axis {described['batch_index']} as the batch"
+    return "channel-last" if described["channel_last"] else "as in ONNX"
+
+
+def _check_row(check: Check) -> tuple[str, str, str]:
+    sizes = ", ".join(f"{name} {shape_text(shape)}" for name, shape in check.shapes.items())
+    return check.inputs, sizes, f"{check.error:.2g}"

@@ -1,0 +1,132 @@
+"""`convert` on real converters. What it ships is run as its user would, and compared with the original."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from helpers import build, command, noise, save
+
+import bisect_tool
+from bisect_tool.convert import packing
+from bisect_tool.reference.runtime import run_reference
+from bisect_tool.targets import environments
+from bisect_tool.targets.registry import parse_target
+
+IMAGE = "float[1,3,6,6]"
+NET = build(
+    f"g ({IMAGE} x) => ({IMAGE} y) {{ c = Conv <kernel_shape=[1,1]> (x, w)  y = Tanh (c) }}", w=noise(3, 3, 1, 1)
+)
+HARDMAX = build("g (float[4,6] x) => (float[4,6] y) { y = Hardmax (x) }")
+
+
+def python_of(target):
+    return environments.python_of(parse_target(target))
+
+
+def run_py(result, feeds):
+    """In a copy that has no ONNX model to fall back on."""
+    alone = Path(shutil.copytree(result.ship, "alone", ignore=shutil.ignore_patterns("*.onnx"), dirs_exist_ok=True))
+    np.savez(alone / "in.npz", **feeds)
+    line = [python_of(result.target.split()[0]), "run.py", "in.npz", "out.npz"]
+    done = subprocess.run(line, cwd=alone, capture_output=True, text=True)
+    return done.stderr if done.returncode else dict(np.load(alone / "out.npz"))
+
+
+def shipped(model, target, fresh, **settings):
+    result = bisect_tool.convert(save(model), target, **settings)
+    assert result.ship, result.obstacle
+    actual, expected = run_py(result, fresh), run_reference(model, fresh)
+    for name, value in expected.items():
+        assert actual[name].dtype == value.dtype
+        np.testing.assert_allclose(actual[name], value, atol=result.tolerance * np.abs(value).max())
+    return result
+
+
+@pytest.mark.parametrize("target", ["tflite", "mnn", "ncnn", "openvino"])
+def test_a_healthy_model_ships_as_it_is(target):
+    result = shipped(NET, target, {"x": noise(1, 3, 6, 6, seed=5)})
+    assert (result.changes, result.stats.conversions <= 2) == ((), True)
+    assert json.loads((result.folder / "convert.json").read_text())["format"] == 1
+    assert ("channel-last" in (result.ship / "README.md").read_text()) == (target == "tflite")
+
+
+def test_the_stock_command_makes_the_same_files():
+    result = bisect_tool.convert(save(NET), "ncnn", precision="fp16")
+    Path("again").mkdir()
+    shutil.copy(result.ship / "model.onnx", "again")
+    pnnx = next(python_of("ncnn").parent.parent.glob("lib/*/site-packages/pnnx/pnnx"))
+    subprocess.run([pnnx, *result.package.commands[0].split()[1:]], cwd="again", check=True, capture_output=True)
+    for name in result.package.files:
+        assert Path("again", name).read_bytes() == (result.ship / name).read_bytes()
+
+
+def test_several_blockers_are_cured_together_and_a_mask_becomes_a_float():
+    steps = """e = Gather <axis=0> (table, ids)  t = Transpose <perm=[0,2,1]> (e)  s = MatMul (e, t)
+        keep = Cast <to=9> (mask)  bias = Where (keep, zero, low)  m = Add (s, bias)  p = Softmax (m)
+        bad = IsNaN (p)  y = Where (bad, zero, p)"""
+    weights = {"table": noise(9, 4), "zero": np.float32(0), "low": np.float32(-np.inf)}
+    model = build(f"g (int64[1,5] ids, int64[1,5] mask) => (float[1,5,5] y) {{ {steps} }}", **weights)
+    inputs = {"ids": np.array([[1, 2, 3, 4, 0]]), "mask": np.array([[1, 1, 1, 0, 0]])}
+    result = shipped(model, "ncnn", {"ids": np.array([[8, 7, 0, 5, 5]]), "mask": inputs["mask"] * 0}, inputs=inputs)
+    assert [each["dtype"] for each in result.package.described["inputs"]] == ["int32", "float32"]
+
+
+def test_a_setting_is_preferred_to_a_rewrite():
+    steps = "d = Div (x, root)  e = Erf (d)  a = Add (e, one)  m = Mul (x, a)  g = Mul (m, half)  y = Sub (g, x)"
+    numbers = {"root": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}
+    model = build(f"g (float[4,64] x) => (float[4,64] y) {{ {steps} }}", **numbers)
+    result = shipped(model, "mnn", {"x": noise(4, 64, seed=3)}, tolerance=2e-5)
+    assert [each.kind for each in result.changes] == ["setting"]
+    assert "--useGeluApproximation=0" in result.package.commands[0]
+
+
+def test_a_model_is_narrowed_only_if_allowed_and_then_refuses_other_inputs():
+    model = build(
+        """g (float[1,N] x, int64 rate) => (float[1,M] y) { fast = Equal (rate, high)
+            y = If <then_branch = t () => (float[1,N] a) { a = Tanh (x) },
+                    else_branch = e () => (float[1,M] b) { b = Concat <axis=1> (x, x) }> (fast) }""",
+        high=np.array(16),
+    )
+    inputs = {"x": noise(1, 8), "rate": np.array(16)}
+    result = shipped(model, "ncnn", {**inputs, "x": noise(1, 11, seed=2)}, inputs=inputs)
+    assert "does less than the original" in (result.ship / "README.md").read_text()
+    assert "'rate' = 16 alone" in run_py(result, {**inputs, "rate": np.array(8)})
+    assert not bisect_tool.convert(save(model), "ncnn", inputs=inputs, keep_dynamic=True, timeout=8).ship
+
+
+def test_what_cannot_be_cured_leaves_the_rest_cured_and_a_tail_can_be_cut():
+    text = "g (float[1,2,2] x) => (float[1,1,1,3] y) { h = Hardmax (x)  a = Add (h, x)  y = Col2Im (a, s, k) }"
+    model = save(build(text, 18, s=[1, 3], k=[1, 2]))
+    done = command("convert", model, "-t", "mnn", "--out", "out")
+    assert (done.returncode, "--cut-tail" in done.stdout) == (1, True)
+    assert sorted(each.name for each in Path("out").iterdir()) == ["convert.json", "left", "partly-cured.onnx"]
+    assert "Hardmax" not in {node.op_type for node in onnx.load("out/partly-cured.onnx").graph.node}
+    assert [node.op_type for node in onnx.load("out/left/reproducers/1/model.onnx").graph.node] == ["Col2Im"]
+    result = bisect_tool.convert(model, "mnn", cut_tail=True)
+    assert list(run_py(result, {"x": noise(1, 2, 2)})) == ["a"]
+
+
+def test_a_folder_that_fails_its_check_is_not_shipped(monkeypatch):
+    templates = Path(shutil.copytree(packing.TEMPLATES, "templates")).absolute()
+    script = templates / "run.py"
+    script.write_text(script.read_text().replace("return value.astype", "return (value * 1.1).astype"))
+    monkeypatch.setattr(packing, "TEMPLATES", templates)
+    result = bisect_tool.convert(save(NET), "mnn", out="out")
+    assert (result.ship, "fail their check" in result.obstacle, Path("out/ship").exists()) == (None, True, False)
+
+
+def test_it_keeps_to_its_timeout_and_a_second_run_reuses_the_probes():
+    model = save(HARDMAX)
+    assert "--timeout ran out" in bisect_tool.convert(model, "mnn", timeout=0.001).obstacle
+    first, second = (bisect_tool.convert(model, "mnn") for _ in range(2))
+    assert (first.stats.conversions > 1, second.stats.conversions <= 1, bool(second.ship)) == (True, True, True)
+
+
+@pytest.mark.parametrize(("flags", "said"), [(["-t", "qnn"], "cannot pack"), (["-t", "mnn", "--out", "."], "holds")])
+def test_bad_arguments(flags, said):
+    done = command("convert", save(HARDMAX), *flags)
+    assert (done.returncode, said in done.stderr) == (2, True)

@@ -1,0 +1,77 @@
+"""The changes to a whole model compute the same, and leave none of what they are there to remove."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from helpers import build, noise
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bisect_tool.fix.facts import Facts
+from bisect_tool.fix.interface import Interface, with_fixed_sizes, with_float_ends
+from bisect_tool.fix.passes.floats import in_floats
+from bisect_tool.fix.passes.tidy import everywhere, tidied
+from bisect_tool.fix.rewrites import BY_NAME
+from bisect_tool.graph.model import Graph
+from bisect_tool.reference.runtime import Reference, run_reference
+
+WHOLE_STEPS = {
+    "arithmetic": "s = Sub (a, b)  m = Mul (s, a)  y = Max (m, b)",
+    "quotient": "y = Div (a, k)",
+    "remainder": "n = Neg (k)  r = Mod (a, k)  y = Mod (r, n)",
+    "logic": "g = Greater (a, b)  e = LessOrEqual (a, k)  o = Xor (g, e)  n = Not (o)  y = Where (n, a, b)",
+    "positions": "m = Cast <to=9> (a)  c = Cast <to=7> (m)  s = CumSum (c, one)  y = Mul (s, c)",
+    "lookup": "s = Add (a, b)  y = Gather (table, s)",
+    "rounding": "f = Cast <to=1> (a)  h = Mul (f, part)  y = Cast <to=7> (h)",
+}
+
+
+def facts_of(model, feeds):
+    graph = Graph(model)
+    return Facts(graph, Reference(graph, feeds, Path(), 2**30).values)
+
+
+@pytest.mark.parametrize("steps", WHOLE_STEPS.values(), ids=WHOLE_STEPS)
+@settings(max_examples=5)
+@given(seed=st.integers(0, 2**32))
+def test_integers_become_floats_throughout(steps, seed):
+    weights = {"k": np.array(3), "one": np.array(1), "table": np.arange(41) ** 2, "part": np.float32(0.7)}
+    old = build(f"g (int64[2,6] a, int64[2,6] b) => (int64[2,6] y) {{ {steps} }}", **weights)
+    feeds, fresh = (
+        dict(zip("ab", each, strict=True)) for each in np.random.default_rng(seed).integers(-9, 9, (2, 2, 2, 6))
+    )
+    facts = facts_of(in_floats(facts_of(old, feeds))[0], feeds)
+    new, interface = with_float_ends(facts.graph, Interface(), facts.values)
+    values = facts_of(new, interface.feeds(Graph(new), fresh)).values
+    np.testing.assert_array_equal(values["y"], run_reference(old, fresh)["y"])
+    assert {values[name].dtype.name for name in Graph(new).producer if name not in Graph(new).static} == {"float32"}
+
+
+def test_windows_are_cut_in_four_dims():
+    steps = "w = Reshape (x, six)  t = Transpose <perm=[0,1,3,2,4,5]> (w)  y = Reshape (t, three)"
+    old = build(f"g (float[N,4,6,5] x) => (float[M,6,5] y) {{ {steps} }}", six=[-1, 2, 2, 2, 3, 5], three=[-1, 6, 5])
+    facts, fresh = facts_of(old, {"x": noise(1, 4, 6, 5)}), {"x": noise(3, 4, 6, 5)}
+    values = facts_of(everywhere(facts, BY_NAME["low-rank"], facts.graph.nodes)[0], fresh).values
+    np.testing.assert_array_equal(values["y"], run_reference(old, fresh)["y"])
+    assert max(value.ndim for value in values.values()) == 4
+
+
+def test_tidying_takes_the_branch_that_fixed_sizes_decide():
+    old = build(
+        """g (float[N] x) => (float[N] y) { n = Size (x)  long = Greater (n, two)  m = Max (x, low)
+            r = If <then_branch = t () => (float[N] a) { a = Neg (m) },
+                    else_branch = e () => (float[N] b) { b = Abs (m) }> (long)  y = Identity (r) }""",
+        two=np.array(2),
+        low=np.float32(-np.inf),
+    )
+    feeds = {"x": noise(3)}
+    free = tidied(facts_of(old, feeds), lambda model: facts_of(model, feeds))
+    assert [node.op_type for node in free.graph.node] == ["Size", "Greater", "If"]
+    assert with_fixed_sizes(Graph(old), Interface(), [feeds, {"x": noise(1)}], False) is None
+    fixed, interface = with_fixed_sizes(Graph(old), Interface(), [feeds], False)
+    new = tidied(facts_of(fixed, feeds), lambda model: facts_of(model, feeds))
+    onnx.checker.check_model(new, full_check=True)
+    assert [(node.op_type, *node.input, *node.output) for node in new.graph.node] == [("Neg", "x", "y")]
+    assert (interface.accepts(feeds), interface.accepts({"x": noise(4)})) == (True, False)
