@@ -12,6 +12,7 @@ demo: install
 	$(BIN)/python examples/make_models.py
 	@# Exit code 1 is the verdict that this example is there to show.
 	$(BIN)/bisect-model examples/classifier.onnx --target tflite || [ $$? -eq 1 ]
+	$(BIN)/bisect-model convert examples/classifier.onnx --target tflite
 
 test: install
 	$(PYTEST) -m 'not (system or heavy or hardware)'

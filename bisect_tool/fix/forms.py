@@ -84,7 +84,8 @@ def is_simple(facts: Facts, node: Node, alone: Slice) -> bool:
 
 
 def side_by_side(parts: list[Slice]) -> Slice:
-    model, feeds = onnx.ModelProto(ir_version=parts[0].model.ir_version, opset_import=parts[0].model.opset_import), {}
+    model = onnx.ModelProto(ir_version=parts[0].model.ir_version, opset_import=parts[0].model.opset_import)
+    feeds: dict[str, np.ndarray] = {}
     for place, part in enumerate(parts):
         graph = onnx.compose.add_prefix_graph(part.model.graph, f"n{place}_")
         model.graph.MergeFrom(graph)
