@@ -36,6 +36,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def percent(share: float) -> str:
+    """As in `0.012%`, `86%`, or for what is far past the whole, `240 times`."""
+    if share >= 10:
+        return f"{float(f'{share:.2g}'):,.0f} times"
+    return "under 0.0001%" if 0 < share < 1e-6 else f"{float(f'{100 * share:.3g}'):g}%"
+
+
 def shape_text(shape: Iterable[int | str | None]) -> str:
     return "[" + ",".join("?" if size is None else printable(str(size), 40) for size in shape) + "]"
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bisect_tool.compare.tolerance import Tolerance, scale_of
-from bisect_tool.text import shape_text
+from bisect_tool.text import percent, shape_text
 from bisect_tool.thresholds import UNNOTICED_ERROR, UNNOTICED_TYPICAL_ERROR
 
 # The error of a wrong shape, or of a NaN or Inf out of place. It is finite so that JSON can hold it.
@@ -45,7 +45,8 @@ class Difference:
         if self.shape != self.target_shape:
             return f"shape {shape_text(self.target_shape)} instead of {shape_text(self.shape)}"
         if not (self.differs and self.differing):
-            return f"{'differs' if self.differs else 'agrees'} (error {self.error:.2g})" if self.error else "identical"
+            word = "differs" if self.differs else "agrees"
+            return f"{word} (largest error {percent(self.error)})" if self.error else "identical"
         count = f"{self.differing:,} of {self.elements:,} values differ"
         if self.misplaced_nonfinite:
             return f"{count}, {self.misplaced_nonfinite:,} by a NaN or Inf"

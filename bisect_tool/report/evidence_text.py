@@ -6,10 +6,10 @@ from bisect_tool.report.mistake_text import mistakes_text
 from bisect_tool.search.culprit import named
 from bisect_tool.search.evidence import Evidence, Fact
 from bisect_tool.search.result import Cause, Experiment, Support
-from bisect_tool.text import counted
+from bisect_tool.text import counted, percent
 
 YES, OPEN, NOT_RUN = Support.SUPPORTS, Support.INCONCLUSIVE, Support.NOT_RUN
-FALLS = "the outputs' error {} from {{before:.2g}} to {{value:.2g}}"
+FALLS = "the outputs' error {} from {{percent_before}} to {{percent}}"
 MEASURED = f"Quantised again with {{nodes}} in float, {FALLS.format('falls')}."
 PREDICTED = f"With {{nodes}} in float, {FALLS.format('would fall')}. It cannot be quantised again to check that."
 
@@ -21,42 +21,42 @@ EXPERIMENTS: dict[str, dict[Fact, tuple[Support, str]]] = {
         Fact.NO_GROUP_AT_FAULT: (OPEN, "The error first shows at these nodes, but no small group there is at fault."),
     },
     "alone": {
-        Fact.WRONG_ALONE: (YES, "Converted alone and given the reference's inputs, it is still wrong: {difference}."),
+        Fact.WRONG_ALONE: (YES, "Converted alone and given right inputs, it is still wrong: {difference}."),
         Fact.FAILS_ALONE: (YES, "Converted alone, it fails as the whole model does: {failure}."),
-        Fact.SAME_CHOICE_ALONE: (YES, "Alone and given the reference's inputs, it chooses as the reference does."),
+        Fact.SAME_CHOICE_ALONE: (YES, "Converted alone and given the same inputs, it chooses as the reference does."),
         Fact.BREAKS_TIES_OTHERWISE: (YES, "Converted alone, it breaks ties between equal values in another way."),
         Fact.NOT_TRIED_ALONE: (NOT_RUN, "It cannot be tried alone: {failure}."),
         Fact.DRAWS_RANDOM_NUMBERS: (YES, "It draws other numbers on every run, in the reference too."),
         Fact.OTHER_DISTRIBUTION: (YES, "Converted alone, it draws from another distribution: {detail}, not {name}."),
-        Fact.CANNOT_SLICE: (NOT_RUN, "No node was tried alone or cut out, since {target} cannot be cut."),
+        Fact.CANNOT_SLICE: (NOT_RUN, "No node was tried alone, since {target} cannot be taken apart."),
     },
     "together": {
-        Fact.WRONG_BEFORE_NEG: (YES, "Of {nodes}, the others are right alone. It is wrong before a plain Neg too."),
+        Fact.WRONG_BEFORE_NEG: (YES, "Of {nodes}, the others are right alone. It is wrong whatever follows it."),
         Fact.FAILS_LATER_NODES: (YES, "Together with the nodes after it, {nodes}, {failure}."),
         Fact.CRASHES_ITS_NEIGHBOURS: (YES, "With {nodes} around it, {failure}. Alone, only this node goes wrong."),
     },
     "apart": {
         Fact.RIGHT_APART: (YES, "Converted one node at a time, {count} of the {total:node} give the right result."),
-        Fact.NOT_TRIED_APART: (NOT_RUN, "{nodes} cannot be converted alone, so the reference stood in."),
+        Fact.NOT_TRIED_APART: (NOT_RUN, "{nodes} cannot be converted alone, so right values were used."),
         Fact.WRONG_APART_TOO: (YES, "Converted one node at a time, their small errors add up to as much."),
         Fact.FAILS_ONLY_TOGETHER: (YES, "With any one of these nodes left out, it no longer fails that way."),
     },
     "replay": {
-        Fact.WRONG_ON_OWN_INPUTS: (YES, "In the whole model, it is wrong for the inputs that it got ({detail})."),
-        Fact.NOTHING_READ_BETWEEN: (NOT_RUN, "No tensor between {nodes} could be read, so they share one error."),
+        Fact.WRONG_ON_OWN_INPUTS: (YES, "Inside the whole model too, it is wrong for the inputs that it gets."),
+        Fact.NOTHING_READ_BETWEEN: (NOT_RUN, "No tensor between {nodes} could be read to tell them apart."),
         Fact.NOTHING_READ_EXPLAINS: (OPEN, "No tensor that could be read accounts for the difference."),
-        Fact.ERROR_STANDS_OUT: (YES, "It adds up no long sum, yet errs far more than other nodes do by rounding."),
-        Fact.ONLY_SMALL_ERRORS: (YES, "No node's own error is above {value:.2g}."),
+        Fact.ERROR_STANDS_OUT: (YES, "Its error is far above the rounding of the model's other nodes."),
+        Fact.ONLY_SMALL_ERRORS: (YES, "No node by itself is off by more than {percent}."),
         Fact.ONLY_INT8_NOISE: (YES, "No node was shown to err by more than rounding and clipping to 8 bits does."),
         Fact.BEYOND_INT8_ROUNDING: (YES, "Its error is several times what rounding to 8 bits can make."),
         Fact.FAIR_ON_OWN_INPUTS: (YES, "On the target's own inputs, its choice is a right one."),
     },
     "margin": {
-        Fact.FAIR_WITHIN_TOLERANCE: (YES, "Its own inputs cannot be read. For some within tolerance, it is right."),
+        Fact.FAIR_WITHIN_TOLERANCE: (YES, "Its inputs could not be read, but rounding in them explains its choice."),
     },
     "nudge": {
-        Fact.ERROR_STAYS_WHEN_NUDGED: (YES, "With its inputs nudged a little the error stays, so it is not rounding."),
-        Fact.REFERENCE_MOVES_AS_FAR: (YES, "With its inputs nudged in their last bits, the reference moves as far."),
+        Fact.ERROR_STAYS_WHEN_NUDGED: (YES, "With slightly other inputs the error stays, so it is not rounding."),
+        Fact.REFERENCE_MOVES_AS_FAR: (YES, "A change in its inputs' last digits moves the reference just as far."),
     },
     "fp32": {
         Fact.RIGHT_IN_WIDER_TYPE: (YES, "Converted in {name}, it is right."),
@@ -82,9 +82,9 @@ EXPERIMENTS: dict[str, dict[Fact, tuple[Support, str]]] = {
         Fact.RIGHT_ON_FIRST_CALL: (YES, "It is right on the first call of the loaded model, and wrong on the second."),
         Fact.PARTS_AT_STEP: (
             YES,
-            "Each on its own state, the two sides part at step {count}, which is wrong by itself.",
+            "Fed their own state, target and reference first differ at step {count}, which is wrong by itself.",
         ),
-        Fact.STATE_ADDS_UP: (OPEN, "One call is off by only {value:.2g}. The state adds that up until step {count}."),
+        Fact.STATE_ADDS_UP: (OPEN, "One call is off by only {percent}. The state adds that up until step {count}."),
     },
     "size": {
         Fact.CONVERTED_AT_OTHER_SIZE: (YES, "This is the file that was converted at {name}, run at {detail}."),
@@ -98,10 +98,10 @@ EXPERIMENTS: dict[str, dict[Fact, tuple[Support, str]]] = {
         Fact.NO_INPUTS_REFUSED: (YES, "One Relu runs on an input, and fails on a constant."),
     },
     "third opinion": {
-        Fact.WITNESS_FOR_REFERENCE: (YES, "{name} agrees with the reference."),
+        Fact.WITNESS_FOR_REFERENCE: (YES, "Asked for a second opinion, {name} agrees with the reference."),
         Fact.WITNESS_FOR_TARGET: (YES, "{name} agrees with the target, against onnxruntime."),
         Fact.WITNESS_FOR_NEITHER: (OPEN, "{name} gives a third result, so the operator may be ill-defined."),
-        Fact.RUNTIMES_DISAGREE: (OPEN, "Runtimes disagree here, and one witness does not overturn the reference."),
+        Fact.RUNTIMES_DISAGREE: (OPEN, "Other runtimes disagree with each other here, so the reference stands."),
         Fact.WITNESS_NOT_ASKED: (NOT_RUN, "{name} gave no opinion: {detail}."),
     },
     "inside": {
@@ -112,30 +112,30 @@ EXPERIMENTS: dict[str, dict[Fact, tuple[Support, str]]] = {
         Fact.SHOWS_IN_TRIMMED_BRANCH: (YES, "An If around only {nodes} of its branch shows it too."),
     },
     "substitute": {
-        Fact.BASELINE_RETURNS: (YES, "With this error{ties} put into the reference, the target's outputs come back."),
-        Fact.EXPLAINS_SHARE: (OPEN, "Put into the reference, this error brings back {value:.0%} of the difference."),
-        Fact.CHANGES_OUTPUTS: (YES, "With its wrong result put into the reference, the outputs go wrong."),
-        Fact.REACHES_NO_OUTPUT: (YES, "With its wrong result put into the reference, the outputs do not change."),
+        Fact.BASELINE_RETURNS: (YES, "This error{ties} accounts for all of the difference in the outputs."),
+        Fact.EXPLAINS_SHARE: (OPEN, "This error accounts for {value:.0%} of the difference in the outputs."),
+        Fact.CHANGES_OUTPUTS: (YES, "Its wrong result is enough to make the model's outputs wrong."),
+        Fact.REACHES_NO_OUTPUT: (YES, "Its wrong result does not change the model's outputs."),
         Fact.NONE_MATTERS_ALONE: (OPEN, "These nodes are wrong, but none of them changes the outputs by itself."),
     },
     "cut out": {
-        Fact.RECOVERS_WHEN_CUT_OUT: (YES, "With it cut out and the reference's values fed in, the outputs recover."),
+        Fact.RECOVERS_WHEN_CUT_OUT: (YES, "With right values in its place, the target's outputs are right."),
         Fact.FAILURE_GONE_WHEN_CUT_OUT: (YES, "With it cut out, that failure is gone. The rest of the model {rest}."),
-        Fact.REST_IS_EXPLAINED: (YES, "What it leaves of the difference is explained by another finding: {name}."),
+        Fact.REST_IS_EXPLAINED: (YES, "Another finding, of kind {name}, explains the rest of the difference."),
         Fact.REST_IS_SAME_FAULT: (YES, "The rest of the difference comes back from {count:fainter site} of the same."),
         Fact.STILL_DIFFERS_WHEN_CUT_OUT: (OPEN, "Some of the difference is left, so it is not the only cause."),
         Fact.NOT_CUT_OUT: (NOT_RUN, "The model cannot be tried without it: {failure}."),
     },
     "survey": {
-        Fact.LOOKING_CHANGED_OUTPUTS: (OPEN, "Looking changed the outputs, so these are a similar program's errors."),
-        Fact.SURVEY_SKIPPED: (NOT_RUN, "--strategy bisect leaves out the survey, which is what can show drift."),
+        Fact.LOOKING_CHANGED_OUTPUTS: (OPEN, "Reading inner tensors changed the outputs, so these errors may be off."),
+        Fact.SURVEY_SKIPPED: (NOT_RUN, "--strategy bisect reads no inner tensors, so it cannot see errors add up."),
         Fact.SURVEY_IMPOSSIBLE: (NOT_RUN, "The inner tensors of {target} could not be read as they really are."),
     },
     "fresh": {
         Fact.FRESH_IS_RIGHT: (YES, "A fresh conversion of the same model is right."),
         Fact.FLOAT_IS_RIGHT: (YES, "A fresh conversion in float is right."),
         Fact.FRESH_HAS_OTHER_FINDING: (OPEN, "A fresh conversion has a finding of its own: {name}, at {nodes}."),
-        Fact.SEEN_IN_BOTH: (YES, "Replayed on the tensors in {name}, the same node shows the same."),
+        Fact.SEEN_IN_BOTH: (YES, "The tensors in {name} show the same at the same node."),
         Fact.SHOWN_IN_FLOAT: (YES, "This was shown on a fresh conversion in float, so quantising is not its cause."),
         Fact.ONLY_FRESH_SAME_OUTPUTS: (OPEN, "This was shown only on a fresh conversion, with the outputs of {name}."),
         Fact.ONLY_FRESH_OTHER_OUTPUTS: (OPEN, "This was shown only on a fresh conversion, which differs from {name}."),
@@ -185,7 +185,7 @@ CAUSES = {
     ),
     Fact.ERROR_PASSES_TOLERANCE: (
         "growth",
-        "The error first passes the tolerance at {nodes}, node {count} of {total}.",
+        "The error first exceeds the tolerance at {nodes}, node {count} of {total}.",
     ),
     Fact.ERROR_MAGNIFIED: ("growth", "{nodes} magnifies the error that it is given {value:,.0f} times."),
     Fact.FRESH_IS_RIGHT: ("conversion", "Your file is wrong, and our fresh conversion is right."),
@@ -195,12 +195,12 @@ CAUSES = {
 NOTES = {
     Fact.NODES_READ: "The outputs of {count} of {total:node} could be read in {name}.",
     Fact.TENSORS_ARE_QUANTISED: "Its tensors are quantised. --precision int8 judges it with a tolerance for that.",
-    Fact.MORE_LIES_BEHIND: "Behind this finding, the rest of the model {rest}. --all goes on to that.",
+    Fact.MORE_LIES_BEHIND: "With this finding set aside, the rest of the model {rest}. --all looks into that.",
     Fact.REST_DOES_NOT_RUN: "The search for further faults stopped: the rest of the model does not run alone.",
     Fact.APPLICATION_AGREES: "Your application's outputs are the converted model's{order}.",
     Fact.DRAWS_FIXED: "The random numbers of {nodes} were replaced by the same draws on both sides.",
     Fact.PARTLY_ON_CPU: "{name} left {count} of {total:node} to the CPU.",
-    Fact.ROUNDING_UNNOTICED: "A few values pass the tolerance of {value:g}, too little to notice. No node is at fault.",
+    Fact.ROUNDING_UNNOTICED: "A few values are just over the tolerance, too little to notice. No node is at fault.",
     Fact.FILE_IS_STOCK: "{name} has the stock tool's float16 weights, and was judged with the tolerance for those.",
     Fact.ONE_SIZE_A_CONVERSION: "One file at several sizes, since this target converts for each size.",
     Fact.FILE_REFUSES_SIZE: "Other sizes: the file refuses {detail}.",
@@ -242,8 +242,10 @@ def _filled(template: str, evidence: Evidence, target: str = "") -> str:
         "count": _Count(evidence.count),
         "total": _Count(evidence.total),
         "target": target,
+        "percent": percent(evidence.value),
+        "percent_before": percent(evidence.before),
         "mistakes": mistakes_text(evidence.mistakes),
-        "ties": " and the target's choices at ties" if evidence.count else "",
+        "ties": ", with the target's choices at ties," if evidence.count else "",
         "rest": "fails in another way" if evidence.failure else "runs, and its outputs differ",
         "order": ", in another order" if evidence.reordered else "",
     }

@@ -25,11 +25,11 @@ SCRIPTS = ("elements.js", "chart.js", "drawing.js", "dialog.js", "table.js", "ma
 PHASES = {
     "prepare": "Install the target, or export the model.",
     "export": "Compare torch with its own ONNX export.",
-    "samples": "Run every sample, and take the worst.",
+    "samples": "Run every sample.",
     "observed": "Compare your application's outputs with the converted model's.",
     "baseline": "Convert the model as it is, and compare its outputs.",
     "survey": "Read the target's inner tensors.",
-    "replay": "Run each node in the reference, on the target's own inputs.",
+    "replay": "Check each node against the reference, on the inputs that it got in the target.",
     "bisect": "Convert only a part of the graph, and halve the suspects.",
     "reduce": "Find the fewest nodes that still go wrong.",
     "prove": "Check that this accounts for the outputs.",

@@ -91,7 +91,7 @@ def _quotation(words: str) -> str:
 
 def _finding(result: Result, number: int, finding: Finding, redact: Redactor) -> Iterator[str]:
     which = f"Finding {number}" if len(result.causes) > 1 else "Finding"
-    yield f"## {which}: {finding.kind}{'' if finding.proved else ', not proved'}"
+    yield f"## {which}: {phrases.finding_title(finding)}"
     yield escaped(f"{finding.summary} {finding.meaning}")
     if operators := finding.operators[:MOST_ROWS]:
         rows = [[printable(o.node, NAME_LIMIT), phrases.signature(o), phrases.data_flow(o)] for o in operators]

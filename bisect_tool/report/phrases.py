@@ -1,10 +1,36 @@
 """Sentences that the terminal and the reports share. They are plain text: each renderer escapes them."""
 
+import shlex
 from pathlib import PurePath
 
 from bisect_tool.compare.difference import UNBOUNDED
 from bisect_tool.search.result import Finding, Kind, Operator, Result, Verdict
-from bisect_tool.text import counted, listed, printable, quoted
+from bisect_tool.text import counted, listed, percent, printable, quoted
+
+REWRITABLE = (Kind.OPERATOR, Kind.FUSION, Kind.UNSUPPORTED, Kind.CRASH)
+# Each holds its kind's word in report.json. The others say enough as they are.
+KIND_TITLES = {
+    Kind.OPERATOR: "faulty operator",
+    Kind.FUSION: "faulty fusion of nodes",
+    Kind.TIE: "tie between close values",
+    Kind.PRECISION: "too little precision",
+    Kind.DRIFT: "drift from rounding",
+    Kind.UNSUPPORTED: "unsupported by the target",
+    Kind.REFERENCE: "fault in the reference",
+    Kind.APPLICATION: "mistake in the application",
+    Kind.EXPORT: "faulty export",
+}
+METRIC_TEXTS = {
+    "abs": "Largest difference: {:.3g}.",
+    "rel": "Largest difference over the value itself: {:.3g}.",
+    "cosine": "Cosine similarity: {:.6f}, where 1 is a perfect fit.",
+    "sqnr": "Signal-to-noise ratio: {:.3g} dB, where higher is closer.",
+    "diff1": "diff1, the summed difference over the summed values: {:.3g}.",
+    "diff2": "diff2, the root-mean-square difference over the values': {:.3g}.",
+    "diff3": "diff3, the largest difference over the value itself: {:.3g}.",
+    "diff3_2": "diff3_2, the largest difference: {:.3g}.",
+    "diff4": "diff4, the share of differing values that are too low, where 0.5 is no bias: {:.3g}.",
+}
 
 
 def model_name(result: Result) -> str:
@@ -49,12 +75,38 @@ def metrics_line(result: Result) -> str:
     worst = max(result.outputs, key=lambda each: (each.differs, each.error), default=None)
     if worst is None or not (worst.metrics and 0 < worst.error < UNBOUNDED):
         return ""
-    shown = {name: f"{value:.6f}" if name == "cosine" else f"{value:.3g}" for name, value in worst.metrics.items()}
-    parts = [f"{printable(name, 20)} {value}{' dB' * (name == 'sqnr')}" for name, value in shown.items()]
-    which = f"{quoted(worst.tensor)}: " if len(result.outputs) > 1 else ""
-    setup = result.setup
-    judge = "" if setup.threshold is None else f". {printable(setup.metric, 20)} decides, against {setup.threshold:g}"
-    return which + ", ".join(parts) + judge
+    setup, metrics = result.setup, worst.metrics
+    allowed = f", where {percent(setup.tolerance)} is allowed" if setup.threshold is None else ""
+    parts = [f"Largest error: {percent(worst.error).replace('%', '% of')} the size of its values{allowed}."]
+    parts = parts if worst.dtype.startswith("float") else []
+    for name in dict.fromkeys(("cosine", "sqnr", setup.metric)):
+        if name in metrics and name in METRIC_TEXTS:
+            judge = f" It decides, against {setup.threshold:g}." if setup.threshold and name == setup.metric else ""
+            parts.append(METRIC_TEXTS[name].format(metrics[name]) + judge)
+    return (f"For {quoted(worst.tensor)}. " if len(result.outputs) > 1 else "") + " ".join(parts)
+
+
+def reference_line(result: Result) -> str:
+    return f"The ONNX model in {printable(result.setup.reference, 120)}" if result.setup.reference else ""
+
+
+def finding_title(finding: Finding) -> str:
+    """Its kind, and how sure that is."""
+    title = KIND_TITLES.get(finding.kind, finding.kind)
+    if finding.proved or finding.kind is Kind.UNEXPLAINED:
+        return f"{title}, proved" if finding.proved else title
+    return f"{title}, not proved" + (f": it explains {finding.share:.0%}" if finding.share else "")
+
+
+def next_commands(result: Result) -> list[tuple[str, str]]:
+    """What to type next, and what each does."""
+    if not (result.folder and result.findings):
+        return []
+    folder = printable(shlex.quote(str(result.folder)))
+    commands = [(f"bisect-model explore {folder}", "shows each node and its values")]
+    if any(each.reproducer and each.kind in REWRITABLE for each in result.findings):
+        commands.insert(0, (f"bisect-model fix {folder} --output fixed.onnx", "looks for a rewrite that cures it"))
+    return commands
 
 
 def checked_line(result: Result) -> str:
@@ -87,7 +139,7 @@ def noise_table(result: Result) -> tuple[list[str], list[list[str]]]:
         ]
         for each in nodes
     ]
-    return ["node", "operator", "effect", "own SQNR", "total SQNR", "clipped"], rows
+    return ["node", "operator", "share of error", "own SQNR", "total SQNR", "clipped"], rows
 
 
 def keep_float_line(result: Result) -> str:
@@ -96,9 +148,8 @@ def keep_float_line(result: Result) -> str:
         return ""
     outcome = "within the tolerance" if found.restores else "still past the tolerance"
     verb = "falls" if found.measured else "would fall"
-    return (
-        f"Keep in float: {listed(map(quoted, found.keep_float), 12)}. The error {verb} to {found.error:.2g}, {outcome}."
-    )
+    nodes = listed(map(quoted, found.keep_float), 12)
+    return f"Keep in float: {nodes}. The largest error {verb} to {percent(found.error or 0)}, {outcome}."
 
 
 def signature(operator: Operator) -> str:
@@ -113,8 +164,12 @@ def data_flow(operator: Operator) -> str:
 def tie_facts(finding: Finding) -> str:
     tie = finding.tie
     assert tie
-    gap = "" if tie.gap is None else f" The widest gap between contested values is {tie.gap:.2g}."
-    noise = " The noise in them could not be read." if tie.noise is None else f" The measured noise is {tie.noise:.2g}."
+    gap = "" if tie.gap is None else f" The values chosen between are at most {tie.gap:.2g} apart."
+    noise = (
+        " The target's own values could not be read."
+        if tie.noise is None
+        else f" Rounding moved them by up to {tie.noise:.2g}."
+    )
     chosen = "The same set was chosen." if finding.effect == "order" else "Another set was chosen."
     return f"{tie.moved:,} of {counted(tie.choices, 'choice')} moved.{gap}{noise} {chosen}"
 
@@ -140,7 +195,7 @@ def contest_table(finding: Finding) -> tuple[list[str], list[list[str]]]:
 
 def contributors_text(finding: Finding) -> str:
     parts = (f"{printable(each.op_type, 40)} x{each.nodes} {each.effect:.0%}" for each in finding.contributors[:5])
-    return f"Output error from each operator's own errors alone: {', '.join(parts)}"
+    return f"Share of the outputs' error that each operator causes by itself: {', '.join(parts)}"
 
 
 def remarks(result: Result) -> list[str]:
@@ -149,8 +204,8 @@ def remarks(result: Result) -> list[str]:
         [f"The search did not finish. {result.reason}"] if result.reason and result.outputs + result.findings else []
     )
     if result.unlisted:
-        more = counted(result.unlisted, "more cause")
-        lines.append(f"The search came across {more}. --all looks for every one, and gives each a reproducer.")
+        causes = counted(len(result.findings) + result.unlisted, "cause")
+        lines.append(f"The search came across {causes}. --all looks for every one, and gives each a reproducer.")
     lines += [f"Also wrong, but without effect on the outputs: {each.summary}" for each in result.harmless]
     skipped = result.checked.not_checked if result.checked else ()
     return [*lines, *(f"Not checked: {each[:1].lower()}{each[1:]}" for each in skipped), *result.warnings]

@@ -13,6 +13,8 @@ from bisect_tool.search.journal import Journal
 from bisect_tool.search.result import Checked, Quantisation, Result, Samples, Verdict
 from bisect_tool.text import counted, printable
 
+FURTHER_ADVICE = "Run again with --all, which looks for its cause and writes its reproducer."
+
 
 def result_of(diagnosis: Diagnosis, stopped: str | None = None) -> Result:
     """What is known now. `stopped` says why the search did not finish."""
@@ -33,7 +35,7 @@ def result_of(diagnosis: Diagnosis, stopped: str | None = None) -> Result:
         result,
         findings=tuple(map(finding_of, culprits)),
         unlisted=len(further),
-        further=tuple(map(finding_of, further)),
+        further=tuple(replace(finding_of(each), advice=(FURTHER_ADVICE,)) for each in further),
         harmless=tuple(finding_of(each, harmless=True) for each in harmless),
         outputs=tuple(
             replace(each, differs=each.tensor in differing, metrics=all_metrics(*pairs[each.tensor]))

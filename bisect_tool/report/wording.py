@@ -139,7 +139,7 @@ def _summary(culprit: Culprit) -> str:
             where = "the number type that the target uses" if precision == "fp32" else precision
             text = f"{subject} {'need' if several else 'needs'} more range or digits than {where} has."
         case Kind.DRIFT if not culprit.contributors:
-            return f"No few nodes are at fault. Quantisation noise adds up, led by {_subject(culprit.nodes[:1])}."
+            return f"No single node is at fault. Quantisation noise adds up, led by {_subject(culprit.nodes[:1])}."
         case Kind.DRIFT:
             return f"No node is at fault. Small errors add up, most of all from {_contributors(culprit)}."
         case Kind.UNSUPPORTED | Kind.CRASH:
@@ -187,13 +187,13 @@ def _meaning(culprit: Culprit) -> str:
         case Kind.UNSUPPORTED | Kind.CRASH:
             return "The model cannot be used on this target as it is."
         case Kind.APPLICATION:
-            return "This lies between your data and the model, or in the device, and not in the converted model."
+            return "The converted model does not cause this difference. The application or its device does."
         case Kind.PRECISION if culprit.has(Fact.ONLY_INT8_NOISE):
             return "Quantisation noise is expected. Without these nodes' share, it is within the tolerance."
         case Kind.UNEXPLAINED:
             return "The difference is real. Its cause is not known."
     if not culprit.proved:
-        return "It is enough to make the outputs wrong. No experiment showed that it is the only cause."
+        return "It is enough to make the outputs wrong, but there may be other causes too."
     return "The converted model's outputs are wrong because of it."
 
 
@@ -217,7 +217,7 @@ def _advice(culprit: Culprit) -> tuple[str, ...]:
         case Kind.DRIFT | Kind.PRECISION if culprit.has(Fact.ONLY_INT8_NOISE):
             return ("Calibrate on more samples, or keep nodes in float. `bisect-model evaluate` shows what matters.",)
         case Kind.OPERATOR | Kind.FUSION | Kind.UNEXPLAINED if not culprit.prober.can(Capability.CONVERTS):
-            return ("For a reproducer, let bisect-model convert the model itself, with your flags as --option.",)
+            return ("For a reproducer and a cure, run the ONNX model with --target alone, and your flags as --option.",)
         case Kind.TIE if culprit.tie and culprit.tie.outputs_reordered:
             return ("Compare results regardless of order. In CI, --allow tie makes this exit 0.",)
         case Kind.TIE:
@@ -232,7 +232,7 @@ def _advice(culprit: Culprit) -> tuple[str, ...]:
         case Kind.NONDETERMINISTIC if culprit.has(Fact.DRAWS_RANDOM_NUMBERS):
             return ("Export in evaluation mode, or make the random numbers an input of the model.",)
         case Kind.UNEXPLAINED:
-            return ("Try a real input, or the other --strategy. report.json lists every probe that was made.",)
+            return ("Run again with a real --input, or with --strategy bisect. report.html lists all that was tried.",)
         case Kind.UNSUPPORTED if not (culprit.nodes or culprit.prober.graph.inputs):
             return ("Give the model an input, or store its outputs instead.",)
         case Kind.UNSUPPORTED if not culprit.nodes:
@@ -240,5 +240,9 @@ def _advice(culprit: Culprit) -> tuple[str, ...]:
     if left_out := culprit.has(Fact.NEEDS_DEFAULT_LEFT_OUT):
         avoid = f"Write {left_out.name} on the node. It is the default, so the model's results stay the same."
     else:
-        avoid = "Export the model without that attribute value." if any(c.kind == "attribute" for c in causes) else ""
-    return (*(cures or [avoid or "Express this step with other operators when you export the model."]), REPORT)
+        avoid = (
+            "Export the model without that attribute value, or let `bisect-model fix` rewrite the node."
+            if any(c.kind == "attribute" for c in causes)
+            else ""
+        )
+    return (*(cures or [avoid or "Let `bisect-model fix` rewrite it, or change this step in your code."]), REPORT)

@@ -37,9 +37,9 @@ def small_errors(replay: Replay) -> Culprit | None:
     effects = {}
     for op_type, tensors in list(by_operator.items())[:MOST_VARIANTS]:
         operator = printable(op_type, 40)
-        prober.journal.doing(f"Putting the own errors of {operator} into the reference")
+        prober.journal.doing(f"Checking how much of the error comes from {operator}")
         explained, effects[op_type] = shares.of(tensors)
-        prober.journal.record("prove", f"the own errors of {len(tensors):,} {operator} explain {explained:.0%}")
+        prober.journal.record("prove", f"the errors of {len(tensors):,} {operator} explain {explained:.0%}")
         above_rounding = replay.own[tensors[0]] > prober.rounding
         if explained >= MOST_OF_IT and above_rounding and (fault := _faint_fault(replay, tensors)):
             return fault

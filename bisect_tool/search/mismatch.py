@@ -75,12 +75,10 @@ class MismatchSearch:
         if not prober.can(Capability.CONVERTS) or replay.is_quantised:
             _note_coverage(replay)
         largest = (
-            f"; the largest own error is at {named(replay.behind(max(wrong, key=replay.own.__getitem__))[-1:])}"
-            if wrong
-            else ""
+            f", most of all at {named(replay.behind(max(wrong, key=replay.own.__getitem__))[-1:])}" if wrong else ""
         )
         prober.journal.record(
-            "replay", f"{counted(len(wrong), 'tensor')} plainly wrong on the target's own inputs{largest}"
+            "replay", f"{counted(len(wrong), 'tensor')} wrong for the inputs that their nodes got{largest}"
         )
         self.suspects = lambda: [prober.graph.producer[name] for name in wrong]
         for position, tensor in enumerate(wrong):

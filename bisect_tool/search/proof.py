@@ -20,7 +20,7 @@ def prove(round_: Round, culprit: Culprit, replay: Replay | None) -> bool:
     """Substitute the result that the culprit gave alone. False if the culprit's error reaches no output."""
     prober = round_.prober
     assert culprit.probe
-    prober.journal.doing(f"Putting the target's result for {named(culprit.nodes)} into the reference")
+    prober.journal.doing(f"Checking whether {named(culprit.nodes)} explains the outputs")
     wrong = culprit.probe.wrong(culprit.threshold)
     tail = set(prober.graph.downstream(replay.choices, round_.active) if replay else ())
     around_ties = [*(name for node in tail for name in node.reads), *(replay.step_inputs if replay else ())]
@@ -42,8 +42,8 @@ def prove(round_: Round, culprit: Culprit, replay: Replay | None) -> bool:
     elif not returns and replay and carriers and (culprit.repeats or replay.fair_steps):
         returns = explains(replay, *replay.errors_of(carriers))
     culprit.add(Fact.BASELINE_RETURNS if returns else Fact.CHANGES_OUTPUTS, count=ties)
-    outcome = "the baseline comes back" if returns else "the outputs go wrong, but not as in the baseline"
-    prober.journal.record("prove", f"{named(culprit.nodes)} substituted into the reference: {outcome}")
+    outcome = "explains the wrong outputs" if returns else "explains a part of the wrong outputs"
+    prober.journal.record("prove", f"the error of {named(culprit.nodes)} {outcome}")
     return True
 
 
@@ -57,7 +57,7 @@ def prove_by_own_errors(replay: Replay, culprit: Culprit, tensors: Collection[st
         culprit.add(Fact.EXPLAINS_SHARE, value=share, count=len(tensors))
     if not replay.survey.faithful:
         culprit.add(Fact.LOOKING_CHANGED_OUTPUTS)
-    replay.prober.journal.record("prove", f"the own errors of {counted(len(tensors), 'tensor')} explain {share:.0%}")
+    replay.prober.journal.record("prove", f"the errors made at {counted(len(tensors), 'tensor')} explain {share:.0%}")
 
 
 def blame_by_replay(replay: Replay, tensor: str, threshold: float) -> Culprit:

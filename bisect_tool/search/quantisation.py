@@ -32,7 +32,7 @@ def noise_ranking(replay: Replay) -> tuple[list[str], tuple[NodeNoise, ...]]:
     """The tensors whose own errors move the outputs most, in order, and a row for each."""
     noisy = replay.above(ROUNDING["fp32"])
     effects = dict(islice(_by_effect(replay, Shares(replay), noisy), MOST_RANKED))
-    replay.prober.journal.record("replay", f"the own errors of {counted(len(noisy), 'tensor')} weighed by their effect")
+    replay.prober.journal.record("replay", f"{counted(len(noisy), 'tensor')} ranked by their effect on the outputs")
     ranked = sorted(effects, key=effects.__getitem__, reverse=True)
     return ranked, tuple(_noise_of(replay, name, effects[name]) for name in ranked)
 
@@ -68,7 +68,7 @@ def _by_effect(replay: Replay, shares: Shares, tensors: list[str]) -> Iterator[t
         if end - start == 1:
             yield tensors[start], -effect
             continue
-        replay.prober.journal.doing(f"Weighing the own errors of {end - start:,} tensors")
+        replay.prober.journal.doing(f"Ranking {end - start:,} tensors by their effect on the outputs")
         middle = (start + end) // 2
         for low, high in ((start, middle), (middle, end)):
             heapq.heappush(stretches, (-shares.of(tensors[low:high])[1], low, high))

@@ -33,7 +33,7 @@ class Replay:
         """The steps that chose fairly, and otherwise than the reference."""
         self._all_fair_steps: list[Node] = []
         prober = self.prober
-        prober.journal.doing("Replaying each node on the target's own inputs")
+        prober.journal.doing("Checking each node on the inputs that it got in the target")
         around_steps = {name for node in round_.steps for name in (*node.reads, choice_of(node))}
         replayed = TensorStore(prober.reference.scratch, prober.reference.memory // 8)
         inside = prober.tolerance.inside()

@@ -54,7 +54,7 @@ def tap_surveys(round_: Round) -> Iterator[Survey]:
     inputs = [name for node in round_.steps for name in node.reads if prober.graph.producer.get(name) in round_.active]
     inputs = [name for name in inputs if name not in prober.graph.static and name in prober.values]
     for tensors in ([*inputs, *outputs], outputs) if inputs else [outputs]:
-        if tensors and (survey := _take(round_, list(dict.fromkeys(tensors)), "tapped where the model selects")):
+        if tensors and (survey := _take(round_, list(dict.fromkeys(tensors)), "read where the model selects")):
             yield survey
 
 
@@ -76,7 +76,7 @@ def _take(
         prober.journal.record("survey", f"too few tensors can be {how}", Answer.UNTESTABLE)
         return None
     seen = f"{sum(name in sources for name in tensors):,} of {counted(len(tensors), 'tensor')} {how}"
-    prober.journal.record("survey", f"{seen}; {'same outputs' if faithful else 'looking changed the outputs'}")
+    prober.journal.record("survey", f"{seen}; {'same outputs' if faithful else 'that changed the outputs'}")
     return Survey(LazyTensors(sources), seen, faithful)
 
 

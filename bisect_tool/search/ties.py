@@ -39,7 +39,7 @@ def tie_in(replay: Replay) -> Culprit | None:
         culprit.repeats = [(each,) for each in _later_ties(replay, node) if each.op_type == node.op_type]
         if explains(replay):
             culprit.add(Fact.BASELINE_RETURNS)
-        outcome = "brings back the baseline" if culprit.proved else "explains only a part"
+        outcome = "explains the outputs" if culprit.proved else "explains only a part"
         prober.journal.record("prove", f"the target's choice at {named([node])} {outcome}")
     return culprit
 

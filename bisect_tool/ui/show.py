@@ -109,7 +109,7 @@ def node_page(session: Session, entry: Entry, facts: NodeFacts, width: int) -> I
     if facts.finding:
         yield Text()
         if facts.finding in session.result.findings[:1]:  # The explanation gives the summary of any other.
-            yield Text(f"{facts.finding.kind}: {printable(facts.finding.summary)} {printable(facts.finding.meaning)}")
+            yield Text(printable(f"{facts.finding.summary} {facts.finding.meaning}"))
         if facts.finding.kind is not Kind.DRIFT:
             yield explanation.error_line(session, facts)
     yield from (Text(), explanation.why(session, entry, facts, width), Text(), tables.node_table(facts))

@@ -54,7 +54,9 @@ def _overview(result: Result) -> Iterator[Row]:
     if result.outputs:
         yield "Outputs", _lines(phrases.output_lines(result))
     if line := phrases.metrics_line(result):
-        yield "Metrics", Text(line, "dim")
+        yield "Error", Text(line, "dim")
+    if line := phrases.reference_line(result):
+        yield "Reference", Text(line, "dim")
 
 
 def _quantisation(result: Result) -> Iterator[Row]:
@@ -68,14 +70,15 @@ def footer(result: Result) -> RenderableType:
     rows: list[Row] = []
     if result.folder:
         places = [str(result.folder / each.reproducer) for each in result.findings if each.reproducer]
-        rows += [("Repro", _lines(places))] if places else []
+        rows += [("Reproducer", _lines(places))] if places else []
+        rows += [("Then", Text.assemble(line, (f"  # {does}", "dim"))) for line, does in phrases.next_commands(result)]
         rows.append(("Report", Text(f"{printable(str(result.folder / 'report.md'))}  ({phrases.cost(result)})")))
     return grid(rows)
 
 
 def finding_panel(finding: Finding, prefix: str = "", brief: bool = False) -> Panel:
     colour = "yellow" if finding.kind in NOBODYS_FAULT else "red"
-    title = Text(f"{prefix}{finding.kind}{'' if finding.proved else ', not proved'}", f"bold {colour}")
+    title = Text(prefix + phrases.finding_title(finding), f"bold {colour}")
     body = Group(Text(printable(finding.summary), "bold"), grid(_places(finding) if brief else _rows(finding)))
     return Panel(body, title=title, title_align="left", border_style=colour, padding=(0, 1))
 

@@ -11,7 +11,7 @@ from bisect_tool.text import printable
 Row = tuple[str, RenderableType]
 
 
-def grid(rows: Iterable[Row], gap: int = 2, label_width: int = 8) -> Table:
+def grid(rows: Iterable[Row], gap: int = 2, label_width: int = 10) -> Table:
     """Dim labels beside their contents. A label that repeats the one above it is left out."""
     table = Table.grid(padding=(0, gap))
     table.add_column(style="dim", no_wrap=True, min_width=label_width, max_width=max(label_width, 32))

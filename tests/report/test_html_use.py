@@ -2,13 +2,14 @@
 
 import base64
 import io
+import re
 
 import numpy as np
 import pytest
 from exported import layered
 from PIL import Image
 from playwright.sync_api import expect
-from reported_runs import fan_out, refused, run_of, scores_beside_boxes, two_faults, two_faults_with_all
+from reported_runs import fan_out, one_branch, refused, run_of, scores_beside_boxes, two_faults, two_faults_with_all
 
 OPEN = "dialog[open] .label"
 
@@ -30,6 +31,13 @@ def test_a_second_fault_is_shown_with_and_without_all(visit, case):
     assert page.locator("#where .marked > title").all_text_contents() == ["rest", "added"]
     expect(row(page, "added").locator(".tag")).to_have_text("operator")
     assert "a operator" not in page.content()
+
+
+def test_a_match_says_what_it_covers_and_what_it_does_not(visit):
+    page = visit(run_of(one_branch))
+    expect(page.locator("h1")).to_contain_text("gives the same outputs")
+    expect(page.locator("#checked")).to_contain_text(re.compile("fp32, 1 sample, 1 size .* a second call"))
+    expect(page.locator("#verdict")).to_contain_text("The other's results were not checked")
 
 
 def test_the_converters_error_is_quoted(visit):

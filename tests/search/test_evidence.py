@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 from bisect_tool.report.evidence_text import NOTES, causes_of, experiments_of, note_text
 from bisect_tool.search.conclusion import conclude
 from bisect_tool.search.evidence import Evidence, Fact
+from bisect_tool.search.mistakes import Mistake
 
 
 @pytest.mark.parametrize("fact", Fact)
 def test_each_fact_has_a_sentence(fact):
-    evidence = [Evidence(fact, detail="It is so.")]
+    evidence = [Evidence(fact, detail="It is so.", mistakes=((Mistake.CROPS, "x"),))]
     said = [each.text for each in (*experiments_of(evidence), *causes_of(evidence))]
     said += [note_text(evidence[0])] if fact in NOTES else []
     assert said

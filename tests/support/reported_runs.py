@@ -98,3 +98,9 @@ def fan_out():
     text = f"""g (float[2,6] x) => (float[2,6] y) {{ a = Sin(x) b = Abs(a) c = Add(b, c0) rest = Mod<fmod=1>(a, c)
         {readers} y = Sum(r0, r1, r2, r3, r4, r5, rest) }}"""
     return build(text, **{f"c{n}": np.float32([n + 1]) for n in range(6)}), "mnn", {}
+
+
+def one_branch():
+    text = """g (float[4] x, bool flag) => (float[4] y) { y = If(flag) <
+        then_branch = t () => (float[4] a) { a = Sin(x) }, else_branch = e () => (float[4] b) { b = Cos(x) }> }"""
+    return build(text), "onnxruntime", {"precision": "fp32"}

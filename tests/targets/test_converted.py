@@ -42,7 +42,7 @@ def test_a_fault_of_the_stock_converter_is_seen_in_the_file_and_gets_a_reproduce
     model = network("Elu <alpha=0.2> (first)")
     result = diagnose(model, None, converted=convert(model, "tflite"))
     assert blamed(result) == [("operator", ["act"])]
-    assert "Replayed on the tensors in 'm_float32.tflite'" in evidence(result)
+    assert "The tensors in 'm_float32.tflite' show the same" in evidence(result)
     assert result.findings[0].reproducer
 
 

@@ -94,7 +94,7 @@ def test_a_quantised_twin_is_ranked_and_its_cure_is_only_predicted():
 def test_nodes_with_no_readable_tensor_between_them_are_named_together():
     result = diagnose(with_an_outlier(), "tflite", precision="int8", inputs=samples())
     assert {"wide", "back"} <= set(result.findings[0].nodes)
-    assert any("share one error" in each.text for each in result.findings[0].experiments)
+    assert any("to tell them apart" in each.text for each in result.findings[0].experiments)
 
 
 def test_a_fault_in_float_is_not_put_down_to_quantisation():

@@ -201,7 +201,7 @@ def test_simulated_fp16_rounding_that_adds_up_is_drift():
     model = build(f"g (float[8,8] t0) => (float[8,8] t60) {{ {steps} }}", w=np.linalg.qr(noise(8, 8))[0])
     [finding] = diagnose(model, "onnxruntime", precision="fp16", tolerance=0.002).findings
     assert (finding.kind, finding.contributors[0].op_type) == ("drift", "MatMul")
-    assert "first passes the tolerance" in finding.causes[0].text
+    assert "first exceeds the tolerance" in finding.causes[0].text
 
 
 def test_a_random_operator_is_nondeterministic_and_a_real_fault_still_comes_first():

@@ -59,8 +59,8 @@ def test_each_view_of_the_culprit():
 
 def test_a_ties_scores_stand_side_by_side():
     async def story(user):
-        screen = await user.sees("Tie:", "1 of 1 choice moved", "reference")
-        rows = [line.split("│")[-1].split() for line in screen.splitlines() if " #" in line]
+        screen = await user.sees("Tie between", "1 of 1 choice moved", "reference")
+        rows = [line.split("│")[-1].split()[:4] for line in screen.splitlines() if " #" in line]
         assert rows == [["#1", "1", "◀", "1"], ["#0", "0.99999994", "1", "◀"]]
 
     explore(run_of(runs.tie), story)
@@ -68,7 +68,7 @@ def test_a_ties_scores_stand_side_by_side():
 
 def test_drift_shows_the_error_growing_past_the_tolerance():
     async def story(user):
-        screen = await user.sees("Drift:", "Error from the first node to the last", "this node", "0.0015")
+        screen = await user.sees("Drift from rounding", "Error from the first node to the last", "this node", "0.0015")
         lines = [line.split("│")[-1] for line in screen.splitlines()]
         title = next(at for at, line in enumerate(lines) if "Error from" in line)
         top = lines[title + 1][9:]
@@ -145,7 +145,7 @@ def test_what_the_run_did_not_keep_is_measured_while_the_keys_still_work(monkeyp
         await user.press("down", "2")
         await user.sees("Cos side", "from first")
         gate.set()
-        await user.sees("Looking did not change the outputs")
+        await user.sees("Reading inner tensors did not change the outputs")
         own, total = map(float, user.line("after")[-2:])
         assert own < 1e-4 < 0.1 < total
         await user.press("up", "3")
@@ -252,7 +252,7 @@ def test_ten_thousand_nodes_cost_only_the_rows_in_view(monkeypatch):
         await user.press("end")
         await user.sees("Sin h10000")
         await user.press("slash", *"h777")
-        await user.sees("11 of 10,000")
+        await user.sees("13 of 10,000")  # Those nodes, and the ones that read their outputs.
         await user.press("escape", "o", "o", "pagedown")
         await user.sees("▼total")
         assert len(list(user.app.query("*"))) < 50

@@ -87,7 +87,7 @@ def test_measuring_leaves_a_fusion_whole_so_that_its_error_shows_downstream(show
 def test_it_says_when_looking_changed_the_outputs(show):
     run = run_of(runs.tie)
     text = show(run, "inverse", "--measure")
-    assert "Looking changed the outputs" in text and "own ~0" in text
+    assert "inner tensors changed the outputs" in text and "own ~0" in text
 
 
 @pytest.mark.parametrize("flags", [(), ("--measure",)])

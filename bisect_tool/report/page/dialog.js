@@ -70,5 +70,5 @@ function showNode(node) {
 function errorMeaning(error) {
   if (error === undefined) return ": it may be right or wrong";
   if (error >= UNBOUNDED) return ": another shape, or a NaN or Inf out of place";
-  return ` of its output's scale, ${isOff(error) ? "over" : "within"} the tolerance of ${data.tolerance}`;
+  return ` times the size of its output's values, ${isOff(error) ? "over" : "within"} the tolerance of ${data.tolerance}`;
 }

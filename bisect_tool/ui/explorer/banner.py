@@ -4,6 +4,7 @@ from rich.color import parse_rgb_hex
 from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 
+from bisect_tool.report import phrases
 from bisect_tool.search.result import NOBODYS_FAULT, Result
 from bisect_tool.text import counted, printable
 from bisect_tool.ui.explorer.dialogs import KEYS
@@ -19,12 +20,13 @@ def banner(result: Result) -> Text:
     if result.findings:
         finding = result.findings[0]
         colour = "yellow" if finding.kind in NOBODYS_FAULT else "red"
-        kind = f"{finding.kind.capitalize()}{'' if finding.proved else ', not proved'}: "
+        kind = f"{phrases.finding_title(finding).capitalize()}. "
         more = f" c goes on to {counted(len(result.causes) - 1, 'more finding')}." if result.causes[1:] else ""
         words = f"{printable(finding.summary, 200)}\n{printable(finding.meaning, 200)}"
         text = Text.assemble(text, "\n", (kind, f"bold {colour}"), words, more)
-    elif result.warnings:
-        text.append(f"\n{printable(result.warnings[0], 200)}", "yellow")
+    else:
+        text.append(f"\nChecked: {line}" if (line := phrases.checked_line(result)) else "")
+        text.append("".join(f"\n{printable(each, 200)}" for each in phrases.remarks(result)[:1]), "yellow")
     if result.reason:
         text.append(f"\n{printable(' '.join(result.reason.split()), 200)}", "yellow")
     return text

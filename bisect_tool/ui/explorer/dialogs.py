@@ -37,7 +37,7 @@ TERMS = (
     ("total", "Its error against the reference, with what it inherits."),
     ("●", "A finding names this node."),
     ("-", "Not known: not measured yet, or the target has no such tensor."),
-    ("~", "Looking changed the outputs: a slightly different program's."),
+    ("~", "May be off: reading inner tensors changed the outputs."),
 )
 DIALOG = """
 {name} {{ align: center middle; }}

@@ -93,13 +93,13 @@ def _tie(finding: Finding, tie: Tie, choices: tuple[ContestedChoice, ...]) -> It
     effect = "only in order" if finding.effect == "order" else "to another result"
     yield Text(f"{tie.moved:,} of {counted(tie.choices, 'choice')} moved, {effect}.", "bold")
     if tie.gap == 0:
-        yield Text("The rivals are exactly equal.")
+        yield Text("The values chosen between are exactly equal.")
     elif tie.gap is not None:
-        yield Text(f"The rivals are at most {number(tie.gap, 2)} apart.")
+        yield Text(f"The values chosen between are at most {number(tie.gap, 2)} apart.")
     if tie.noise is None:
         yield Text("The target's own values could not be read.")
     elif tie.noise:
-        yield Text(f"The target's noise reaches {number(tie.noise, 2)}.")
+        yield Text(f"Rounding in the target moved them by up to {number(tie.noise, 2)}.")
     if choices:
         yield Text()
         yield choice_table(choices)

@@ -12,7 +12,7 @@ from bisect_tool.runs.drilldown.tensors import TensorFacts
 from bisect_tool.search.result import NOBODYS_FAULT, Answer
 from bisect_tool.text import NAME_LIMIT, counted, printable
 
-DISTURBED = "Looking changed the outputs, so what is marked ~ is from a slightly different program."
+DISTURBED = "Reading inner tensors changed the outputs, so what is marked ~ may be off."
 
 
 def error_text(error: float | None, disturbed: bool = False) -> str:
@@ -53,7 +53,7 @@ def tensor_heading(facts: TensorFacts) -> Text:
     heading = Text.assemble((f"{facts.role} ", "dim"), name_text(facts.difference.tensor), overflow="fold")
     heading.append(f"\n{'~ ' if facts.disturbed else ''}{printable(facts.source)}", "dim")
     if facts.disturbed:
-        heading.append("\nLooking changed the outputs, so these are a slightly different program's.", "yellow")
+        heading.append("\nReading inner tensors changed the outputs, so these values may be off.", "yellow")
     return heading
 
 
@@ -85,4 +85,6 @@ def saved_text(saved: Saved, site: FindingSite | None) -> Text:
 def measured_text(found: Measurement) -> Text:
     if not found.faithful:
         return Text(DISTURBED, "yellow")
-    return Text(f"Measured {printable(found.converted.where)}. Looking did not change the outputs.", "green")
+    return Text(
+        f"Measured {printable(found.converted.where)}. Reading inner tensors did not change the outputs.", "green"
+    )

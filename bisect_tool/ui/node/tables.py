@@ -71,7 +71,7 @@ def worst_values_table(worst: Iterable[Element]) -> Table:
 def _metrics(facts: TensorFacts) -> Iterator[tuple[str, Text]]:
     difference = facts.difference
     yield "type", Text(printable(difference.dtype, 20) + shape_text(difference.shape))
-    allowed = f" of its scale; {number(facts.limit)} allowed" if facts.limit else "; must be equal"
+    allowed = f" times the size of its values; {number(facts.limit)} allowed" if facts.limit else "; must be equal"
     yield "error", Text.assemble((error_text(difference.error), error_style(difference.error, facts.limit)), allowed)
     if (metrics := facts.metrics) and facts.limit:
         yield "difference", Text(f"max {number(metrics.max_abs, 3)}, mean {number(metrics.mean_abs, 3)}")
