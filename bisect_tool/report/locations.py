@@ -40,8 +40,10 @@ def _located(finding: Finding, nested: NestedGraph) -> Finding:
 
 def place_text(source: Source) -> str:
     """As in `layers.0.attn (Attention), model.py:41`."""
-    module = " ".join(filter(None, [source.module, source.module_class and f"({source.module_class})"]))
-    module = module if source.module else source.module_class
+    if source.module and source.module_class:
+        module = f"{source.module} ({source.module_class})"
+    else:
+        module = f"module {source.module}" if source.module else source.module_class
     return printable(", ".join(filter(None, [module, source.file and f"{source.file}:{source.line}"])), 300)
 
 

@@ -98,15 +98,13 @@ def finding_title(finding: Finding) -> str:
     return f"{title}, not proved" + (f": it explains {finding.share:.0%}" if finding.share else "")
 
 
-def next_commands(result: Result) -> list[tuple[str, str]]:
-    """What to type next, and what each does."""
+def next_commands(result: Result) -> list[str]:
+    """What to type next."""
     if not (result.folder and result.findings):
         return []
     folder = printable(shlex.quote(str(result.folder)))
-    commands = [(f"bisect-model explore {folder}", "shows each node and its values")]
-    if any(each.reproducer and each.kind in REWRITABLE for each in result.findings):
-        commands.insert(0, (f"bisect-model fix {folder} --output fixed.onnx", "looks for a rewrite that cures it"))
-    return commands
+    is_curable = any(each.reproducer and each.kind in REWRITABLE for each in result.findings)
+    return [f"bisect-model fix {folder} --output fixed.onnx"] * is_curable + [f"bisect-model explore {folder}"]
 
 
 def checked_line(result: Result) -> str:

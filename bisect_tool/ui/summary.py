@@ -71,7 +71,7 @@ def footer(result: Result) -> RenderableType:
     if result.folder:
         places = [str(result.folder / each.reproducer) for each in result.findings if each.reproducer]
         rows += [("Reproducer", _lines(places))] if places else []
-        rows += [("Then", Text.assemble(line, (f"  # {does}", "dim"))) for line, does in phrases.next_commands(result)]
+        rows += [("Then", line) for line in phrases.next_commands(result)]
         rows.append(("Report", Text(f"{printable(str(result.folder / 'report.md'))}  ({phrases.cost(result)})")))
     return grid(rows)
 

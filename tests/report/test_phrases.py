@@ -37,7 +37,5 @@ def test_a_title_says_how_sure_the_finding_is():
 
 def test_the_next_commands_can_be_pasted():
     commands = phrases.next_commands(replace(run_of(wrong_operator), folder=Path("my run; it's new")))
-    assert [shlex.split(line)[1:3] for line, _ in commands] == [
-        [each, "my run; it's new"] for each in ("fix", "explore")
-    ]
+    assert [shlex.split(line)[1:3] for line in commands] == [[each, "my run; it's new"] for each in ("fix", "explore")]
     assert phrases.next_commands(run_of(healthy)) == []
