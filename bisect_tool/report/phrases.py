@@ -67,7 +67,9 @@ def headline(result: Result) -> str:
 def output_lines(result: Result, most: int = 4) -> list[str]:
     ranked = sorted(result.outputs, key=lambda each: not each.differs)
     rest = [f"and {counted(len(ranked) - most, 'more output')}"] if len(ranked) > most else []
-    return [f"{quoted(each.tensor)}: {each}" for each in ranked[:most]] + rest
+    # Beside an application's mistake, a bare "agrees" would seem to contradict the verdict.
+    whose = " from the converted model here" if any(each.kind is Kind.APPLICATION for each in result.findings) else ""
+    return [f"{quoted(each.tensor)}{whose}: {each}" for each in ranked[:most]] + rest
 
 
 def metrics_line(result: Result) -> str:

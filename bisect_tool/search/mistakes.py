@@ -103,7 +103,7 @@ def output_orders(shape: tuple[int, ...]) -> Iterator[tuple[Mistake | None, np.n
         yield Mistake.READS_CHANNEL_FIRST, np.moveaxis(places, -1, 1).ravel()
     planes = places.reshape(*shape[:2], -1)
     blocks = _in_fours(planes, 1).reshape(shape[0], -1, 4, planes.shape[2])
-    # MNN has kept the batch outside the blocks of channels and, in later releases, inside them.
+    # The batch may lie outside the blocks of channels or inside them, so both are tried.
     padded = [(Mistake.READS_NC4HW4, blocks.transpose(axes).ravel()) for axes in ((0, 1, 3, 2), (1, 0, 3, 2))]
     if len(shape) > 3:  # An ncnn::Mat starts each channel at a multiple of 16 bytes.
         padded.append((Mistake.READS_CHANNEL_GAPS, _in_fours(planes, 2).ravel()))

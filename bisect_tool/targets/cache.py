@@ -87,9 +87,9 @@ class ProbeCache:
             return
         self._added = 0
         entries = []
-        for marker in self._folder.glob("*/*.bytes"):
-            with suppress(OSError, ValueError):
-                entries.append((marker.parent.stat().st_mtime, int(marker.stem), marker.parent))
+        for entry in self._folder.glob("*"):
+            with suppress(OSError, ValueError):  # Another run may evict it at any moment.
+                entries += [(entry.stat().st_mtime, int(marker.stem), entry) for marker in entry.glob("*.bytes")]
         room = self._limit
         for _, size, entry in sorted(entries, reverse=True):
             room -= size
