@@ -57,10 +57,13 @@ def show(
 def install(target: Name) -> None:
     """Make a target's environment now, instead of on first use."""
     from bisect_tool.targets import environments
+    from bisect_tool.targets.launch import launch
     from bisect_tool.targets.registry import parse_target
 
     choice = parse_target(target)
     python = environments.install(choice, print)
+    with launch(target) as launched:  # Installed is not yet ready: a release may not declare all that it imports.
+        launched.worker(print).wait_until_ready()
     print(f"{choice} is ready: {python}" if choice.needs_environment else f"{target} needs no install.")
 
 

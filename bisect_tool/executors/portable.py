@@ -12,7 +12,7 @@ from bisect_tool.executors.workers import SESSION
 from bisect_tool.progress import Progress
 from bisect_tool.runs.opening import launch_for, target_name
 from bisect_tool.spec import RunSpec
-from bisect_tool.targets.environments import is_installed
+from bisect_tool.targets.environments import is_installed, obstacle
 from bisect_tool.targets.launch import Launch
 from bisect_tool.targets.registry import parse_target
 
@@ -65,6 +65,6 @@ def checked_target(spec: RunSpec, here: bool, progress: Progress) -> str:
     if name.lower().endswith(".toml") and not here:
         return name  # A recipe is read where it runs.
     choice = parse_target(name)
-    if here and not (spec.python or is_installed(choice)):
+    if here and not (spec.python or is_installed(choice) or obstacle(choice)):
         announce(progress, f"Installing {choice} into its own environment (first use only)")
     return name if choice.backend.recipe else "".join(name.lower().split())

@@ -2,12 +2,15 @@
 
 import hashlib
 import os
+import platform
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+
+from packaging.version import Version
 
 from bisect_tool.errors import SetupError
 from bisect_tool.targets.folders import cache_home
@@ -49,10 +52,30 @@ def installed() -> list[TargetChoice]:
     return [TargetChoice(BACKENDS[name], version) for name, _, version in names if name in BACKENDS]
 
 
+def this_system() -> str:
+    processor = "ARM" if platform.machine().lower().startswith(("arm", "aarch")) else "x86-64"
+    return f"{platform.system().replace('Darwin', 'macOS')} {processor}"
+
+
+def obstacle(choice: TargetChoice) -> str | None:
+    """Why it cannot be installed, where that is known without trying."""
+    backend, cure = choice.backend, "name an environment of your own that has it: --python PATH"
+    if choice.version == backend.version and this_system() in backend.no_wheels:
+        return (
+            f"{choice} cannot be installed here: it lacks wheels for {this_system()}. "
+            f"Run bisect-model on x86-64 Linux, with --device if this machine is to run the model, or {cure}"
+        )
+    if backend.oldest != "0" and Version(choice.version) < Version(backend.oldest):
+        return f"{choice} is too old for us to install with what it needs. Use {backend.oldest} or later, or {cure}"
+    return None
+
+
 def install(choice: TargetChoice, announce: Callable[[str], None] = lambda _: None) -> Path:
     """The target's Python, after making its environment if need be."""
     if is_installed(choice):
         return python_of(choice)
+    if why := obstacle(choice):
+        raise SetupError(why)
     from filelock import FileLock  # It imports asyncio, which most runs have no use for.
 
     folder = folder_of(choice)
@@ -120,4 +143,4 @@ def _search_path() -> str:
     for entry in map(Path, os.get_exec_path()):
         versions = entry.parent / "versions"
         entries += sorted(versions.glob("3*/bin")) if entry.name == "shims" and versions.is_dir() else [entry]
-    return os.pathsep.join(map(str, [Path(sys.base_prefix) / "bin", *entries]))
+    return os.pathsep.join(map(str, [Path(sys.base_prefix) / ("" if os.name == "nt" else "bin"), *entries]))

@@ -111,6 +111,11 @@ class Launch:
         """Another target, which ends with this one."""
         return self._cleanup.enter_context(launch(target))
 
+    def worker(self, announce: Callable[[str], None]) -> WorkerProcess:
+        """The one on this machine, installed if need be."""
+        self._local = self._local or self._start(environments.install(self.choice, announce))
+        return self._local
+
     def release(self) -> None:
         """End the worker and delete the converted models, to make room for the report on a full disk."""
         if worker := self._worker or self._local:
@@ -125,12 +130,11 @@ class Launch:
                 backend.preflight()
             except Unfit as fault:
                 raise SetupError(str(fault)) from None
-            self._local = self._local or self._start(environments.install(self.choice, announce))
-            return self._local
+            return self.worker(announce)
         from bisect_tool.targets.devices.remote_worker import RemoteWorker
 
         if not self._all_there:
-            self._local = self._local or self._start(environments.install(self.choice, announce))
+            self.worker(announce)
         python = self._local.python if self._local else Path(sys.executable)
         return RemoteWorker(backend, device, self._local, python, self.scratch / LOG)
 
@@ -139,7 +143,7 @@ class Launch:
         if backend.recipe:
             source = str(self.scratch / "recipe.json")
             Path(source).write_text(json.dumps(backend.recipe), encoding="utf-8")
-        worker = WorkerProcess(python, backend.name, self.scratch, source)
+        worker = WorkerProcess(python, backend.name, self.scratch, source, backend.environment)
         self._cleanup.callback(worker.stop)
         return worker
 

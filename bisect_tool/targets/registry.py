@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bisect_tool.errors import UsageError
-from bisect_tool.targets.backends import mnn, ncnn, onnxruntime, openvino, paddlelite, qnn, tensorrt, tflite
+from bisect_tool.targets.backends import mnn, ncnn, onnxruntime, openvino, paddlelite, qnn, rknn, tensorrt, tflite
 from bisect_tool.targets.backends.base import Backend
 from bisect_tool.text import quoted
 
 SHIPPED = Path(__file__).with_name("shipped")
-_BUILT_IN = (tflite, mnn, ncnn, openvino, onnxruntime, paddlelite, qnn, tensorrt)
+_BUILT_IN = (tflite, mnn, ncnn, openvino, onnxruntime, paddlelite, qnn, rknn, tensorrt)
 BACKENDS = {each.BACKEND.name: each.BACKEND for each in _BUILT_IN}
 
 

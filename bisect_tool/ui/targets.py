@@ -57,6 +57,8 @@ def _target(backend: Backend) -> Iterator[RenderableType]:
         )
     elif environments.is_installed(default):
         state = Text(f"{backend.version} installed", "green")
+    elif environments.obstacle(default):
+        state = Text(f"{backend.version} has no wheels for {environments.this_system()}", "red")
     else:
         state = Text(f"{backend.version} missing: installed on first use", "yellow")
     versions = [each.version for each in environments.installed() if each.backend is backend]

@@ -15,15 +15,16 @@ from uv import find_uv_bin
 from bisect_tool.errors import SetupError
 from bisect_tool.text import printable
 
-FLAGS = "--quiet --color never --no-deps --no-header --no-annotate --prerelease disallow --only-binary :all:"
+FLAGS = "--quiet --color never --no-deps --no-header --no-annotate --prerelease disallow"
 
 
-def releases_from(package: str, version: str, newer: bool, python: Path) -> Iterator[str]:
+def releases_from(package: str, version: str, newer: bool, python: Path, wheels_only: bool = True) -> Iterator[str]:
     """Those after or before `version` that suit this Python, the nearest first. Each takes a moment."""
     with tempfile.TemporaryDirectory() as folder:
         # With its dependencies declared here, uv reads the index's page and downloads nothing.
         Path(folder, "uv.toml").write_text(f'[[dependency-metadata]]\nname = "{package}"\n', encoding="utf-8")
         flags = [*FLAGS.split(), "--python", str(python), "--resolution", "lowest" if newer else "highest"]
+        flags += ["--only-binary", ":all:"] * wheels_only
         if not (first := _resolve(package, [*flags, "--refresh-package", package], folder)).stdout:
             raise _unlisted(package, first)
         while True:

@@ -71,13 +71,14 @@ class ReleaseSearch:
                 raise UsageError(f"The reproducer is right on {bad} here. Run bisect-model again on this machine.")
             self._record(bad, self._judge_all(bad, run))
         self._progress.status(f"Listing the releases of {package}")
-        later = list(releases_from(package, bad, True, python))
+        wheels_only = ":none:" not in run.launched.choice.backend.install_flags  # TensorRT is published as source.
+        later = list(releases_from(package, bad, True, python, wheels_only))
         findings = list(result.findings)
         for number in self._faults:
             ask = partial(self._ask, number)
             newer = find_edge(bad, later, ask)
             newest = [bad, *later][-1]
-            older = find_edge(bad, releases_from(package, bad, False, python), ask)
+            older = find_edge(bad, releases_from(package, bad, False, python, wheels_only), ask)
             summary = summary_of(older, newer, (newest, ask(newest)))
             tried = tuple(self._answers[version][number] for version in sorted(self._answers, key=Version))
             findings[number] = replace(findings[number], releases=Releases(summary, tried))

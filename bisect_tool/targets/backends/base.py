@@ -172,6 +172,12 @@ class Backend:
     """Whether its packages' versions and the CPU settle a result. A driver or a vendor's SDK changes unseen."""
     preflight: Callable[[], None] = lambda: None
     """Raises `Unfit` if this machine cannot run it, before anything is installed."""
+    no_wheels: tuple[str, ...] = ()
+    """Where `version` cannot be installed: Linux, macOS or Windows, then x86-64 or ARM, as in `Linux ARM`."""
+    oldest: str = "0"
+    """The oldest release that `requirements` makes a working environment for."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """Variables that its worker needs from the start."""
     caveat: str = ""
     """Shown in the list of targets and in every report."""
     source: str | None = None

@@ -17,7 +17,7 @@ import numpy as np
 
 from .base import MODEL_FILE, YES_OR_NO, Artifact, Backend, Inputs, Int8, Readings, Runner, Switch, Task, choose, others
 from .scripts import part_of
-from .scripts.mnn import variable
+from .scripts.mnn import EXECUTABLE_STACK, variable
 
 ARTIFACT = "model.mnn"
 WINOGRAD_MEMORY_LEVEL = 3  # In Interpreter::HintMode. Level 0 keeps the smallest, most exact tiles.
@@ -135,6 +135,8 @@ BACKEND = Backend(
     python=">=3.11,<3.13",
     requirements=lambda version: [f"MNN=={version}", "numpy<3"],
     issues="https://github.com/alibaba/MNN/issues",
+    no_wheels=("Windows ARM",),
+    environment=EXECUTABLE_STACK,
     load=load,
     convert=convert,
     start=start,

@@ -170,6 +170,7 @@ BACKEND = Backend(
     requirements=lambda version: [f"pnnx=={version}", f"ncnn<=1.0.{version}", "numpy<3"],
     install_flags=("--no-deps",),
     issues="https://github.com/Tencent/ncnn/issues",
+    no_wheels=("Windows ARM",),
     load=load,
     convert=convert,
     start=start,

@@ -96,6 +96,7 @@ BACKEND = Backend(
     python=">=3.11,<3.14",
     requirements=lambda version: [f"openvino=={version}"],
     issues="https://github.com/openvinotoolkit/openvino/issues",
+    no_wheels=("macOS x86-64", "Windows ARM"),
     load=load,
     convert=convert,
     start=start,

@@ -75,6 +75,7 @@ BACKEND = Backend(
     python="3.10",
     requirements=requirements,
     issues="https://github.com/PaddlePaddle/Paddle-Lite/issues",
+    no_wheels=("Linux ARM", "macOS ARM", "Windows ARM"),
     load=load,
     convert=convert,
     start=start,

@@ -57,6 +57,7 @@ BACKEND = Backend(
     python=">=3.12,<3.14",
     requirements=lambda version: [f"onnxruntime-qnn=={version}", "onnxruntime==1.32.0"],
     issues="https://github.com/onnxruntime/onnxruntime-qnn/issues",
+    no_wheels=("macOS x86-64", "macOS ARM"),
     load=load,
     convert=convert,
     start=start,

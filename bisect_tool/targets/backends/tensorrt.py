@@ -51,6 +51,12 @@ def _gpu() -> Gpu:
         raise Unfit(f"No GPU can be used: {error}. See what nvidia-smi says.") from None
 
 
+def plan_in(content: bytes) -> bytes:
+    """ultralytics puts a length and that much JSON before the engine."""
+    end = 4 + int.from_bytes(content[:4], "little")
+    return content[end:] if content[4:5] == b"{" and content[end - 1 : end] == b"}" else content
+
+
 def convert(task: Task) -> None:
     _gpu()
     Path(ARTIFACT).write_bytes(build(MODEL_FILE, task.inputs, new_logger(), **_settings(task.options, task.precision)))
@@ -60,7 +66,7 @@ def start(task: Task) -> Runner:
     import tensorrt as trt
 
     gpu, runtime = _gpu(), trt.Runtime(new_logger())
-    engine = runtime.deserialize_cuda_engine(Path(ARTIFACT).read_bytes())
+    engine = runtime.deserialize_cuda_engine(plan_in(Path(ARTIFACT).read_bytes()))
     if engine is None and task.given:
         raise Unfit("TensorRT cannot load the engine. It runs only with the release and the kind of GPU that built it.")
     context = engine.create_execution_context() if engine is not None else None

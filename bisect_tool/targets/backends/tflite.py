@@ -177,6 +177,8 @@ BACKEND = Backend(
     python=">=3.12,<3.14",
     requirements=lambda version: [f"onnx2tf=={version}"],  # It pins its own dependencies.
     issues="https://github.com/PINTO0309/onnx2tf/issues",
+    no_wheels=("Linux ARM", "macOS x86-64", "Windows ARM"),
+    oldest="1.29",  # Earlier ones declare none of their dependencies.
     load=load,
     convert=convert,
     start=start,

@@ -31,6 +31,7 @@ class RemoteWorker:
     def __init__(self, backend: Backend, device: Device, local: WorkerProcess | None, python: Path, log: Path) -> None:
         self.backend, self.device, self.local = backend, device, local
         self.python, self.log, self.scratch = python, log, log.parent
+        self._variables = {**QUIET, **backend.environment}
 
     def environment(self) -> Json:
         here = self.local.environment() if self.local else self._there
@@ -62,7 +63,9 @@ class RemoteWorker:
     def run_script(self, script: Path, seconds: float) -> tuple[int | None, str]:
         folder = TemporaryFolder(self.scratch)
         files = {file.name: file for file in script.parent.iterdir() if file.is_file()}
-        ending = self.device.run(DeviceCommand([self._python, script.name], folder.path, files, {}, [], seconds, QUIET))
+        ending = self.device.run(
+            DeviceCommand([self._python, script.name], folder.path, files, {}, [], seconds, self._variables)
+        )
         return ending.code, ending.said
 
     @cached_property
@@ -107,7 +110,7 @@ class RemoteWorker:
         command = [self._python, f"../{TOOLS}/worker/{WORKER.name}", target, REQUEST]
         files[REQUEST] = folder / REQUEST
         results = [serve.ANSWER, RESULTS, *made]
-        ending = self.device.run(DeviceCommand(command, folder, files, tools, results, seconds, QUIET))
+        ending = self.device.run(DeviceCommand(command, folder, files, tools, results, seconds, self._variables))
         if ending.code != 0 or not (folder / serve.ANSWER).exists():
             return {"hung": seconds} if ending.code is None else {"died": ending.code}
         answer = json.loads((folder / serve.ANSWER).read_text(encoding="utf-8"))

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Protocol
@@ -57,10 +58,12 @@ class Worker(Protocol):
 class WorkerProcess:
     """Started at once, so that its imports overlap with ours, and again whenever it has died."""
 
-    def __init__(self, python: Path, name: str, scratch: Path, source: str | None = None) -> None:
+    def __init__(
+        self, python: Path, name: str, scratch: Path, source: str | None = None, variables: Mapping[str, str] = QUIET
+    ) -> None:
         """`source` is the file of a target that is not built in."""
         self.python, self.name, self.scratch, self._source = python, name, scratch, source
-        self.log = scratch / LOG
+        self.log, self._own_variables = scratch / LOG, variables
         self._process: subprocess.Popen[str] | None = None
         self._environment: Json | None = None
         self._ready = self._killed_at_start = False
@@ -131,7 +134,7 @@ class WorkerProcess:
         """An environment's programs come first, as if it were activated. Ours would only hide the user's."""
         first = [] if self.python == Path(sys.executable) else [str(self.python.parent)]
         path = os.pathsep.join([*first, *map(os.path.abspath, os.get_exec_path())])
-        return {**os.environ, **QUIET, "TMPDIR": str(self.scratch), "PATH": path}
+        return {**os.environ, **QUIET, **self._own_variables, "TMPDIR": str(self.scratch), "PATH": path}
 
     def _start(self) -> None:
         self._answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()

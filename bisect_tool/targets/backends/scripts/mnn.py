@@ -1,5 +1,8 @@
 """The mnn target's part of a reproducer."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +10,8 @@ import numpy as np
 FLAGS = []
 RUNTIME = {}
 HINTS = {}
+# Its library asks for an executable stack, which glibc 2.41 and later give only when told to at the start.
+EXECUTABLE_STACK = {"GLIBC_TUNABLES": "glibc.rtld.execstack=2"}
 
 
 def variable(array):
@@ -19,7 +24,13 @@ def variable(array):
 
 
 def run(model, inputs, expected):
-    import _tools  # the converter behind the mnnconvert command
+    try:
+        import _tools  # the converter behind the mnnconvert command
+    except ImportError as error:
+        if "executable stack" not in str(error) or EXECUTABLE_STACK.items() <= os.environ.items():
+            raise
+        again = [sys.executable, sys.modules["__main__"].__file__]
+        sys.exit(subprocess.call(again, env={**os.environ, **EXECUTABLE_STACK}))
     from MNN import expr, nn
 
     _tools.mnnconvert(["mnnconvert", "-f", "ONNX", "--modelFile", model, "--MNNModel", "model.mnn", *FLAGS])

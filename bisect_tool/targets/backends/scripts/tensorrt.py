@@ -24,7 +24,9 @@ def build(model: str, inputs: Mapping[str, np.ndarray], logger: Any, precision: 
     # Version 11 has no flags for precision, and builds fp32 unless the graph says otherwise. Q/DQ nodes say so in both.
     by_flag = precision == "fp16" and hasattr(trt.BuilderFlag, "FP16")
     builder = trt.Builder(logger)
-    network = builder.create_network(0 if by_flag else 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    # A release in which every network is strongly typed may drop the flag that asks for it.
+    typed = None if by_flag else getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
+    network = builder.create_network(0 if typed is None else 1 << int(typed))
     parser = trt.OnnxParser(network, logger)
     if not parser.parse_from_file(in_float16(model) if precision == "fp16" and not by_flag else model):
         raise RuntimeError("\n".join(parser.get_error(at).desc() for at in range(parser.num_errors)))
