@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -81,7 +82,8 @@ class TensorStore(Mapping[str, np.ndarray]):
         if isinstance(item, np.ndarray):
             self._room += item.nbytes
         elif item is not None:
-            item.unlink()
+            with suppress(PermissionError):  # Windows keeps a file that is still mapped. It goes with the folder.
+                item.unlink()
 
     def __getitem__(self, name: str) -> np.ndarray:
         item = self._items[name]

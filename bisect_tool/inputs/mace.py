@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,16 +19,13 @@ from bisect_tool.inputs.specs import InputSpec, expectation
 from bisect_tool.text import listed, printable, quoted
 
 MAX_BYTES = 2**20
-# The least cosine similarity, and the runtime's key in `validation_threshold`.
-RUNTIMES = {
-    "cpu": (0.999, "cpu"),
-    "gpu": (0.995, "gpu"),
-    "cpu+gpu": (0.995, "gpu"),
-    "dsp": (0.93, "dsp"),
-    "hta": (0.98, "hta"),
-    "apu": (0.98, "apu"),
+# Each runtime's key in `validation_threshold`, and the least cosine similarity for each key, as in MACE's converter.py.
+RUNTIMES = {"cpu+gpu": "gpu", "dsp": "hexagon"} | {
+    each: each for each in ("cpu", "gpu", "hexagon", "hta", "htp", "apu")
 }
-QUANTISED = (0.98, "quantize")
+THRESHOLDS = {"cpu": 0.999, "gpu": 0.995}
+QUANTISED_THRESHOLD = 0.98
+INPUT_COLUMNS = {"input_shapes": [], "input_data_formats": ["NHWC"], "input_ranges": ["-1,1"]}
 
 
 @dataclass(frozen=True)
@@ -96,15 +94,20 @@ def _deployment(content: Any, file: Path) -> Deployment:
         raise ValueError(f"models has {len(models)} entries ({listed(models)}), and one can be checked at a time")
     model = _mapping(next(iter(models.values())), "the model")
     subgraphs = model.get("subgraphs") or [{}]
-    keys = model | _mapping(subgraphs[0] if isinstance(subgraphs, list) else subgraphs, "the first subgraph")
+    if isinstance(subgraphs, dict) and all(isinstance(each, dict) for each in subgraphs.values()):
+        parts = [model | _mapping(each, f"the subgraph {quoted(name)}") for name, each in subgraphs.items()]
+        keys = parts[0] if len(parts) == 1 else model  # The model names the ends of the whole.
+    else:
+        keys = model | _mapping(subgraphs[0] if isinstance(subgraphs, list) else subgraphs, "the first subgraph")
+        parts = [keys]
     if (platform := _one(keys, "platform").lower()) != "onnx":
         raise UsageError(
             f"{quoted(str(file))} describes a {printable(platform, 40)} model, and only ONNX models can be checked. "
             "Convert it to ONNX, and set platform: onnx."
         )
-    if (runtime := _one(keys, "runtime", "cpu").lower()) not in RUNTIMES:
-        raise ValueError(f"the runtime {quoted(runtime)} is none of {', '.join(RUNTIMES)}")
-    inputs, threshold = _inputs(keys), _threshold(keys, runtime)
+    runtime = _one(parts[0], "runtime", "cpu").lower()
+    threshold = min(map(_threshold, parts))
+    inputs = _inputs(keys) if len(parts) == 1 else _inputs_of_whole(keys, parts)
     outputs = tuple(_texts(keys, "check_tensors") or _texts(keys, "output_tensors"))
     path = _local(_one(keys, "model_file_path"), file, "model")
     if (checksum := _one(keys, "model_sha256_checksum", "").lower()) and checksum != file_hash(path):
@@ -121,8 +124,7 @@ def _inputs(keys: dict[str, Any]) -> tuple[Input, ...]:
             raise ValueError(f"there are {len(names)} input_tensors and {len(values)} {key}")
         return values * (len(names) // len(values))
 
-    defaults = {"input_shapes": [], "input_data_formats": ["NHWC"], "input_ranges": ["-1,1"]}
-    columns = [column(*each) for each in (*defaults.items(), ("validation_inputs_data", [""]))]
+    columns = [column(*each) for each in (*INPUT_COLUMNS.items(), ("validation_inputs_data", [""]))]
     inputs = []
     for name, shape, layout, limits, data in zip(names, *columns, strict=True):
         sizes = tuple(map(int, re.split(r"[,\s]+", shape)))
@@ -131,11 +133,24 @@ def _inputs(keys: dict[str, Any]) -> tuple[Input, ...]:
     return tuple(inputs)
 
 
-def _threshold(keys: dict[str, Any], runtime: str) -> float:
-    quantised = runtime != "dsp" and _one(keys, "quantize", "0").lower() in ("1", "true")
-    default, key = QUANTISED if quantised else RUNTIMES[runtime]
+def _inputs_of_whole(model: dict[str, Any], parts: list[dict[str, Any]]) -> tuple[Input, ...]:
+    """Each is described by the subgraph that reads it."""
+    known = {each.name: each for part in parts for each in _inputs(part | {"validation_inputs_data": []})}
+    names, data = _texts(model, "input_tensors"), _texts(model, "validation_inputs_data")
+    if not names or not known.keys() >= set(names) or len(data) not in (0, len(names)):
+        raise ValueError("with several subgraphs, the model lists its input_tensors, and each is some subgraph's")
+    return tuple(replace(known[name], data=file) for name, file in zip_longest(names, data))
+
+
+def _threshold(keys: dict[str, Any]) -> float:
+    if (runtime := _one(keys, "runtime", "cpu").lower()) not in RUNTIMES:
+        raise ValueError(f"the runtime {quoted(runtime)} is none of {', '.join(RUNTIMES)}")
+    quantised = any(_one(keys, flag, "0").lower() in ("1", "true") for flag in ("quantize", "quantize_large_weights"))
+    key = "quantize" if quantised and RUNTIMES[runtime] in THRESHOLDS else RUNTIMES[runtime]
+    default = THRESHOLDS.get(key, QUANTISED_THRESHOLD)
     if isinstance(given := keys.get("validation_threshold"), dict):
-        keys = {"validation_threshold": {name.lower(): value for name, value in given.items()}.get(key)}
+        by_key = {RUNTIMES.get(name.lower(), name.lower()): value for name, value in given.items()}
+        keys = {"validation_threshold": by_key.get(key)}
     if not math.isfinite(threshold := float(_one(keys, "validation_threshold", str(default)))):
         raise ValueError("validation_threshold is no number")
     return threshold

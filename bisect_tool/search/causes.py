@@ -165,7 +165,7 @@ def _find_switch(culprit: Culprit, probe: Probe, baseline: Probe) -> None:
         return _is_cured(culprit, prober.vary(probe, options=options))
 
     for switch in prober.target.switches:
-        if switch.option in prober.target.options:
+        if (switch.option in prober.target.options) != switch.if_given:
             continue
         if not cures(switch, list(switch.values)):
             tried = switch.values[0] if len(switch.values) == 1 else "(all)"

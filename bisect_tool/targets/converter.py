@@ -132,7 +132,8 @@ class Converter(Target):
             return _outcome({**answer, "conversions": 0}, results, -1, cached=True)
         answer = self._execute(job, calls, request, artifact_key, results.path)
         # A crash, a hang or a lack of memory may not happen again.
-        if self.cache and not answer.keys() & {"died", "hung"} and not _ran_out(answer.get("words", "")):
+        passing = answer.keys() & {"died", "hung"} or _ran_out(answer.get("words", ""))
+        if self.cache and not (passing or answer.get("fallback")):  # Nor may a missing driver.
             self.cache.store(key, answer, results.path)
             if self._ahead and self._ahead[0] == artifact_key:  # Next time, its result may well be in the cache.
                 marker = TemporaryFolder(self.worker.scratch)

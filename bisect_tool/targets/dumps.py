@@ -16,8 +16,12 @@ from bisect_tool.inputs.specs import InputSpec
 from bisect_tool.targets.contract import Capability, Job, Outcome, Target, TensorSpec
 from bisect_tool.text import listed, printable, quoted
 
-# MACE puts a prefix before a tensor's name, and qnn-net-run a suffix after it.
-DECORATION = re.compile(r"^model_(?:input|out)_|(?:_native)?\.(?:raw|bin|npy)$", re.IGNORECASE)
+# A tensor's name in a file's: from an RKNN board, `qnn-net-run --use_native_output_files`, MACE, and any other.
+RKNN_BOARD = re.compile(r"\d{3,}_[a-z0-9]+_(.+)_shape_(?:\d+_)*[a-z0-9]+\.npy", re.IGNORECASE)
+NATIVE = re.compile(r"(.+)_native\.raw", re.IGNORECASE)
+PLAIN = re.compile(r"(?:model_(?:input|out)_)?(.+?)(?:\.(?:raw|bin|npy))?", re.IGNORECASE | re.DOTALL)
+# Where the tools put them, under the folder that they are given. RKNN's accuracy_analysis writes the last three.
+SUBFOLDERS = ("Result_0", "runtime/npy", "simulator/npy", "npy")
 ENOUGH_VOTES = 15
 
 
@@ -37,11 +41,16 @@ class Dumps(Target):
         self.channel_last = False
         if not folder.is_dir():
             raise UsageError(f"--dumps {self._shown} is not a folder.")
-        root = folder / "Result_0" if (folder / "Result_0").is_dir() else folder
+        root = next(filter(Path.is_dir, (folder / each for each in SUBFOLDERS)), folder)
+        if root.parent.name == "simulator":
+            self.title = "the dumps of RKNN's simulator"
         names = [*graph.inputs, *graph.producer]
         sharing = Counter(map(key_of, names))
-        places = ((file.relative_to(root).as_posix(), file) for file in sorted(root.rglob("*")) if file.is_file())
-        files = {key_of(DECORATION.sub("", place)): file for place, file in places}
+        places = {file.relative_to(root).as_posix(): file for file in sorted(root.rglob("*")) if file.is_file()}
+        readings = (
+            (style.fullmatch(place), file) for style in (RKNN_BOARD, NATIVE, PLAIN) for place, file in places.items()
+        )
+        files = {key_of(found[1]): file for found, file in readings if found}  # A later style wins.
         self._files = {name: files[key] for name in names if (key := key_of(name)) in files and sharing[key] == 1}
         if missing := [name for name in graph.outputs if name not in self._files]:
             raise UsageError(
@@ -58,7 +67,7 @@ class Dumps(Target):
 
     def _input(self, spec: InputSpec) -> np.ndarray:
         file = self._files[spec.name]
-        value = _load(file, spec.dtype)
+        value = _unquantised(_load(file, spec.dtype), spec.dtype, file)
         if file.suffix.lower() != ".npy":
             shape = shaped(value, spec, file).shape
         else:
@@ -96,9 +105,14 @@ class Dumps(Target):
 
     def _read(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         file = self._files[name]
-        # Devices write floats as float32, and have no 64-bit integers.
-        as_is = dtype.kind != "f" and file.stat().st_size == math.prod(shape) * dtype.itemsize
-        return _load(file, dtype if as_is else np.dtype(np.float32 if dtype.kind == "f" else np.int32))
+        size, count = file.stat().st_size, math.prod(shape)
+        if dtype.kind != "f":  # Devices have no 64-bit integers.
+            return _load(file, dtype if size == count * dtype.itemsize else np.dtype(np.int32))
+        stored = "float32"
+        if NATIVE.fullmatch(file.name) and count and size in (count, 2 * count):
+            # Nothing in two bytes tells float16 from quantised uint16.
+            stored = "float16" if size > count and (self.precision == "fp16" or dtype == np.float16) else "uint8"
+        return _unquantised(_load(file, np.dtype(stored)), dtype, file)
 
     def _arranged(self, value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         if value.size != math.prod(shape):
@@ -106,6 +120,16 @@ class Dumps(Target):
         if self.channel_last and len(shape) == 4:
             return _first(value.reshape(shape[0], *shape[2:], shape[1]))
         return value.reshape(shape)
+
+
+def _unquantised(value: np.ndarray, wanted: np.dtype, file: Path) -> np.ndarray:
+    if wanted.kind == "f" and value.dtype.kind != "f":
+        raise UsageError(
+            f"The dump {quoted(str(file))} holds integers with no scale, and the tensor is a float. Dump floats, as "
+            "qnn-net-run does without --use_native_output_files. If it holds float16, give --precision fp16. "
+            "If it is an input, give the model's own with --input."
+        )
+    return value
 
 
 def _first(value: np.ndarray) -> np.ndarray:

@@ -13,7 +13,9 @@ import psutil
 
 
 def cache_home() -> Path:
-    return Path(os.environ.get("BISECT_MODEL_CACHE") or platformdirs.user_cache_dir("bisect-model")).absolute()
+    return Path(
+        os.environ.get("BISECT_MODEL_CACHE") or platformdirs.user_cache_dir("bisect-model", appauthor=False)
+    ).absolute()
 
 
 @contextmanager

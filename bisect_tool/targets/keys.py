@@ -9,7 +9,7 @@ import numpy as np
 
 from bisect_tool.targets.worker.process import BACKENDS_FOLDER, WORKER
 
-TUNING_VARIABLES = ("DNNL_", "MNN_", "NCNN_", "OMP_", "ONEDNN_", "ONNX2TF_", "ORT_", "OV_", "TF_", "XNN")
+TUNING_VARIABLES = ("DNNL_", "MNN_", "NCNN_", "OMP_", "ONEDNN_", "ONNX2TF_", "ORT_", "OV_", "TF_", "VK_", "XNN")
 
 
 def hash_of(*parts: object) -> str:

@@ -31,7 +31,6 @@ def script_for(
     part = backend.script(converter.options, converter.precision)
     for constant, value in (usage or {}).items():
         part = re.sub(rf"(?m)^{constant} = .*$", f"{constant} = {value!r}", part)
-    head = head.replace("import sys\n", "import shutil\nimport sys\n") if "shutil." in part else head
     imported = {line for line in head.splitlines() if line.startswith(("import ", "from "))}
     part = "\n".join(line for line in part.splitlines() if line not in imported)
     return re.sub(r"\n{4,}", "\n\n\n", f"{head}\n{part.strip()}\n{tail}")

@@ -12,6 +12,7 @@ from helpers import blamed, build, command, diagnose, noise
 import bisect_tool
 from bisect_tool.errors import UsageError
 from bisect_tool.graph.model import Graph
+from bisect_tool.inputs.mace import read_deployment
 from bisect_tool.reference.runtime import Reference
 
 X = noise(1, 3, 12, 16)
@@ -21,6 +22,11 @@ STYLES = {
     ),
     "qnn": lambda name, value: np.moveaxis(value, 1, -1).tofile(f"dumps/Result_0/{re.sub('[^a-z]', '_', name)}.raw"),
     "npy": lambda name, value: np.save(f"dumps/{name.replace('/', '_')}.npy", value),
+    "qnn native": lambda name, value: value.tofile(f"dumps/{re.sub('[^a-z]', '_', name)}_native.raw"),
+    "rknn board": lambda name, value: np.save(
+        f"dumps/0{len(name):02}_ConvClip_{name.replace('/', '_')}_shape_{'_'.join(map(str, value.shape))}_float.npy",
+        value,
+    ),
 }
 
 
@@ -118,7 +124,7 @@ def test_validation_data_are_nhwc_and_check_tensors_replace_the_outputs():
     np.moveaxis(X, 1, -1).tofile("photo.npy")
     more = "check_tensors: [act]\n        validation_inputs_data: [photo.npy]\n        output_tensors"
     result = bisect_tool.bisect(deployment(("output_tensors", more), ("cpu+gpu", "dsp")), "mnn")
-    assert ([each.tensor for each in result.outputs], result.setup.threshold) == (["act"], 0.93)
+    assert ([each.tensor for each in result.outputs], result.setup.threshold) == (["act"], 0.98)
     assert np.array_equal(np.load(result.folder / "inputs.npz")["x"], X)
     assert command("show", result.folder, "act", "--measure").returncode == 0
 
@@ -140,3 +146,42 @@ def test_a_deployment_file_that_cannot_be_used_names_the_cause(change, words):
     with pytest.raises(UsageError) as error:
         bisect_tool.bisect(deployment(change), "onnxruntime")
     assert words in str(error.value)
+
+
+def test_native_dumps_of_two_bytes_are_float16_only_if_that_is_said():
+    model = build("g (float[1,64] x) => (float[1,64] y) { y = Relu (x) }")
+    Path("dumps/Result_0").mkdir(parents=True)
+    np.maximum(x := noise(1, 64), 0).astype(np.float16).tofile("dumps/Result_0/y_native.raw")
+    assert diagnose(model, None, dumps="dumps", inputs={"x": x}, precision="fp16").verdict == "match"
+    with pytest.raises(UsageError, match="integers with no scale"):
+        diagnose(model, None, dumps="dumps", inputs={"x": x})
+    np.maximum(x, 0).tofile("dumps/Result_0/y.raw")
+    assert diagnose(model, None, dumps="dumps", inputs={"x": x}).verdict == "match"
+
+
+@pytest.mark.parametrize(
+    ("runtime", "threshold"),
+    [
+        ("dsp", 0.98),
+        ("htp", 0.98),
+        ("hexagon\n    validation_threshold: {DSP: 0.9}", 0.9),
+        ("dsp\n    quantize: 1\n    validation_threshold: {HEXAGON: 0.9, QUANTIZE: 0.5}", 0.9),
+        ("gpu\n    quantize_large_weights: 1", 0.98),
+    ],
+)
+def test_the_thresholds_are_maces(runtime, threshold):
+    assert read_deployment(Path(deployment(("cpu+gpu", runtime)))).threshold == threshold
+
+
+def test_named_subgraphs_are_checked_as_the_whole_that_they_make():
+    parts = """    input_tensors: [x]
+    output_tensors: [y]
+    subgraphs:
+      head: {runtime: cpu, input_tensors: act, input_shapes: "1,12,16,8", output_tensors: y}
+      body: {runtime: gpu, input_tensors: x, input_shapes: "1,12,16,3", output_tensors: act}
+"""
+    text = Path(deployment()).read_text()
+    Path("net.yml").write_text(text[: text.index("    subgraphs")] + parts)
+    found = read_deployment(Path("net.yml"))
+    assert ([(each.name, each.shape) for each in found.inputs], found.outputs) == ([("x", (1, 12, 16, 3))], ("y",))
+    assert found.threshold == 0.995

@@ -19,6 +19,7 @@ __all__ = [
 
 CONVERTER_SAID = "The converter said: "  # Begins a note that quotes a complaint of a converter that went on.
 MODEL_FILE = "model.onnx"
+WINDOWS_CRASHES = 0xC0000000  # Exit codes from here up stand for what signals do elsewhere.
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,8 @@ class Switch:
     meaning: str
     ships: bool = True
     """False for one that only serves to find a fault, and is too slow for an application."""
+    if_given: bool = False
+    """It only undoes an option, so it is worth trying only if that was given."""
 
 
 class Int8(Enum):

@@ -17,9 +17,12 @@ import numpy as np
 from .base import (
     CONVERTER_SAID,
     MODEL_FILE,
+    WINDOWS_CRASHES,
+    YES_OR_NO,
     Artifact,
     Backend,
     Died,
+    Fallback,
     Inputs,
     Readings,
     Runner,
@@ -27,6 +30,7 @@ from .base import (
     Switch,
     Task,
     TensorSpec,
+    choose,
     others,
     typed,
 )
@@ -34,10 +38,12 @@ from .scripts import part_of
 
 OPTIONS = {
     "optlevel": "0, 1 or 2 (default): how much pnnx optimises",
+    "use_vulkan_compute": "true runs it on the GPU, through Vulkan",
     "any other": "a field of ncnn.Option, such as use_winograd_convolution=false",
 }
 PARAM, WEIGHTS, USAGE = "model.ncnn.param", "model.ncnn.bin", "model_ncnn.py"
 COMMAND = "command.txt"
+COMPUTE_NOTHING = ("Input", "MemoryData", "Noop", "Split")
 NO_BATCH_AXIS = 233
 COMPLAINT = re.compile(r"^(?:todo .*|.*(?:unsupported|not supported).*)$", re.M)
 MOST_COMPLAINTS = 3
@@ -47,10 +53,14 @@ def _flags(options: Mapping[str, str], precision: str) -> list[str]:
     return [f"fp16={int(precision == 'fp16')}", f"optlevel={int(options.get('optlevel', '2'))}"]
 
 
+def _on_vulkan(options: Mapping[str, str]) -> bool:
+    return choose({"use_vulkan_compute": "false", **options}, "use_vulkan_compute", YES_OR_NO)
+
+
 def fields_for(options: Mapping[str, str], precision: str) -> dict[str, Any]:
     half = {f"use_fp16_{part}": precision == "fp16" for part in ("packed", "storage", "arithmetic")}
     given = {key: typed(value) for key, value in others(options, OPTIONS).items()}
-    return {**half, "use_bf16_storage": False, **given}
+    return {**half, "use_bf16_storage": False, "use_vulkan_compute": _on_vulkan(options), **given}
 
 
 def _program() -> str:
@@ -75,7 +85,7 @@ def convert(task: Task) -> None:
     # pnnx exits 0 with what it could not convert left in the file, and only these lines say why.
     complaints = list(dict.fromkeys(COMPLAINT.findall(done.stderr)))[:MOST_COMPLAINTS]
     task.notes.extend(CONVERTER_SAID + each.strip()[:200] for each in complaints)
-    if done.returncode < 0:
+    if not 0 <= done.returncode < WINDOWS_CRASHES:
         raise Died(-done.returncode)
     if not Path(USAGE).exists():
         raise RuntimeError("The converter wrote no model.")
@@ -99,7 +109,9 @@ def start(task: Task) -> Runner:
         setattr(net.opt, key, value)
     if net.load_param(PARAM) or net.load_model(WEIGHTS):
         raise RuntimeError("The runtime cannot load the converted model.")
-    if task.precision == "fp16":
+    if _on_vulkan(task.options):
+        _note_vulkan(net, task)
+    elif task.precision == "fp16":
         task.notes.append(
             "pnnx stores the weights in fp16, and ncnn computes in fp16 only on CPUs that can, such as ARMv8.2. "
             "On x86 this run checks the weights' rounding alone."
@@ -129,6 +141,20 @@ def start(task: Task) -> Runner:
                 raise RuntimeError(f"The runtime cannot compute an output (status {status}).")
 
     return run
+
+
+def _note_vulkan(net: Any, task: Task) -> None:
+    """With no device, and for a layer with no shader, ncnn uses the CPU and says nothing. So it does with fp16."""
+    import ncnn
+
+    layers = [layer for layer in net.layers() if layer.type not in COMPUTE_NOTHING]
+    on_cpu = sum(not (net.opt.use_vulkan_compute and layer.support_vulkan) for layer in layers)
+    task.fallback = Fallback("Vulkan", on_cpu, len(layers)) if on_cpu else None
+    if net.opt.use_vulkan_compute:
+        narrow = "float16 arithmetic" if net.opt.use_fp16_arithmetic else "float32 arithmetic"
+        task.notes.append(
+            f"Vulkan's device was {ncnn.get_gpu_info(ncnn.get_default_gpu_index()).device_name()}, with {narrow}."
+        )
 
 
 def _array(mat: Any, spec: TensorSpec, style: str, axis: int) -> np.ndarray:
@@ -177,6 +203,7 @@ BACKEND = Backend(
     script=script,
     options=OPTIONS,
     switches=(
+        Switch("use_vulkan_compute", ("false",), "runs it on the CPU", ships=False, if_given=True),
         Switch("use_winograd_convolution", ("false",), "turns ncnn's Winograd convolutions off"),
         Switch("use_packing_layout", ("false",), "turns ncnn's packed layouts off"),
         Switch("optlevel", ("1",), "makes pnnx optimise less"),

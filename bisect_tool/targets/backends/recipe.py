@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .base import MODEL_FILE, Artifact, Backend, Died, Inputs, Int8, Readings, Runner, Task, Unfit
+from .base import MODEL_FILE, WINDOWS_CRASHES, Artifact, Backend, Died, Inputs, Int8, Readings, Runner, Task, Unfit
 from .commands import Commands
 from .scripts import part_of
 
@@ -43,7 +43,7 @@ def _programs() -> Iterator[None]:
         yield
     except subprocess.CalledProcessError as error:
         program = Path(error.cmd[0]).name
-        if error.returncode < 0:
+        if not 0 <= error.returncode < WINDOWS_CRASHES:
             raise Died(-error.returncode) from None
         if error.returncode == 127:
             raise Unfit(f"{program} misses a library or another program, and ended with exit code 127.") from None

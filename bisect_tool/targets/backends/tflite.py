@@ -41,6 +41,7 @@ from .litert import (
     resized,
     with_inner_outputs,
 )
+from .litert_torch import is_from_torch, torch_runner
 from .scripts import part_of
 from .tflite_layouts import settled_inputs, settled_outputs
 
@@ -129,6 +130,8 @@ def _samples(task: Task) -> list[list[Any]]:
 
 
 def start(task: Task) -> Runner:
+    if task.given and is_from_torch(theirs := interpreter_for(Path(ARTIFACT).read_bytes(), task)):
+        return torch_runner(theirs, ARTIFACT, task)
     content, inner = with_inner_outputs(Path(ARTIFACT).read_bytes(), task.inner)
     interpreter = interpreter_for(content, task)
     resized(interpreter, task.inputs, input_layouts(interpreter, task), strict=task.given)

@@ -19,6 +19,7 @@ from typing import IO
 from bisect_tool.errors import SetupError
 from bisect_tool.targets.devices.address import Address
 from bisect_tool.targets.devices.clients import complaint, reach, shared
+from bisect_tool.targets.worker.process import OWN_GROUP
 from bisect_tool.text import printable
 
 ANSWER_SECONDS = 60
@@ -117,7 +118,7 @@ class Connection:
         command = shared(self.command, self._home / "s", master) if shares else self.command
         # The user's own shell there may be any. In a session of its own, the client leaves Ctrl-C to us.
         line = [*command, f"exec sh -c {quote(script)}"]
-        return subprocess.Popen(line, stdin=data, stdout=output, stderr=errors, start_new_session=True)
+        return subprocess.Popen(line, stdin=data, stdout=output, stderr=errors, **OWN_GROUP)
 
 
 def in_shell(path: str) -> str:

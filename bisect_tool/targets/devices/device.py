@@ -1,17 +1,20 @@
 """Runs a command on a device: copies there what has changed, brings the results back, and outlasts dropped links."""
 
+import base64
 import math
+import os
 import secrets
 import shlex
 import shutil
 import tarfile
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
-from typing import TypeVar
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, TypeVar
 
 from bisect_tool.errors import SetupError
 from bisect_tool.graph.files import file_hash
@@ -25,6 +28,8 @@ MOST_DROPS = 3
 PAUSES = (0, 1, 2, 4, 8, 15, 30, 30)  # Before each try to connect again. In all, time enough for a phone to restart.
 SLOWEST_BYTES_A_SECOND = 100_000
 PULL_SECONDS = 1800
+# On Windows, `adb shell` carries text: it changes line ends, and stops at the byte 26. So archives go as base64.
+ADB_CARRIES_BYTES = os.name != "nt"
 LONGEST_SECONDS = 10**6
 
 
@@ -60,6 +65,7 @@ class Device:
         self._connection: Connection | None = None
         self._there: dict[str, str] = {}
         self._folders: set[Path] = set()
+        self._as_text = address.program == "adb" and not ADB_CARRIES_BYTES
         self._connect(again=False)
 
     @cached_property
@@ -138,8 +144,12 @@ class Device:
             size = packed.tell()
             packed.seek(0)
             tidy = shlex.join(["rm", "-rf", "--", *(folder.name for folder in stale)])
-            script = f"{tidy}; tar -xof -; ending=$?; cat >/dev/null"  # tar may leave its padding unread.
-            with connection.shell(script, ANSWER_SECONDS + size / SLOWEST_BYTES_A_SECOND, packed) as (code, output):
+            decode, seconds = "base64 -d | " * self._as_text, ANSWER_SECONDS + size / SLOWEST_BYTES_A_SECOND
+            script = f"{tidy}; {decode}tar -xof -; ending=$?; cat >/dev/null"  # tar may leave its padding unread.
+            with (
+                self._recoded(packed, base64.encode) as sent,
+                connection.shell(script, seconds, sent) as (code, output),
+            ):
                 if code != "0":
                     raise SetupError(
                         f"Files cannot be copied to {self.address}: "
@@ -153,7 +163,7 @@ class Device:
         """The device's own clock calls it a hang, so a slow link cannot."""
         seconds = math.ceil(min(max(call.seconds, 0), LONGEST_SECONDS))
         tools = shlex.quote(f"{connection.folder}/{TOOLS}")
-        folders = {call.folder.name, *(f"{call.folder.name}/{Path(name).parent}" for name in call.results)}
+        folders = {call.folder.name, *(f"{call.folder.name}/{PurePosixPath(name).parent}" for name in call.results)}
         settings = "".join(f"{key}={shlex.quote(value)} " for key, value in call.environment.items())
         script = (
             f"{shlex.join(['mkdir', '-p', '--', *folders])}; cd ./{shlex.quote(call.folder.name)}; "
@@ -170,22 +180,33 @@ class Device:
         return CommandResult(128 - code if code and 128 < code < 160 else code, said)
 
     def _pull(self, connection: Connection, call: DeviceCommand) -> None:
+        pack = 'tar -cf .results "$@" && base64 .results' if self._as_text else 'tar -cf - "$@"'
         script = (
             f"cd ./{shlex.quote(call.folder.name)}; set --; for file in {shlex.join(call.results)}; "
             'do [ -f "$file" ] && set -- "$@" "$file"; done; '
-            'if [ $# = 0 ]; then ending=none; else tar -cf - "$@" 2>/dev/null; fi'
+            f"if [ $# = 0 ]; then ending=none; else {{ {pack}; }} 2>/dev/null; fi"
         )
         with connection.shell(script, PULL_SECONDS) as (code, output):
             if code == "none":
                 return
             if code != "0":
                 raise SetupError(f"Results cannot be copied from {self.address}: its tar ended with exit code {code}.")
-            with tarfile.open(fileobj=output, mode="r:") as archive:
+            with self._recoded(output, base64.decode) as packed, tarfile.open(fileobj=packed, mode="r:") as archive:
                 for member in archive:
                     if member.name in call.results and (content := archive.extractfile(member)):
                         with (call.folder / member.name).open("wb") as file:
                             shutil.copyfileobj(content, file)
                         self._there[f"{call.folder.name}/{member.name}"] = file_hash(call.folder / member.name)
+
+    @contextmanager
+    def _recoded(self, data: IO[bytes], recode: Callable[[Any, Any], None]) -> Iterator[IO[bytes]]:
+        if not self._as_text:
+            yield data
+            return
+        with tempfile.TemporaryFile(dir=self._log.parent) as recoded:
+            recode(data, recoded)
+            recoded.seek(0)
+            yield recoded
 
     def _note(self, text: str) -> None:
         with self._log.open("a", encoding="utf-8") as log:

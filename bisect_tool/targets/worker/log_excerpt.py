@@ -3,6 +3,8 @@
 import re
 import signal
 
+from bisect_tool.targets.backends.base import WINDOWS_CRASHES
+
 TROUBLE = re.compile(r"error|fail|not |n't|unsupport|invalid|abort|assert|fatal|terminate|what\(\)|mismatch", re.I)
 ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 TIMES = re.compile(r"^(\[[\d: .-]+\] *|\d{4}-\d\d-\d\d [\d:.]+ *)")
@@ -32,4 +34,6 @@ def from_programs(chatter: str) -> str:
 def death(code: int) -> str:
     if -code in set(signal.Signals):
         return f"The process was killed by {signal.Signals(-code).name}."
+    if code >= WINDOWS_CRASHES:
+        return f"The process was killed by the exception 0x{code:08X}."
     return f"The process ended with exit code {code}."

@@ -27,6 +27,11 @@ START_SECONDS = 300
 # Nobody's bug: the user or the system ended the process.
 OUTSIDE_DEATHS = {-signal.SIGTERM, -signal.SIGINT, -getattr(signal, "SIGKILL", 9)}
 OVER_THE_CAP = 137  # Stands for the exit code of a process that we ended for its memory.
+# For Popen, so that Ctrl-C is ours to handle.
+OWN_GROUP: dict[str, Any] = {
+    "start_new_session": True,
+    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+}
 QUIET = {
     "ORT_DISABLE_TELEMETRY": "1",
     "TQDM_DISABLE": "1",
@@ -115,7 +120,7 @@ class WorkerProcess:
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             errors="replace",
-            start_new_session=True,
+            **OWN_GROUP,
         ) as process:
             cap, deadline = cap_for(script.parent.iterdir()), time.monotonic() + seconds
             try:
@@ -151,7 +156,7 @@ class WorkerProcess:
                     env=self._variables(),
                     encoding="utf-8",
                     errors="replace",
-                    start_new_session=True,  # Ctrl-C is ours to handle.
+                    **OWN_GROUP,
                 )
         except OSError as error:
             raise SetupError(f"The {self.name} worker cannot start with {self.python}: {error.strerror}.") from None

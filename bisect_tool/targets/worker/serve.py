@@ -24,7 +24,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 Json = dict[str, Any]
 HERE = Path(__file__).resolve().parent
@@ -43,7 +43,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     warnings.filterwarnings("ignore", ".*multi-threaded.*fork", DeprecationWarning)
     scratch = Path(sys.argv[2])
-    threading.Thread(target=leave_when_orphaned, args=(os.getppid(), scratch), daemon=True).start()
+    threading.Thread(target=leave_when_orphaned, args=(parent_check(requests), scratch), daemon=True).start()
 
     def send(message: Json) -> None:
         flush_output()
@@ -63,6 +63,7 @@ def main() -> None:
     send({"ready": True})
     for line in requests:
         request = json.loads(line)
+        os.lseek(2, 0, os.SEEK_END)  # On Windows, the log is not handed down in append mode.
         in_worker = request["stage"] == "convert" and backend.converts_in_worker
         send((serve if in_worker else serve_in_child)(backend, request))
     leave(scratch)
@@ -110,8 +111,24 @@ def describe_environment() -> Json:
     return {"python": platform.python_version(), "packages": packages}
 
 
-def leave_when_orphaned(parent: int, scratch: Path) -> None:
-    while os.getppid() == parent:
+def parent_check(requests: IO[str]) -> Callable[[], bool]:
+    """A function that tells whether whoever asks is still there."""
+    if sys.platform != "win32":
+        parent = os.getppid()
+        return lambda: os.getppid() == parent
+    import _winapi
+    import msvcrt
+
+    def is_open() -> bool:  # On Windows an orphan keeps its parent's id.
+        with suppress(OSError):
+            return bool(_winapi.PeekNamedPipe(msvcrt.get_osfhandle(requests.fileno())))
+        return False
+
+    return is_open
+
+
+def leave_when_orphaned(has_parent: Callable[[], bool], scratch: Path) -> None:
+    while has_parent():
         time.sleep(0.2)
     leave(scratch)
 
@@ -126,7 +143,8 @@ def leave(scratch: Path) -> None:
 
 def serve_in_child(backend: Any, request: Json) -> Json:
     """A faulty kernel can corrupt memory without dying. In a forked child it cannot spoil later probes."""
-    if sys.platform != "linux":  # Elsewhere, system libraries do not survive a fork.
+    # Windows has no fork, and the libraries of macOS do not survive one.
+    if sys.platform != "linux" or os.environ.get("BISECT_MODEL_NO_FORK"):
         return serve(backend, request)
     reader, writer = os.pipe()
     child = os.fork()

@@ -7,6 +7,7 @@ It exits with an error for as long as the fault is there. expected.npz is from o
 """
 
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -23,10 +24,13 @@ def run(model, inputs, expected): ...
 
 here = Path(__file__).resolve().parent
 inputs, expected = (dict(np.load(here / name)) for name in ("inputs.npz", "expected.npz"))
-with tempfile.TemporaryDirectory() as scratch:
+scratch = tempfile.mkdtemp()
+try:
     os.chdir(scratch)
     actual = run(str(here / "$model"), inputs, expected)
+finally:
     os.chdir(here)
+    shutil.rmtree(scratch, ignore_errors=True)  # Windows keeps the files that a runtime still has open.
 
 wrong = False
 for (name, want), got, allowed in zip(expected.items(), actual, ALLOWED):

@@ -24,16 +24,20 @@ def toolkit() -> Any:
 
 def built(model: str, inputs: Mapping[str, np.ndarray], config: dict, samples: Sequence[Mapping] = ()) -> Any:
     """It is quantised if there are `samples`."""
+    import onnx
+
     rknn, lines = toolkit()(), []
     for number, sample in enumerate(samples):
         lines.append([f"sample{number}-{position}.npy" for position in range(len(inputs))])
         for file, name in zip(lines[-1], inputs):
             np.save(file, sample[name])
     Path("dataset.txt").write_text("".join(f"{' '.join(line)}\n" for line in lines))
-    shapes = [list(value.shape) for value in inputs.values()]
+    declared = onnx.load(model, load_external_data=False).graph.input
+    is_fixed = all(dim.dim_value > 0 for each in declared for dim in each.type.tensor_type.shape.dim)
+    sizes = {} if is_fixed else {"inputs": list(inputs), "input_size_list": [list(x.shape) for x in inputs.values()]}
     for step in (
         lambda: rknn.config(**config),
-        lambda: rknn.load_onnx(model, inputs=list(inputs), input_size_list=shapes),
+        lambda: rknn.load_onnx(model, **sizes),
         lambda: rknn.build(do_quantization=bool(samples), dataset="dataset.txt" if samples else None),
     ):
         if step():
