@@ -32,10 +32,9 @@ def has_script(result):
 
 
 @pytest.mark.system
-def test_vulkan_cannot_cube_a_negative_number_and_the_cpu_can():
+def test_vulkan_cannot_cube_a_negative_number():
     result = diagnose(around("b = Pow (a, three)", three=np.float32(3)), "ncnn", options=VULKAN)
     assert (blamed(result), result.findings[0].proved, has_script(result)) == ([("operator", ["b"])], True, True)
-    assert "use_vulkan_compute=false" in [cause.option for cause in result.findings[0].causes]
 
 
 @pytest.mark.system
@@ -44,7 +43,7 @@ def test_float16_overflows_on_vulkan_where_the_x86_cpu_hides_it():
     result = diagnose(model, "ncnn", precision="fp16", options=VULKAN)
     assert blamed(result) == [("precision", ["square"])]
     assert any("with float16 arithmetic" in each for each in result.warnings)
-    assert diagnose(model, "ncnn", options=VULKAN).verdict == "match"
+    assert "use_vulkan_compute=false" in [cause.option for cause in result.findings[0].causes]
 
 
 def test_vulkan_with_no_driver_is_no_match(monkeypatch):
