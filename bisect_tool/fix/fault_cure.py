@@ -45,7 +45,7 @@ def cure_fault(variant: Variant, culprit: Culprit, finding: Finding) -> Variant:
         search = CureSearch(searched if searched.graph is variant.graph else variant.prober, culprit, confirm)
         found = search.run()
         attempts, sites = search.attempts, len(found[1].sites) if found else 0
-        cure = [f"{step}: {step.rule.summary}" for step in found[0]] if found else []
+        cure = list(map(str, found[0])) if found else []
     before, after = (len(list(all_nodes(each.graph.model))) for each in (variant, cured))
     return cured.noting(FaultFix(finding, tuple(attempts), tuple(cure), sites, after - before))
 

@@ -47,7 +47,7 @@ class Lowering:
             model, count = everywhere(facts, rule, facts.graph.nodes)
             if not count:
                 continue
-            prober.journal.doing(f"Trying {rule.name}")
+            prober.journal.doing(f"Trying a rewrite: {rule.summary}")
             try:
                 prove_equal(facts.graph, model, feeds, prober.tolerance)
             except NotEquivalent:

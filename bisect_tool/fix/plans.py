@@ -28,7 +28,7 @@ class PlanStep:
 
     def __str__(self) -> str:
         which = "" if self.nth is None else f" {self.nth + 1}"
-        return f"{self.rule.name} on {printable(self.op_type or 'every node', 40)}{which}"
+        return f"{printable(self.op_type or 'Every node', 40)}{which}: {self.rule.summary}"
 
     def places(self, facts: Facts, site: Site) -> list[Place]:
         fitting = [place for place in site if (kind := _op_type(facts, place)) and self.op_type in (None, kind)]

@@ -40,6 +40,8 @@ class Remedies:
 
     def cure(self, variant: Variant) -> Variant | None:
         """A variant that is rid of blockers, or that the whole model shows to be better."""
+        if variant.target.precision == "int8" and not variant.failure:
+            return None  # Only the search can tell a fault from the noise of quantising.
         if variant.reach > Reach.NOTHING:
             self.uncured = ""  # Nodes are tried alone on one call and at one size, where all are right.
         elif cleared := self._without_blockers(variant):
@@ -109,7 +111,7 @@ class Remedies:
 
     def _faint_operators(self, variant: Variant) -> Iterator[Variant]:
         """An operator's errors can be harmless at each node, and not in sum."""
-        if variant.error < math.inf and variant.target.precision != "int8":
+        if variant.error < math.inf:
             blockers = self._check.blockers(variant.facts, self._faint)
             for op_type in dict.fromkeys(each.nodes[0].op_type for each in blockers):
                 group = [each for each in blockers if each.nodes[0].op_type == op_type]
@@ -178,11 +180,7 @@ def _at_every_node(variant: Variant, name: str, nodes: Sequence[Node] = ()) -> V
         return None
     model, count = everywhere(variant.facts, rule, nodes or variant.graph.operators)
     which = next(iter(rule.operators)) + " node" if len(rule.operators) == 1 else "node"
-    return (
-        variant.changed(model, Change("rewrite", f"{name} on {counted(count, which)}: {rule.summary}."))
-        if count
-        else None
-    )
+    return variant.changed(model, Change("rewrite", f"{counted(count, which)}: {rule.summary}.")) if count else None
 
 
 def _unguarded(variant: Variant) -> Variant | None:
@@ -222,7 +220,7 @@ def _lowered(variant: Variant, lowering: Lowering, blockers: Sequence[Blocker], 
     changes = [
         Change(
             "rewrite",
-            f"{name} on {counted(len(nodes), f'{printable(op_type, 40)} node')}: {BY_NAME[name].summary}.",
+            f"{counted(len(nodes), f'{printable(op_type, 40)} node')}: {BY_NAME[name].summary}.",
             f"Converted alone, {problem}: {listed((quoted(node.label) for node in sorted(nodes)), most=3)}.",
         )
         for (op_type, name, problem), nodes in causes.items()

@@ -65,7 +65,7 @@ def _panel(fix: FaultFix, number: int, said: set[str]) -> Panel:
 
 def _attempt_lines(fix: FaultFix) -> list[str]:
     attempts = sorted(fix.attempts, key=lambda each: (", then " in each.plan, each.outcome is Outcome.DECLINED))
-    lines = [f"{each.plan}: {each.outcome}: {printable(each.reason, 240)}" for each in attempts[:MOST_ATTEMPTS]]
+    lines = [f"{each.plan} ({each.outcome}: {printable(each.reason, 240)})" for each in attempts[:MOST_ATTEMPTS]]
     return lines + ([f"and {len(attempts) - len(lines)} more, in vain"] if len(attempts) > len(lines) else [])
 
 
