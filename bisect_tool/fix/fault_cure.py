@@ -33,7 +33,7 @@ def cure_fault(variant: Variant, culprit: Culprit, finding: Finding) -> Variant:
         variant.run.journal.doing("Comparing the new model with the old one in the reference")
         prove_equal(variant.graph, candidate.model, variant.prober.reference.feeds, variant.prober.tolerance)
         new, rewritten = variant.changed(candidate.model), {place for site in candidate.sites for place in site}
-        if rewritten and new.mismatch and (_is_same_refusal(variant, new) or _blames(new.diagnosis, rewritten)):
+        if rewritten and new.mismatch and (_is_plainly_no_cure(variant, new) or _blames(new.diagnosis, rewritten)):
             raise StillWrong(f"in the whole model, {what_is_wrong(new.mismatch)}")
         cured = new
 
@@ -82,9 +82,11 @@ def _function_around(culprit: Culprit) -> onnx.FunctionProto | None:
     return next(filter(None, reversed(found)), None)
 
 
-def _is_same_refusal(old: Variant, new: Variant) -> bool:
-    """Every site was rewritten, so this spares a diagnosis. A crash says too little to tell two faults apart."""
-    before, after = (each.failure for each in (old, new))
+def _is_plainly_no_cure(old: Variant, new: Variant) -> bool:
+    """A new failure, or the same refusal with every site rewritten. A crash says too little to tell faults apart."""
+    before, after = old.failure, new.failure
+    if after and not before:
+        return new.reach <= old.reach
     return before is not None and before == after and before.how is FailureMode.REFUSED
 
 

@@ -30,18 +30,17 @@ class Remedies:
     def __init__(self, first: Variant, for_convert: bool) -> None:
         prober, self._for_convert = first.prober, for_convert
         self._journal, self._check = prober.journal, OperatorCheck(prober)
-        # In int8, a node alone is calibrated otherwise than in its model, so only a failure tells anything.
-        self._gross = float(2**63) if first.target.precision == "int8" else prober.gross
         self._refusals: set[str] = set()
         self.uncured = ""
         """The operators that still went wrong alone when the last variant was looked at."""
         self._faint = prober.rounding * FAINT_ROUNDINGS
+        self._gross = self._faint if first.target.precision == "int8" else prober.gross
         self._lowering, self._fine_lowering = Lowering(self._check, self._gross), Lowering(self._check, self._faint)
 
     def cure(self, variant: Variant) -> Variant | None:
         """A variant that is rid of blockers, or that the whole model shows to be better."""
         if variant.target.precision == "int8" and not variant.failure:
-            return None  # Only the search can tell a fault from the noise of quantising.
+            return self._without_blockers(variant)  # Only the search can tell smaller faults from the noise.
         if variant.reach > Reach.NOTHING:
             self.uncured = ""  # Nodes are tried alone on one call and at one size, where all are right.
         elif cleared := self._without_blockers(variant):

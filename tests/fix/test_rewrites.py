@@ -175,6 +175,8 @@ REFUSALS = {
         "packed",
     ),
     "spare-batch": (one("Softmax", x(2, 3)), "first axis alone"),
+    "reduce-as-matmul": (dynamic(one("ReduceMean", x(3)), 0), "can vary"),
+    "mean-as-sum": (one("ReduceMean", Fed(whole(1, 2))), "no floats"),
     "widen-1": (one("Add", Fed(whole(1)), whole(2)), "neither float16 nor float32"),
     **{f"widen-{reach}": (one("Exp", x(3)), "arithmetic nodes follow") for reach in (2, 3, 4, 5, 6, 8)},
 }

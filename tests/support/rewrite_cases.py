@@ -648,7 +648,10 @@ case("omit-defaults")(lambda d: one("Gather", d.floats([5, 3]), Fed(d.whole(d.sh
 case("odd-erf")(lambda d: one("Erf", d.x(d.shape(), 2)))
 
 
-@case("sum-as-mean")
+case("mean-as-sum")(lambda d: one("ReduceMean", d.x([2, 3, 4]), axes=d.axes([2, 3, 4]), keepdims=d.int(0, 1)))
+
+
+@case("sum-as-mean", "reduce-as-matmul")
 def _sum(d):
     shape = d.shape()
     return one("ReduceSum", d.x(shape), np.array(d.axes(shape)), keepdims=d.int(0, 1))

@@ -5,6 +5,8 @@ L1 = sum(|x|)    L2 = sqrt(sum(x x))    LogSum = log(sum(x))    Min = -max(-x)  
 
 import math
 
+import numpy as np
+
 from bisect_tool.fix.builder import Builder
 from bisect_tool.fix.rule import NodeView, require, rewrite
 
@@ -43,3 +45,23 @@ def sum_as_mean(node: NodeView, g: Builder) -> str:
     require(axes and node.x.dtype.kind == "f", "it sums no floats")
     count = math.prod(map(node.x.size, axes))
     return g.Mul(g.ReduceMean(node.x, axes=axes, keepdims=node.setting("keepdims")), count)
+
+
+@rewrite("mean-as-sum", "it is the sum over the number of values", "GlobalAveragePool ReduceMean")
+def mean_as_sum(node: NodeView, g: Builder) -> str:
+    axes = reduced_axes(node)
+    require(axes and node.x.dtype.kind == "f", "it averages no floats")
+    count = math.prod(map(node.x.size, axes))
+    return g.Mul(g.ReduceSum(node.x, axes=axes, keepdims=node.setting("keepdims", 1)), 1 / count)
+
+
+@rewrite("reduce-as-matmul", "it is a MatMul with a column of equal weights", "GlobalAveragePool ReduceMean ReduceSum")
+def reduce_as_matmul(node: NodeView, g: Builder) -> str:
+    x, axes = node.x, reduced_axes(node)
+    require(axes and x.dtype.kind == "f", "it reduces no floats")
+    order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
+    count = math.prod(map(x.size, axes))
+    rows = g.Reshape(x if order == sorted(order) else g.Transpose(x, perm=order), [1, -1, count])
+    y = g.MatMul(rows, np.full((count, 1), 1 if node.op_type == "ReduceSum" else 1 / count, x.dtype))
+    kept = [axis for axis in range(x.rank) if axis not in axes or node.setting("keepdims", 1)]
+    return g.Reshape(y, g.shape([1 if axis in axes else g.size(x, axis) for axis in kept]))
