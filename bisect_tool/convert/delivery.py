@@ -12,6 +12,8 @@ from bisect_tool.compare.choices import Effect
 from bisect_tool.convert.packing import pack
 from bisect_tool.convert.result import Check, Package
 from bisect_tool.convert.ship_check import Rejected, ShipCheck
+from bisect_tool.convert.unseen import unseen_values
+from bisect_tool.fix.int8 import with_wider_calibration
 from bisect_tool.fix.interface import with_fixed_sizes, with_fixed_switches
 from bisect_tool.fix.repair import Repairer, Stuck
 from bisect_tool.fix.result import Change
@@ -22,6 +24,7 @@ from bisect_tool.search.result import Answer
 from bisect_tool.text import listed, quoted, shape_text
 
 MOST_CHECKS = 3  # Each failed one hands the cures another input. A fault that outlasts three depends on the values.
+MORE_CALIBRATION = 15  # With the input that failed, the next one sets a new maximum about one time in 16.
 WIDER_SHARE = 1 / 3  # Of the time left, for a form that takes more inputs, while a narrower one is still to be tried.
 SEARCH_SECONDS = 30  # Of that, for faults that take a search: enough for one, and a narrower form often has none.
 
@@ -90,7 +93,10 @@ class Delivery:
                 start = variant.changed(sample=rejection.feeds)
                 same_size = all(value.shape == variant.sample[name].shape for name, value in rejection.feeds.items())
                 failure = f"The converted files fail their check. {rejection}"
-                if not (same_size and start.mismatch):
+                if same_size and variant.target.precision == "int8":
+                    more = unseen_values(repairer.first.sample, self._random, MORE_CALIBRATION)
+                    start = with_wider_calibration(variant, [rejection.feeds, *more])
+                elif not (same_size and start.mismatch):
                     break
         raise Stuck(failure)
 

@@ -4,8 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from dataclasses import replace
 
+from bisect_tool.fix.int8 import with_corrected_biases
 from bisect_tool.fix.interface import with_float_ends
 from bisect_tool.fix.lowering import Lowering
 from bisect_tool.fix.operators import FAINT_ROUNDINGS, Blocker, OperatorCheck
@@ -17,7 +17,6 @@ from bisect_tool.fix.rewrites.low_rank import MOST_RANK
 from bisect_tool.fix.variant import Reach, Variant
 from bisect_tool.graph.model import Node
 from bisect_tool.search.result import Answer
-from bisect_tool.targets.contract import Capability
 from bisect_tool.targets.converter import Converter
 from bisect_tool.text import counted, listed, printable, quoted
 
@@ -40,7 +39,8 @@ class Remedies:
     def cure(self, variant: Variant) -> Variant | None:
         """A variant that is rid of blockers, or that the whole model shows to be better."""
         if variant.target.precision == "int8" and not variant.failure:
-            return self._without_blockers(variant)  # Only the search can tell smaller faults from the noise.
+            # Only the search can tell smaller faults from the noise.
+            return self._without_blockers(variant) or self._corrected(variant)
         if variant.reach > Reach.NOTHING:
             self.uncured = ""  # Nodes are tried alone on one call and at one size, where all are right.
         elif cleared := self._without_blockers(variant):
@@ -62,6 +62,10 @@ class Remedies:
             if better and not hides:
                 return candidate
         return None
+
+    def _corrected(self, variant: Variant) -> Variant | None:
+        corrected = with_corrected_biases(variant) if self._for_convert else None
+        return corrected if corrected and corrected.error < variant.error else None
 
     def _without_blockers(self, start: Variant) -> Variant | None:
         variant = (_tidy(start) if start.error == math.inf else None) or start
@@ -140,17 +144,6 @@ def _reset(variant: Variant) -> Iterator[Variant]:
     target = variant.target
     if isinstance(target, Converter) and "reset" in target.backend.options and "reset" not in target.options:
         yield with_setting(variant, "reset", "true", "clears the runtime's state before each call")
-
-
-def with_floats_kept(variant: Variant, labels: Sequence[str]) -> Variant | None:
-    """In int8, with these nodes too left in float."""
-    target = copy(variant.target)
-    if not (isinstance(target, Converter) and target.calibration and Capability.KEEPS_FLOAT in target.capabilities):
-        return None
-    kept = [variant.graph.by_label[label].writes[0] for label in labels]
-    target.calibration = replace(target.calibration, keep_float=(*target.calibration.keep_float, *kept))
-    text = f"{counted(len(kept), 'node')} left in float: {listed(map(quoted, labels))}."
-    return variant.changed(None, Change("setting", text), target=target)
 
 
 def _integer_nodes(variant: Variant) -> int:

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from bisect_tool.fix.cutting import cut_before, is_tail
 from bisect_tool.fix.equivalence import Equivalence, NotEquivalent
 from bisect_tool.fix.fault_cure import Describe, as_the_user_knows, cure_fault
+from bisect_tool.fix.int8 import with_floats_kept
 from bisect_tool.fix.latency import time_models
 from bisect_tool.fix.mismatch import what_is_wrong
-from bisect_tool.fix.remedies import Remedies, with_floats_kept, with_setting
+from bisect_tool.fix.remedies import Remedies, with_setting
 from bisect_tool.fix.result import FaultFix, Repair
 from bisect_tool.fix.rows import match_rows
 from bisect_tool.fix.rule import Declined

@@ -1,6 +1,6 @@
 """Small questions about ONNX's protobuf messages."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -74,3 +74,12 @@ def declare_rank(name: str, like: np.ndarray) -> onnx.ValueInfoProto:
 
 def default_opset(model: onnx.ModelProto) -> int:
     return next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), 1)
+
+
+def with_weights(model: onnx.ModelProto, weights: Mapping[str, np.ndarray]) -> onnx.ModelProto:
+    """A copy in which the initializers of these names have these values."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    for tensor in (each for each in copy.graph.initializer if each.name in weights):
+        tensor.CopyFrom(onnx.numpy_helper.from_array(weights[tensor.name], tensor.name))
+    return copy

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.files import external_files, file_hash, save_model
-from bisect_tool.graph.protos import declared_shape
+from bisect_tool.graph.protos import declared_shape, with_weights
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import RESULTS, FileTensors, TemporaryFolder, save_tensors
 from bisect_tool.targets.backends.base import MODEL_FILE, Backend, Fallback, Int8
@@ -64,6 +64,8 @@ class Converter(Target):
             self.fresh = Converter(backend, worker, options, self.widest, cache) if self.widest != "int8" else None
             self.capabilities |= Capability(0) if backend.int8 is Int8.OWN else Capability.KEEPS_FLOAT
         self._artifacts: dict[str, tuple[TemporaryFolder, list[str]]] = {}
+        self.biases: Tensors = {}
+        """What the quantiser gets in place of the model's weights of these names."""
         self._ahead: tuple[str, Json] | None = None
         self._seven_bits: bool | None = None
         self._conversions_of_checks = 0
@@ -81,6 +83,8 @@ class Converter(Target):
     def prepared(self, job: Job) -> Job:
         """The job as the converter gets it. Raises `QuantiserRefusal`."""
         precision = job.precision or self.precision
+        if self.biases and precision == "int8":
+            job = replace(job, model=with_weights(job.model, self.biases))
         if precision == "fp16" and self.backend.simulates_fp16:
             from bisect_tool.targets.quantise.float16 import rounded
 

@@ -24,6 +24,7 @@ WHOLE_STEPS = {
     "logic": "g = Greater (a, b)  e = LessOrEqual (a, k)  o = Xor (g, e)  n = Not (o)  y = Where (n, a, b)",
     "positions": "m = Cast <to=9> (a)  c = Cast <to=7> (m)  s = CumSum (c, one)  y = Mul (s, c)",
     "lookup": "s = Add (a, b)  y = Gather (table, s)",
+    "elements": "s = Mod (a, k)  n = Sub (s, one)  y = GatherElements <axis=1> (b, n)",
     "rounding": "f = Cast <to=1> (a)  h = Mul (f, part)  y = Cast <to=7> (h)",
 }
 

@@ -75,6 +75,8 @@ def _rewritten(twins: dict[str, str], node: NodeView, g: Builder) -> list[str]:
     require(not is_narrow or kind in ON_FIRST, "its integers may be meant to wrap")
     if kind == "Gather" and not node.inputs[1].is_constant:
         results = [_picked(node, g, twin(node.x), twins.get(node.inputs[1].name))]
+    elif kind == "GatherElements" and not node.inputs[1].is_constant:
+        results = [_picked_elements(node, g, twin(node.x), twin(node.inputs[1]))]
     elif kind in ON_ALL:
         results = g.again(node, *(twin(node.optional(at)) for at in range(len(node.proto.input))))
     elif kind in (*ON_FIRST, "ArgMax", "ArgMin"):
@@ -143,11 +145,28 @@ def _picked(node: NodeView, g: Builder, data: Operand, places: str | None) -> st
     if not source.writer and node.x.is_constant and node.x.dtype.kind == "f":
         require(source != indices, "it reads an input")
         return g.Reshape(g.Gather(data, source, axis=node.axis), list(node.y.shape))
-    shape, size, count = node.x.shape, node.x.size(node.axis), math.prod(indices.shape)
-    require(size * count <= MOST_PRODUCTS, "its one-hot rows would take too much memory")
-    column = g.Reshape(places or g.cast(indices, np.float32), [1, count, 1])
-    column = g.Add(column, g.Mul(g.Relu(g.Neg(g.Sign(column))), np.float32(size)))
+    shape, size = node.x.shape, node.x.size(node.axis)
+    column = _from_front(g, g.Reshape(places or g.cast(indices, np.float32), [1, -1, 1]), size)
+    return _rows_at(node, g, data, [math.prod(shape[: node.axis]), size, -1], column)
+
+
+def _picked_elements(node: NodeView, g: Builder, data: Operand, places: Operand) -> str:
+    """The same, at each element's place in the flattened data."""
+    shape, starts = node.x.shape, np.indices(node.y.shape)
+    starts[node.axis] = 0
+    column = _from_front(g, g.Reshape(places, [1, -1, 1]), shape[node.axis])
+    column = g.Mul(column, np.float32(math.prod(shape[node.axis + 1 :])))
+    column = g.Add(column, np.ravel_multi_index(tuple(starts), shape).astype(np.float32).reshape(1, -1, 1))
+    return _rows_at(node, g, data, [1, math.prod(shape), 1], column)
+
+
+def _from_front(g: Builder, places: str, size: int) -> str:
+    return g.Add(places, g.Mul(g.Relu(g.Neg(g.Sign(places))), np.float32(size)))
+
+
+def _rows_at(node: NodeView, g: Builder, data: Operand, shape: list[int], column: str) -> str:
+    size = shape[1]
+    require(size * math.prod(node.inputs[1].shape) <= MOST_PRODUCTS, "its one-hot rows would take too much memory")
     hits = g.Relu(g.Sub(ONE, g.Abs(g.Sub(column, np.arange(size, dtype=np.float32).reshape(1, 1, size)))))
-    rows = [math.prod(shape[: node.axis]), size, -1]
-    table = node.x.array.astype(np.float32).reshape(rows) if node.x.is_constant else g.Reshape(data, rows)
+    table = node.x.array.astype(np.float32).reshape(shape) if node.x.is_constant else g.Reshape(data, shape)
     return g.Reshape(g.MatMul(hits, table), list(node.y.shape))
