@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+import onnx
+
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.files import external_files, file_hash, save_model
 from bisect_tool.graph.protos import declared_shape, with_weights
@@ -66,6 +68,7 @@ class Converter(Target):
         self._artifacts: dict[str, tuple[TemporaryFolder, list[str]]] = {}
         self.biases: Tensors = {}
         """What the quantiser gets in place of the model's weights of these names."""
+        self._hashed: tuple[onnx.ModelProto, str] | None = None
         self._ahead: tuple[str, Json] | None = None
         self._seven_bits: bool | None = None
         self._conversions_of_checks = 0
@@ -206,13 +209,19 @@ class Converter(Target):
             "warmups": job.warmups,
         }
         return request, hash_of(
-            job.model.SerializeToString(),
+            self._digest_of(job.model),
             [(str(file), file.stat().st_mtime_ns) for file in external_files(job.model, job.data_folder)],
             [(name, file_hash(file)) for name, file in self._given_files(job).items()],
             [(name, value.shape, value.dtype.name) for name, value in (job.converted_at or job.feeds).items()],
             settings,
             calibration and calibration.digest,
         )
+
+    def _digest_of(self, model: onnx.ModelProto) -> str:
+        """The checks of a match ask about one model several times, and a large one takes seconds to serialise."""
+        if self._hashed is None or self._hashed[0] is not model:
+            self._hashed = model, hash_of(model.SerializeToString())
+        return self._hashed[1]
 
     def _given_files(self, job: Job) -> dict[str, Path]:
         files = self.backend.artifact.files(job.converted) if job.converted and self.backend.artifact else {}
