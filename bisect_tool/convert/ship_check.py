@@ -30,7 +30,6 @@ from bisect_tool.text import printable, quoted, shape_text
 UNSEEN_SETS = 3  # Each costs a run on both sides. A fault of the converter's seldom spares three.
 MOST_SAMPLES = 16  # Of the user's, spread evenly: their outputs are held until the folder has run.
 SIZES_A_DIM = 2  # One more size can be right by chance, as where a Reshape keeps the count.
-MNN_LOADS = {"GLIBC_TUNABLES": "glibc.rtld.execstack=2"}  # Its library asks for an executable stack.
 
 Case = tuple[str, Tensors, Tensors]
 
@@ -154,7 +153,7 @@ class ShipCheck:
             return subprocess.run(
                 [run.converter.worker.python, "-B", *arguments],
                 cwd=self._folder,
-                env={**MNN_LOADS, **os.environ},
+                env={**run.converter.backend.environment, **os.environ},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 encoding="utf-8",

@@ -27,11 +27,17 @@ def forms_in(facts: Facts) -> dict[Form, list[Node]]:
     for node in graph.operators:
         sizes = [name for name in node.reads if name in graph.static and name not in facts.fixed_values]
         names = [name for name in (*node.reads, *node.writes) if name not in graph.initializers]
-        if not (sizes or node.op_type == "Identity" or graph.is_static(node) or graph.is_random(node)) and all(
-            n in facts.values for n in names
-        ):
+        if not (sizes or graph.is_static(node) or graph.is_random(node)) and all(n in facts.values for n in names):
             forms[_form(facts, node)].append(node)
-    return forms
+    return {form: kept for form, nodes in forms.items() if (kept := [n for n in nodes if not _is_no_op(facts, n)])}
+
+
+def _is_no_op(facts: Facts, node: Node) -> bool:
+    """Alone it would be an empty model, which converters refuse."""
+    if node.op_type not in ("Cast", "Expand", "Identity", "Reshape", "Slice") or node.reads[0] not in facts.values:
+        return False
+    x, y = facts.values[node.reads[0]], facts.values[node.writes[0]]
+    return x.dtype == y.dtype and x.shape == y.shape and (node.op_type != "Slice" or np.array_equal(x, y))
 
 
 def _form(facts: Facts, node: Node) -> Form:

@@ -52,7 +52,7 @@ def with_corrected_biases(variant: Variant) -> Variant | None:
     for node in (NodeView(each.proto, facts.scope()) for each in graph.operators if each.op_type in ("Conv", "Gemm")):
         bias = node.optional(2)
         if bias and bias.name in graph.initializers and bias.only_reader and node.inputs[1].is_constant:
-            shift = _shift(node, facts.values[node.x.name]) if node.x.name in facts.values else None
+            shift = bias_shift(node, facts.values[node.x.name]) if node.x.name in facts.values else None
             if shift is not None and shift.shape == bias.shape:
                 biases[bias.name] = (bias.array + shift).astype(bias.dtype)
     target.biases = biases
@@ -60,7 +60,7 @@ def with_corrected_biases(variant: Variant) -> Variant | None:
     return variant.changed(None, Change("setting", text), target=target) if biases else None
 
 
-def _shift(node: NodeView, x: np.ndarray) -> np.ndarray | None:
+def bias_shift(node: NodeView, x: np.ndarray) -> np.ndarray | None:
     weights = node.inputs[1].array.astype(np.float64)
     if node.op_type == "Gemm":
         if node.setting("transA") or (node.setting("alpha"), node.setting("beta")) != (1, 1):

@@ -57,14 +57,16 @@ class Lowering:
             if not any(each and each.fails for each in known) and self._is_right(model, blocker):
                 return rule
             partial.append((rule, inner))
+        # Those that keep the operator come last, since they seldom lead anywhere.
+        partial.sort(key=lambda each: any(node.op_type == blocker.nodes[0].op_type for node in each[1].graph.nodes))
         for rule, inner in partial if depth else ():
-            for level in range(depth, -1, -1):
+            for level in reversed(range(depth)):
                 left = self._check.blockers(inner, self._limit)
-                if not left and level < depth and self._is_right(inner.graph.model, blocker):
-                    return rule
-                if not (left and level and all(self.rewrite_for(each, level - 1) for each in left)):
+                if not (curable := [each for each in left if self.rewrite_for(each, level)]):
                     break
-                inner = facts_of(self.lowered(inner, left)[0])
+                inner = facts_of(self.lowered(inner, curable)[0])
+                if self._is_right(inner.graph.model, blocker):
+                    return rule
         return None
 
     def _is_right(self, model: onnx.ModelProto, blocker: Blocker) -> bool:

@@ -16,6 +16,7 @@ from bisect_tool.fix.rewrites import BY_NAME
 from bisect_tool.fix.rewrites.low_rank import MOST_RANK
 from bisect_tool.fix.variant import Reach, Variant
 from bisect_tool.graph.model import Node
+from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.search.result import Answer
 from bisect_tool.targets.converter import Converter
 from bisect_tool.text import counted, listed, printable, quoted
@@ -38,6 +39,13 @@ class Remedies:
 
     def cure(self, variant: Variant) -> Variant | None:
         """A variant that is rid of blockers, or that the whole model shows to be better."""
+        try:
+            return self._cure(variant)
+        except ReferenceFailure:  # A rewrite met a node that it does not suit. The search has its own checks for that.
+            self._journal.record("fix", "the reference refuses the rewritten model, so it is dropped", Answer.BAD)
+            return None
+
+    def _cure(self, variant: Variant) -> Variant | None:
         if variant.target.precision == "int8" and not variant.failure:
             # Only the search can tell smaller faults from the noise.
             return self._without_blockers(variant) or self._corrected(variant)

@@ -58,7 +58,7 @@ def _panel(fix: FaultFix, number: int, said: set[str]) -> Panel:
         rows.append(("Cost", f"{fix.added_nodes:+} nodes, at {counted(fix.sites, 'site')}"))
     else:
         rows += [("Tried", line) for line in _attempt_lines(fix)]
-    title = Text(f"{number}. {finding.kind}", f"bold {colour}")
+    title = Text(f"{number}. {phrases.finding_title(finding)}", f"bold {colour}")
     body = Group(Text(printable(finding.summary), "bold"), grid(rows))
     return Panel(body, title=title, title_align="left", border_style=colour, padding=(0, 1))
 

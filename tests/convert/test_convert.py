@@ -130,3 +130,12 @@ def test_it_keeps_to_its_timeout_and_a_second_run_reuses_the_probes():
 def test_bad_arguments(flags, said):
     done = command("convert", save(HARDMAX), *flags)
     assert (done.returncode, said in done.stderr) == (2, True)
+
+
+def test_a_padded_pool_and_a_mean_ship_in_int8_on_tflite():
+    steps = """c = Conv <kernel_shape=[1,1]> (x, w, b)  r = Relu (c)
+        p = MaxPool <kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]> (r)  y = GlobalAveragePool (p)"""
+    model = build(f"g (float[1,3,16,16] x) => (float[1,8,1,1] y) {{ {steps} }}", w=noise(8, 3, 1, 1), b=noise(8))
+    inputs = {"x": noise(1, 3, 16, 16)}
+    result = shipped(model, "tflite", {"x": inputs["x"][..., ::-1].copy()}, inputs=inputs, precision="int8")
+    assert any("MaxPool" in each.text for each in result.changes)

@@ -10,10 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bisect_tool.fix.facts import Facts
+from bisect_tool.fix.int8 import bias_shift
 from bisect_tool.fix.interface import Interface, with_fixed_sizes, with_float_ends
 from bisect_tool.fix.passes.floats import in_floats
 from bisect_tool.fix.passes.tidy import everywhere, tidied
 from bisect_tool.fix.rewrites import BY_NAME
+from bisect_tool.fix.rule import NodeView
 from bisect_tool.graph.model import Graph
 from bisect_tool.reference.runtime import Reference, run_reference
 
@@ -76,3 +78,16 @@ def test_tidying_takes_the_branch_that_fixed_sizes_decide():
     onnx.checker.check_model(new, full_check=True)
     assert [(node.op_type, *node.input, *node.output) for node in new.graph.node] == [("Neg", "x", "y")]
     assert (interface.accepts(feeds), interface.accepts({"x": noise(4)})) == (True, False)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_corrected_bias_undoes_the_mean_error_of_rounded_weights(groups):
+    weights, feeds = noise(4, 4 // groups, 1, 1), {"x": np.abs(noise(1, 4, 5, 5))}
+    text = f"g (float[1,4,5,5] x) => (float[1,4,5,5] y) {{ y = Conv <group={groups}> (x, w, b) }}"
+    exact = build(text, w=weights, b=noise(4))
+    shift = bias_shift(NodeView(exact.graph.node[0], facts_of(exact, feeds).scope()), feeds["x"])
+    step = np.abs(weights).max(axis=1, keepdims=True) / 127
+    rounded = build(text, w=np.round(weights / step) * step, b=noise(4))
+    lost = run_reference(exact, feeds)["y"] - run_reference(rounded, feeds)["y"]
+    np.testing.assert_allclose(shift, lost.mean(axis=(0, 2, 3)), atol=1e-6)
+    assert np.abs(shift).max() > 1e-4
