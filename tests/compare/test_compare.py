@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from bisect_tool.compare.choices import is_fair, only_reordered
-from bisect_tool.compare.difference import compare, differs
+from bisect_tool.compare.difference import compare, differs, is_unnoticeable
 from bisect_tool.compare.patterns import error_pattern
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.model import Graph
@@ -132,3 +132,32 @@ def test_in_a_narrow_type_a_logit_near_zero_has_no_scale_of_its_own():
     assert differs(logits, rounded, Tolerance.of("fp32", 0.05))
     assert not differs(logits, rounded, Tolerance.of("int8"))
     assert differs(np.tile(logits, (8, 1)), np.tile(rounded, (8, 1)), Tolerance.of("int8"))
+
+
+def moved(tensor, where, by):
+    return changed(tensor, where, np.full_like(tensor, by))
+
+
+@given(st.integers(0, 99), st.sampled_from([1, 2, 5, 30, 8400]), st.sampled_from([100.0, 640.0, 4000.0]))
+def test_a_score_is_judged_by_itself_however_few_the_rows(seed, rows, side):
+    random = np.random.default_rng(seed)
+    table = np.hstack([random.uniform(side / 4, side, (rows, 4)), random.uniform(0.3, 1, (rows, 2))]).astype(np.float32)
+    assert differs(table, moved(table, np.s_[0, 4], 0.02), USUAL)
+    assert not differs(table, table * np.float32(1.00001), USUAL)
+
+
+@given(st.integers(0, 99), st.sampled_from([-1e4, -1e9, -3e38, -np.inf]), st.sampled_from([(1, 20), (5, 7), (2, 9, 9)]))
+def test_a_mask_sets_no_scale(seed, mask, shape):
+    logits = noise(*shape, seed=seed)
+    logits.flat[1::3] = mask
+    assert differs(logits, moved(logits, (0,) * len(shape), 0.05), USUAL)
+    assert not differs(logits, logits * np.float32(1.00001), USUAL)
+
+
+def test_one_stray_value_is_unnoticeable_only_if_it_is_rounding_and_small():
+    values = np.abs(noise(1, 64, 7, 7))
+    peak = values.max()
+    assert is_unnoticeable(values, moved(values, np.s_[0, 0, 0, 0], 0.002 * peak), USUAL, is_rounding=True)
+    assert not is_unnoticeable(values, moved(values, np.s_[0, 0, 0, 0], 0.002 * peak), USUAL, is_rounding=False)
+    assert not is_unnoticeable(values, moved(values, np.s_[0, 0, 0, 0], 0.2 * peak), USUAL, is_rounding=True)
+    assert not is_unnoticeable(values, values + 0.002 * peak, USUAL, is_rounding=True)

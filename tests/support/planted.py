@@ -4,6 +4,7 @@ It tests the search alone. What real back ends do is tested on real back ends.
 """
 
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -57,6 +58,8 @@ class PlantedTarget(Target):
     fusions: list = field(default_factory=list)
     """Pairs of nodes whose second is wrong while the tensor between them is not an output."""
     failures: dict = field(default_factory=dict)
+    when: Callable[[Job], bool] = lambda job: True
+    """Whether the faults show in a job."""
     unexposable: frozenset = frozenset()
     """Tensors that make a conversion fail for a reason of its own when they are outputs."""
     misread: frozenset = frozenset()
@@ -70,7 +73,8 @@ class PlantedTarget(Target):
         self.first = self.first or job
         assert job.model is self.first.model or C.SLICES in self.capabilities
         assert not job.inner or C.READS_INNER in self.capabilities
-        assert (job.feeds is self.first.feeds and not job.warmups) or C.RUNS_AGAIN in self.capabilities
+        assert (job.feeds is self.first.feeds and not (job.warmups or job.earlier)) or C.RUNS_AGAIN in self.capabilities
+        assert job.converted_at is None or C.RESIZES in self.capabilities
         present = {node.name for node in job.model.graph.node}
         outputs = {output.name for output in job.model.graph.output}
         for name in present & self.failures.keys():
@@ -78,7 +82,7 @@ class PlantedTarget(Target):
         if outputs & self.unexposable:
             return Outcome(failure=Failure(FailureMode.REFUSED, "run", "tensor data is null"), conversions=1)
         fused = {a: b for a, b in self.fusions if {a, b} <= present and a not in outputs}
-        faults = {**self.faults, **dict.fromkeys(fused.values(), GROSS)}
+        faults = {**self.faults, **dict.fromkeys(fused.values(), GROSS)} if self.when(job) else {}
         model = onnx.ModelProto()
         model.CopyFrom(job.model)
         for node in list(model.graph.node):
@@ -121,11 +125,11 @@ def search(model, target, feeds=None, memory=2**28, surveys=True, more_samples=(
         return result_of(Diagnosis(prober, spec, samples).run())
 
 
-def model_of(steps, outputs, **weights):
+def model_of(steps, outputs, rows=8, **weights):
     """`steps` are lines like `n1 = Neg (n0)`, over one input `x`."""
-    declared = ", ".join(f"float[8,{WIDTH}] {name}" for name in outputs)
+    declared = ", ".join(f"float[{rows},{WIDTH}] {name}" for name in outputs)
     rotation = np.linalg.qr(noise(WIDTH, WIDTH, seed=1))[0]
-    return build(f"g (float[8,{WIDTH}] x) => ({declared}) {{ {'  '.join(steps)} }}", w=rotation, **weights)
+    return build(f"g (float[{rows},{WIDTH}] x) => ({declared}) {{ {'  '.join(steps)} }}", w=rotation, **weights)
 
 
 def chain(length, operators=("MatMul ({}, w)", "Neg ({})")):

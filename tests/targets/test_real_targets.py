@@ -1,10 +1,12 @@
 """Each kind of finding, on a converter that really shows it. The graphs put the fault among innocent nodes."""
 
+import json
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import blamed, build, diagnose, noise
+from helpers import blamed, build, command, diagnose, noise, save
 
 import bisect_tool
 from bisect_tool.targets import environments
@@ -176,11 +178,11 @@ def test_onnxruntime_names_the_pass_that_loses_the_padding():
     )
 
 
-def test_a_match_says_so_if_the_provider_took_no_node():
+def test_a_provider_that_took_no_node_is_inconclusive():
     idle = "AzureExecutionProvider"  # In every stock wheel, and it runs no standard operator.
-    result = diagnose(healthy(), "onnxruntime", options={"provider": idle})
-    assert any(f"{idle} took no node" in warning for warning in result.warnings)
-    assert not any("took no node" in warning for warning in diagnose(healthy(), "onnxruntime").warnings)
+    done = command(save(healthy()), "--target", "onnxruntime", "--option", f"provider={idle}", "--out", "run")
+    assert (done.returncode, json.loads(Path("run/report.json").read_text())["verdict"]) == (3, "inconclusive")
+    assert "ran on the CPU" in " ".join((done.stdout + done.stderr).split())
 
 
 def test_a_providers_options_reach_the_provider_and_not_the_session():
