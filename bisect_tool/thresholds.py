@@ -9,7 +9,7 @@ LEAST_COLUMN_SCALE = 1e-3  # Of the tensor's. A score beside boxes in pixels is 
 COLUMN_HEADROOM = 30  # A column that is merely on the small side still carries the noise of the large ones.
 COLUMN_GAP = 10  # Columns this far below all larger ones are another quantity, as scores are beside boxes.
 ENOUGH_VALUES = 3  # Below a gap. Fewer may just happen to lie near zero, so they need
-COLUMN_GAP_IN_FEW_VALUES = 100  # a gap this wide,
+COLUMN_GAP_IN_FEW_VALUES = 30  # a gap this wide,
 SHORT_ROW = 32  # in a row no longer than a record of boxes and scores. Among 1,000 logits, one always lies near zero.
 ENOUGH_ROWS = 8  # To trust each column's own peak in a longer row.
 LEAST_MASK = 1e3  # Masks are -1e4 and beyond. Values this large, and
@@ -17,6 +17,7 @@ MASK_GAP = 100  # this far above all others, set no scale but their own.
 UNNOTICED_ERROR = 1e-2  # Of a tensor's scale: what float16 weights may do, which users ship without a thought.
 UNNOTICED_TYPICAL_ERROR = 0.5  # Of the tolerance, as a root mean square: only stray values pass the tolerance.
 OTHER_DISTRIBUTION = 3.3  # Two samples of one distribution lie this many standard gaps apart once in 10^9 times.
+SAME_MOMENTS = 0.2  # Of the spread. Noise of the right mean and strength does its job, so its shape is only noted.
 
 # When an error is a fault
 GROSS_TOLERANCES = 10  # No runtime's rounding gets this far in one node.

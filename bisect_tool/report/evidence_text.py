@@ -62,7 +62,7 @@ EXPERIMENTS: dict[str, dict[Fact, tuple[Support, str]]] = {
         Fact.RIGHT_IN_WIDER_TYPE: (YES, "Converted in {name}, it is right."),
         Fact.WRONG_IN_WIDER_TYPE: (YES, "It is wrong in {name} too."),
         Fact.OVERFLOWS_FLOAT16: (YES, "It is wrong only where the right value is too large for float16."),
-        Fact.WRAPS_TO_32_BITS: (YES, "Its result is the right one, cut to 32 bits."),
+        Fact.WRAPS_TO_32_BITS: (YES, "Its result is the right one, forced into 32 bits."),
         Fact.RUNS_IN_FLOAT: (YES, "In float, it runs."),
         Fact.FAILS_IN_FLOAT_TOO: (YES, "It fails in float too, so quantising is not the cause."),
     },
@@ -199,6 +199,10 @@ NOTES = {
     Fact.REST_DOES_NOT_RUN: "The search for further faults stopped: the rest of the model does not run alone.",
     Fact.APPLICATION_AGREES: "Your application's outputs are the converted model's{order}.",
     Fact.DRAWS_FIXED: "The random numbers of {nodes} were replaced by the same draws on both sides.",
+    Fact.OTHER_SHAPE_OF_DISTRIBUTION: (
+        "The target's draws at {nodes} have the right mean and spread, but another distribution: "
+        "{value:.0%} of them are out of place."
+    ),
     Fact.PARTLY_ON_CPU: "{name} left {count} of {total:node} to the CPU.",
     Fact.ROUNDING_UNNOTICED: "A few values are just over the tolerance, too little to notice. No node is at fault.",
     Fact.FILE_IS_STOCK: "{name} has the stock tool's float16 weights, and was judged with the tolerance for those.",

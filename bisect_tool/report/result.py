@@ -71,9 +71,9 @@ def _checked(diagnosis: Diagnosis) -> Checked:
     settings = (own + options, *["the stock settings"] * covered.stock)
     samples = covered.samples.run if covered.samples else min(len(diagnosis.samples), max(covered.steps, 1))
     parts = [" and ".join(settings), counted(samples, "sample")]
-    parts.append(
-        f"{counted(len(covered.sizes), 'size')} ({'; '.join([*covered.sizes][:3])}{'; ...' * (len(covered.sizes) > 3)})"
-    )
+    if covered.sizes:
+        shown = "; ".join([*covered.sizes][:3]) + "; ..." * (len(covered.sizes) > 3)
+        parts.append(f"{counted(len(covered.sizes), 'size')} ({shown})")
     parts.append("a first and a second call" if covered.calls > 1 else "one call")
     if covered.steps:
         parts.append(f"{counted(covered.steps, 'step')}, each side on its own state")

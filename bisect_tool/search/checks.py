@@ -110,6 +110,7 @@ class Checks:
         """The file that is shipped has the random nodes, so the target must run those too, and draw rightly."""
         as_is = Check(self.first, self.first.baseline(), self.criterion, self.samples[0].name)
         nodes = fixable_nodes(self.first.graph)
+        self.coverage.sizes[size_text(self.first.reference.feeds, self._specs)] = None
         if as_is.baseline.failure:
             yield as_is
         elif culprit := wrong_distribution(self.first, nodes):

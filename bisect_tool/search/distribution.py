@@ -6,10 +6,10 @@ import numpy as np
 
 from bisect_tool.graph.model import Node
 from bisect_tool.search.culprit import Culprit, named
-from bisect_tool.search.evidence import Fact
+from bisect_tool.search.evidence import Evidence, Fact
 from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import Answer
-from bisect_tool.thresholds import MOST_VARIANTS, OTHER_DISTRIBUTION
+from bisect_tool.thresholds import MOST_VARIANTS, OTHER_DISTRIBUTION, SAME_MOMENTS
 
 
 def wrong_distribution(prober: Prober, nodes: Sequence[Node]) -> Culprit | None:
@@ -21,7 +21,9 @@ def wrong_distribution(prober: Prober, nodes: Sequence[Node]) -> Culprit | None:
         gap = _widest_gap(expected, actual) if expected.shape == actual.shape else np.inf
         wrong = gap > OTHER_DISTRIBUTION * (2 / max(expected.size, 1)) ** 0.5
         prober.journal.record("reduce", f"the distribution of {named([node])}", Answer.of(not wrong))
-        if wrong:
+        if wrong and np.isfinite(gap) and _has_same_moments(expected, actual):
+            prober.journal.note(Evidence(Fact.OTHER_SHAPE_OF_DISTRIBUTION, (node,), value=gap))
+        elif wrong:
             culprit = Culprit(prober, (node,), differences=probe.differences(), seen=probe.actual)
             return culprit.add(Fact.OTHER_DISTRIBUTION, detail=_moments(actual), name=_moments(expected))
     return None
@@ -32,6 +34,11 @@ def _widest_gap(first: np.ndarray, second: np.ndarray) -> float:
     sides = [np.sort(each, axis=None) for each in (first, second)]
     below = [np.searchsorted(side, np.concatenate(sides), "right") for side in sides]
     return float(np.abs(below[0] - below[1]).max(initial=0) / max(first.size, 1))
+
+
+def _has_same_moments(expected: np.ndarray, actual: np.ndarray) -> bool:
+    first, second = expected.astype(np.float64), actual.astype(np.float64)
+    return bool(max(abs(first.mean() - second.mean()), abs(first.std() - second.std())) < SAME_MOMENTS * first.std())
 
 
 def _moments(values: np.ndarray) -> str:

@@ -140,6 +140,7 @@ class Fact(Enum):
     APPLICATION_AGREES = auto()
     EXPORT_AGREES = auto()
     DRAWS_FIXED = auto()
+    OTHER_SHAPE_OF_DISTRIBUTION = auto()
     PARTLY_ON_CPU = auto()
     ROUNDING_UNNOTICED = auto()
     FILE_IS_STOCK = auto()

@@ -61,8 +61,15 @@ def _try_wider_type(culprit: Culprit, probe: Probe) -> None:
         culprit.add(Fact.RIGHT_IN_WIDER_TYPE if answer is Answer.GOOD else Fact.WRONG_IN_WIDER_TYPE, name=target.widest)
     elif target.precision == "fp16" and all(_overflows(probe, name, culprit.threshold) for name in wrong):
         culprit.add(Fact.OVERFLOWS_FLOAT16)
-    if all(expected[n].dtype == np.int64 and np.array_equal(expected[n].astype(np.int32), wrong[n]) for n in wrong):
+    if all(expected[name].dtype == np.int64 and _is_in_32_bits(expected[name], wrong[name]) for name in wrong):
         culprit.add(Fact.WRAPS_TO_32_BITS)
+
+
+def _is_in_32_bits(expected: np.ndarray, actual: np.ndarray) -> bool:
+    """Wrapped round, saturated, or the least value, which x86 gives for a float that is out of range."""
+    wrapped, limits = expected.astype(np.int32), np.iinfo(np.int32)
+    ways = wrapped, np.clip(expected, limits.min, limits.max), np.where(wrapped == expected, wrapped, limits.min)
+    return any(np.array_equal(way, actual) for way in ways)
 
 
 def _overflows(probe: Probe, name: str, threshold: float | None) -> bool:

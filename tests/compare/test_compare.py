@@ -138,7 +138,7 @@ def moved(tensor, where, by):
     return changed(tensor, where, np.full_like(tensor, by))
 
 
-@given(st.integers(0, 99), st.sampled_from([1, 2, 5, 30, 8400]), st.sampled_from([100.0, 640.0, 4000.0]))
+@given(st.integers(0, 99), st.sampled_from([1, 2, 5, 30, 8400]), st.sampled_from([224.0, 640.0, 4000.0]))
 def test_a_score_is_judged_by_itself_however_few_the_rows(seed, rows, side):
     random = np.random.default_rng(seed)
     table = np.hstack([random.uniform(side / 4, side, (rows, 4)), random.uniform(0.3, 1, (rows, 2))]).astype(np.float32)

@@ -84,3 +84,9 @@ def test_sizes_are_listed_as_not_checked_where_each_needs_its_own_conversion():
     result = search(model_of(["n0 = Neg (x)"], ["n0"], rows="N"), PlantedTarget())
     assert (result.verdict, len(result.checked.sizes)) == ("match", 1)
     assert "several sizes" in result.checked.not_checked[0]
+
+
+def test_a_random_node_that_draws_too_widely_is_at_fault():
+    model = model_of(["n0 = RandomNormalLike (x)", "n1 = Add (n0, x)"], ["n1"], rows="N")
+    target = PlantedTarget({"n0": "y = Add (t, t)"})
+    assert blamed(search(model, target, {"x": noise(1000, WIDTH)})) == [("operator", ["n0"])]

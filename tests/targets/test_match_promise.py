@@ -39,9 +39,10 @@ def test_a_right_model_matches_at_two_sizes_and_on_two_calls(target):
 
 @pytest.mark.parametrize(("target", "flag"), [("ncnn", "fp16=0"), ("openvino", "compress_to_fp16")])
 def test_weights_that_float16_loses_are_a_finding_whose_cure_is_the_flag(target, flag):
-    text = "g (float[1,4,8,8] x) => (float[1,4,8,8] y) { c = Conv (x, w)  r = Relu (c)  s = Sqrt (r)  y = Mul (s, k) }"
-    model = build(text, w=np.abs(noise(4, 4, 1, 1, scale=1e-7)) + 7e-8, k=np.float32(1e3))
-    inputs = {"x": np.abs(noise(1, 4, 8, 8))}
+    text = "g (float[1,4,8,8] x) => (float[1,4,8,8] y) { c = Conv (x, w)  r = Relu (c)  y = Sqrt (r) }"
+    offset = np.array([1, -1, 1, -1], np.float32).reshape(1, 4, 1, 1) * 300  # It cancels, and its rounding does not.
+    model = build(text, w=np.abs(noise(4, 4, 1, 1)) + offset)
+    inputs = {"x": np.abs(noise(1, 1, 8, 8)).repeat(4, axis=1)}
     result = diagnose(model, target, inputs=inputs)
     assert blamed(result) == [("precision", ["c"])]
     assert flag in said(result.findings[0])
@@ -136,4 +137,6 @@ def test_a_model_with_noise_in_it_can_match(target, length):
     )
     result = diagnose(build(text), target, inputs={"x": noise(1, 4096)})
     assert result.verdict == "match"
-    assert any("same draws" in note for note in result.notes)
+    assert any("same draws" in note for note in result.warnings)
+    # OpenVINO's normal draws never fall below -1.21.
+    assert any("another distribution" in note for note in result.warnings) == (target == "openvino")
