@@ -7,7 +7,7 @@ import numpy as np
 
 from bisect_tool.compare.tolerance import Tolerance, scale_of
 from bisect_tool.text import percent, shape_text
-from bisect_tool.thresholds import UNNOTICED_ERROR, UNNOTICED_TYPICAL_ERROR
+from bisect_tool.thresholds import UNNOTICED_DISTANCE, UNNOTICED_ERROR, UNNOTICED_TYPICAL_ERROR
 
 # The error of a wrong shape, or of a NaN or Inf out of place. It is finite so that JSON can hold it.
 UNBOUNDED = 1e9
@@ -87,8 +87,18 @@ def is_unnoticeable(reference: np.ndarray, target: np.ndarray, tolerance: Tolera
     if reference.dtype.kind != "f" or reference.shape != target.shape:
         return False
     errors = element_errors(reference, target, replace(tolerance, coarse=True))
+    if errors.max() <= tolerance.relative:
+        return True
     stray = np.sqrt(np.square(errors, dtype=np.float64).mean()) <= UNNOTICED_TYPICAL_ERROR * tolerance.relative
-    return bool(errors.max() <= (UNNOTICED_ERROR if is_rounding and stray else tolerance.relative))
+    is_slight = is_rounding and stray and errors.max() <= UNNOTICED_ERROR * tolerance.relative
+    return bool(is_slight and (not tolerance.coarse or _says_the_same(reference, target, tolerance)))
+
+
+def _says_the_same(reference: np.ndarray, target: np.ndarray, tolerance: Tolerance) -> bool:
+    """A narrow type's stray errors could matter, unless the whole stays close and each row keeps its winner."""
+    first, second = (np.nan_to_num(np.atleast_1d(each), posinf=0, neginf=0) for each in (reference, target))
+    is_close = np.linalg.norm(first - second) <= UNNOTICED_DISTANCE * tolerance.relative * np.linalg.norm(first)
+    return bool(is_close and np.array_equal(first.argmax(-1), second.argmax(-1)))
 
 
 def compare(name: str, reference: np.ndarray, target: np.ndarray, tolerance: Tolerance, worst: int = 5) -> Difference:

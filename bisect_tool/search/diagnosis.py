@@ -124,8 +124,7 @@ class Diagnosis:
     def _search(self) -> None:
         searched, rounding = 0, False
         for check in self._disagreeing:
-            is_stock = check.prober.target is self.first.target.stock
-            if self.shown and (check.is_only_reordered or (is_stock and _severity(self.shown) > 0)):
+            if self.shown and (check.is_only_reordered or (self._is_stock(check) and _severity(self.shown) > 0)):
                 continue
             if (searched := searched + 1) > MOST_CHECKS_SEARCHED:
                 if rounding and self._may_excuse(check) and check.is_unnoticeable(is_rounding=True):
@@ -149,7 +148,13 @@ class Diagnosis:
         if fresh and self._is_stock_file(check):
             ours = self._on_fresh(check, extras=True)
             prober.journal.note(Evidence(Fact.FILE_IS_STOCK, name=prober.target.title))
+            for culprit in ours.culprits:
+                culprit.add(Fact.ONLY_FRESH_SAME_OUTPUTS, name=prober.target.title)
             return replace(check, loop=ours.shown.loop) if ours.shown else None
+        if self._is_stock(check) and self._may_excuse(check) and check.is_unnoticeable(is_rounding=True):
+            # The exact run has been judged, so this is rounding, and needs no search.
+            prober.journal.note(Evidence(Fact.STOCK_ROUNDING_UNNOTICED, value=check.baseline.error))
+            return None
         check.explain(self.spec)
         own = check.culprits[0]
         if fresh and not (own.is_fault and own.probe) and not own.has(Fact.STATE_ADDS_UP):
@@ -165,23 +170,27 @@ class Diagnosis:
             and self._may_excuse(check)
             and check.is_unnoticeable(is_rounding)
         ):
-            prober.journal.note(
-                Evidence(Fact.ROUNDING_UNNOTICED, value=self.spec.tolerance or prober.tolerance.relative)
-            )
+            prober.journal.note(Evidence(Fact.ROUNDING_UNNOTICED))
             return None
         return check
 
     def _may_excuse(self, check: Check) -> bool:
         """A limit that the user set is kept to the letter."""
-        return check.prober.target.precision == "fp32" and not (self.spec.tolerance or self.criterion)
+        return self.first.target.precision == "fp32" and not (self.spec.tolerance or self.criterion)
+
+    def _is_stock(self, check: Check) -> bool:
+        return check.prober.target is self.first.target.stock
 
     def _is_stock_file(self, check: Check) -> bool:
         """Whether the user's file gives what the stock settings give, and so is to be judged as those are."""
         fresh = check.prober.target.fresh
         if self.spec.precision or self.spec.options or check.baseline.failure or not (fresh and fresh.stock):
             return False
-        stock = check.prober.on(fresh.stock).baseline()
-        return not stock.failure and replace(check.baseline, expected=stock.actual).error < check.baseline.error / 10
+        stock, exact = (check.prober.on(each).baseline() for each in (fresh.stock, fresh))
+        if stock.failure or exact.failure:
+            return False
+        from_stock, from_exact = (replace(check.baseline, expected=each.actual).error for each in (stock, exact))
+        return from_stock < min(from_exact, check.baseline.error) / 10
 
     def _on_fresh(self, check: Check, extras: bool) -> "Diagnosis":
         """The same search on a fresh conversion. `extras` adds the other checks to the one at hand."""

@@ -143,6 +143,7 @@ class Fact(Enum):
     OTHER_SHAPE_OF_DISTRIBUTION = auto()
     PARTLY_ON_CPU = auto()
     ROUNDING_UNNOTICED = auto()
+    STOCK_ROUNDING_UNNOTICED = auto()
     FILE_IS_STOCK = auto()
     # What was not checked
     ONE_SIZE_A_CONVERSION = auto()

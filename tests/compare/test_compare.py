@@ -161,3 +161,10 @@ def test_one_stray_value_is_unnoticeable_only_if_it_is_rounding_and_small():
     assert not is_unnoticeable(values, moved(values, np.s_[0, 0, 0, 0], 0.002 * peak), USUAL, is_rounding=False)
     assert not is_unnoticeable(values, moved(values, np.s_[0, 0, 0, 0], 0.2 * peak), USUAL, is_rounding=True)
     assert not is_unnoticeable(values, values + 0.002 * peak, USUAL, is_rounding=True)
+
+
+def test_float16_rounding_is_noticeable_once_it_changes_a_winner():
+    scores, narrow = np.zeros((60, 500), np.float32), Tolerance.of("fp16")
+    scores[:, 0], scores[0, :2] = 1, (0.49, 0.51)
+    assert is_unnoticeable(scores, moved(scores, np.s_[0, 1], 0.04), narrow, is_rounding=True)
+    assert not is_unnoticeable(scores, moved(scores, np.s_[0, 0], 0.04), narrow, is_rounding=True)
