@@ -65,7 +65,9 @@ def leftovers(cache):
 
 def stuck_run():
     np.savez("in.npz", **HANGING_INPUTS)
-    return after_baseline(start(hanging(), "--input", "in.npz", "--probe-timeout", "3"))
+    run = after_baseline(start(hanging(), "--input", "in.npz", "--probe-timeout", "3"))
+    time.sleep(0.5)  # The step is printed just before its verdict is kept, and the next probe hangs for longer.
+    return run
 
 
 def test_a_hang_is_a_finding(own_cache):
@@ -149,7 +151,7 @@ def test_a_repeated_run_converts_nothing_but_its_reproducer():
 def test_the_cache_never_serves_another_version_setting_or_input(change):
     model = build("g (float[4,6] x) => (float[4,6] y) { y = Sin (x) }")
     diagnose(model, "mnn")
-    assert diagnose(model, "mnn").stats.cached_probes == 1
+    assert diagnose(model, "mnn").stats.conversions == 0
     assert diagnose(model, **{"target": "mnn", **change}).stats.cached_probes == 0
 
 
