@@ -17,7 +17,7 @@ from bisect_tool.fix.int8 import with_wider_calibration
 from bisect_tool.fix.interface import with_fixed_sizes, with_fixed_switches
 from bisect_tool.fix.repair import Repairer, Stuck
 from bisect_tool.fix.result import Change
-from bisect_tool.fix.variant import Variant
+from bisect_tool.fix.variant import Reach, Variant
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.search.journal import OutOfTime
 from bisect_tool.search.result import Answer
@@ -52,7 +52,9 @@ class Delivery:
                 return shipped
             start = decided
         if samples and (fixed := _fixed(start, samples, only_batch=False)):
-            if shipped := self._attempt(start, SEARCH_SECONDS):
+            # Narrowing will not help against values that are as wrong with fixed dims.
+            is_no_help = 0 < start.error < math.inf and start.reach is Reach.NOTHING and not fixed.is_better_than(start)
+            if shipped := self._attempt(start, math.inf if is_no_help else SEARCH_SECONDS):
                 return shipped
             # Worth one conversion, of the model as far as it was cured.
             partly = _fixed(self.repairer.variant, samples, only_batch=True)

@@ -179,7 +179,8 @@ def _at_every_node(variant: Variant, name: str, nodes: Sequence[Node] = ()) -> V
     if not any(rule.matches(node.op_type) for node in variant.graph.operators):
         return None
     model, count = everywhere(variant.facts, rule, nodes or variant.graph.operators)
-    which = next(iter(rule.operators)) + " node" if len(rule.operators) == 1 else "node"
+    kinds = {node.op_type for node in nodes or variant.graph.operators if rule.matches(node.op_type)}
+    which = f"{kinds.pop()} node" if len(kinds) == 1 else "node"
     return variant.changed(model, Change("rewrite", f"{counted(count, which)}: {rule.summary}.")) if count else None
 
 

@@ -177,6 +177,7 @@ REFUSALS = {
     "spare-batch": (one("Softmax", x(2, 3)), "first axis alone"),
     "reduce-as-matmul": (dynamic(one("ReduceMean", x(3)), 0), "can vary"),
     "mean-as-sum": (one("ReduceMean", Fed(whole(1, 2))), "no floats"),
+    "squeeze-as-reshape": (one("Squeeze", x(1, 3)), "names no axes"),
     "widen-1": (one("Add", Fed(whole(1)), whole(2)), "neither float16 nor float32"),
     **{f"widen-{reach}": (one("Exp", x(3)), "arithmetic nodes follow") for reach in (2, 3, 4, 5, 6, 8)},
 }
@@ -205,6 +206,7 @@ def test_it_declines_with_a_reason(name):
     [
         ("explicit-pads", one("Conv", IMAGE, noise(2, 2, 2, 2), auto_pad="SAME_LOWER")),
         ("barrier-flat", one("Relu", IMAGE)),
+        ("squeeze-as-reshape", one("Squeeze", IMAGE, whole(0))),
         ("positive-indices", one("Gather", IMAGE, whole(-1, 2), axis=3)),
         ("broadcast-constants", one("Add", IMAGE, noise(6, 1))),
     ],

@@ -645,7 +645,8 @@ def _no_op(d):
 
 
 case("omit-defaults")(lambda d: one("Gather", d.floats([5, 3]), Fed(d.whole(d.shape(1, 2), 0, 4)), axis=0))
-case("odd-erf")(lambda d: one("Erf", d.x(d.shape(), 2)))
+case("odd-erf")(lambda d: one(d.pick("Erf", "Tanh"), d.x(d.shape(), 2)))
+case("squeeze-as-reshape")(lambda d: one("Squeeze", d.x([d.int(1, 3), 1, 4]), np.array([d.pick(1, -2)])))
 
 
 case("mean-as-sum")(lambda d: one("ReduceMean", d.x([2, 3, 4]), axes=d.axes([2, 3, 4]), keepdims=d.int(0, 1)))

@@ -1,11 +1,11 @@
-"""erf(x) = -erf(-x). Converters swap the Gelu that they recognise around an Erf for its cruder form with Tanh."""
+"""f(x) = -f(-x) for Erf and Tanh. Converters swap the Gelu that they recognise around these for a cruder one."""
 
 from bisect_tool.fix.builder import Builder
 from bisect_tool.fix.rule import NodeView, require, rewrite
 
 
-@rewrite("odd-erf", "it is -erf(-x), which a converter does not take for part of a Gelu", "Erf")
+@rewrite("odd-erf", "it is negated on both sides, so that a converter does not take it for part of a Gelu", "Erf Tanh")
 def odd_erf(node: NodeView, g: Builder) -> str:
     before = node.x.writer
     require(not before or before.op_type != "Neg", "its input is negated already")
-    return g.Neg(g.Erf(g.Neg(node.x)))
+    return g.Neg(g.op(node.op_type, g.Neg(node.x)))
