@@ -40,10 +40,10 @@ def test_fix_judges_by_the_runs_metric():
 
 
 def test_fix_serves_an_int8_run():
-    model = build("g (float[1,3,6,8] x) => (float[1,3,6,8] y) { y = MaxPool <kernel_shape=[3,3], pads=[1,1,1,1]> (x) }")
-    run = diagnose(model, "mnn", precision="int8")
+    run = diagnose(remainder(), "mnn", precision="int8", tolerance=0.2)
+    assert run.verdict != "match"
     assert bisect_tool.fix(run.folder, "fixed.onnx").model
-    assert bisect_tool.bisect("fixed.onnx", "mnn", precision="int8").verdict == "match"
+    assert bisect_tool.bisect("fixed.onnx", "mnn", precision="int8", tolerance=0.2).verdict == "match"
 
 
 def test_a_recipe_is_run_again_only_on_the_machine_that_made_the_run(own_cache):
