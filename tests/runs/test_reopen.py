@@ -40,10 +40,12 @@ def test_fix_judges_by_the_runs_metric():
 
 
 def test_fix_serves_an_int8_run():
-    run = diagnose(remainder(), "mnn", precision="int8", tolerance=0.2)
+    pool = "MaxPool <kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>"
+    model = build(f"g (float[1,3,16,16] x) => (float[1,3,8,8] y) {{ r = Relu (x)  y = {pool} (r) }}")
+    run = diagnose(model, "tflite", precision="int8")
     assert run.verdict != "match"
     assert bisect_tool.fix(run.folder, "fixed.onnx").model
-    assert bisect_tool.bisect("fixed.onnx", "mnn", precision="int8", tolerance=0.2).verdict == "match"
+    assert bisect_tool.bisect("fixed.onnx", "tflite", precision="int8").verdict == "match"
 
 
 def test_a_recipe_is_run_again_only_on_the_machine_that_made_the_run(own_cache):
