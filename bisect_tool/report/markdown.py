@@ -1,6 +1,6 @@
 """`report.md`, which pastes into a GitHub issue as it is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from bisect_tool.compare.difference import Difference
 from bisect_tool.graph.describe import graph_text
@@ -44,14 +44,18 @@ def render_markdown(result: Result) -> str:
     findings: list[str] = []
     for number, finding in enumerate(result.causes, 1):
         blocks = list(_finding(result, number, finding, redact))
-        if number > 1 and sum(map(_size, blocks)) > room:
-            rest = (f"{each.kind}: {each.summary}" for each in result.causes[number - 1 :][:MOST_ROWS])
-            title = f"## {counted(len(result.causes) - number + 1, 'more finding')}"
-            findings += fitting(iter([f"{title}\n\n{bullets(rest)}"]))
+        if number > 1 and sum(map(_size, [*blocks, *_listed(result.causes[number:])])) > room:
+            findings += fitting(_listed(result.causes[number - 1 :]))
             cut = True
             break
         findings += fitting(iter(blocks))
     return "\n\n".join([*opening, *findings, *[CUT_SHORT] * cut, *closing]) + "\n"
+
+
+def _listed(rest: Sequence[Finding]) -> Iterator[str]:
+    if rest:
+        yield f"## {counted(len(rest), 'more finding')}"
+        yield bullets(f"{each.kind}: {each.summary}" for each in rest[:MOST_ROWS])
 
 
 def _size(block: str) -> int:

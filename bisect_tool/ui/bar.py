@@ -31,4 +31,7 @@ class Bar(LiveProgress):
             self._logged = time.monotonic()
             self._console.print(f"{done:,} of {total:,}", style="dim")
 
+    def verdict(self, result: Any) -> None:
+        """That of `evaluate --bisect`, which its command prints afterwards."""
+
     finished = LiveProgress.verdict

@@ -191,7 +191,7 @@ def test_of_several_samples_it_counts_those_that_diverge_and_bisects_the_worst()
         np.save(f"data/{name}.npy", np.float32([values]))
     write("data/notes.txt", "These are samples.")
     done = command(model, "-t", "mnn", "--input", "data", "--out", "run")
-    assert "2 of 4 samples diverge. This is about the worst, 'data/c.npy'." in done.stdout
+    assert "2 of 4 samples diverge. This is about 'data/c.npy'." in done.stdout
     assert np.load("run/inputs.npz")["x"].shape == (1, 4)
     assert command(model, "-t", "mnn", "--input", "data/a.npy", "--input", "data/d.npy").returncode == 0
 

@@ -40,9 +40,9 @@ def assert_reproduces(result, target):
 
 
 @pytest.mark.parametrize("target", ["tflite", "mnn", "ncnn", "openvino", "onnxruntime"])
-def test_a_healthy_model_matches_in_one_conversion(target):
-    result = diagnose(healthy(), target)
-    assert (result.verdict, result.findings, result.stats.conversions) == ("match", (), 1)
+def test_a_healthy_model_matches_in_one_conversion_for_each_setting(target):
+    result, settings = diagnose(healthy(), target), 2 if BACKENDS[target].stock else 1
+    assert (result.verdict, result.findings, result.stats.conversions) == ("match", (), settings)
     assert result.target.packages[BACKENDS[target].package] == result.target.version
 
 
@@ -111,7 +111,7 @@ def test_mnn_crashes_on_pooling_without_strides():
     result = diagnose(around("b = MaxPool <kernel_shape=[2,2]> (a)", "float[1,3,5,7]"), "mnn")
     assert (result.verdict, blamed(result)) == ("fails", [("crash", ["b"])])
     assert "killed by SIG" in result.findings[0].words
-    assert causes(result, "attribute") == ["It fails only while the default strides=[1,1] is left out."]
+    assert causes(result, "attribute") == ["It goes wrong only while the default strides=[1,1] is left out."]
 
 
 def test_all_goes_on_from_a_refusal_to_a_wrong_value():
@@ -133,7 +133,7 @@ def test_equal_scores_are_a_tie_that_says_whether_the_set_changed(k, effect):
 def test_ncnn_averages_its_padding_in():
     result = diagnose(around('b = AveragePool <auto_pad="SAME_UPPER", kernel_shape=[3,3], strides=[1,1]> (a)'), "ncnn")
     assert blamed(result) == [("operator", ["b"])]
-    assert causes(result, "attribute")[0] == "It is wrong only with auto_pad=SAME_UPPER."
+    assert causes(result, "attribute")[0] == "It goes wrong only with auto_pad=SAME_UPPER."
     assert causes(result, "pattern") == ["Only the border is wrong, 1 deep."]
     assert_reproduces(result, "ncnn")
 
@@ -206,11 +206,9 @@ def test_simulated_fp16_rounding_that_adds_up_is_drift():
     assert "first exceeds the tolerance" in finding.causes[0].text
 
 
-def test_a_random_operator_is_nondeterministic_and_a_real_fault_still_comes_first():
-    middle = "draw = RandomUniformLike (a)  b = Add (a, draw)"
-    result = diagnose(around(middle), "openvino")
-    assert blamed(result) == [("nondeterministic", ["draw"])]
-    assert result.findings[0].proved
+def test_a_random_operator_matches_and_hides_no_real_fault():
+    result = diagnose(around("draw = RandomUniformLike (a)  b = Add (a, draw)"), "openvino")
+    assert result.verdict == "match"
     padded = """draw = RandomUniformLike (a)  low = Sub (a, draw)
                 pad = Pad (low, pads)  b = MaxPool <kernel_shape=[3,3]> (pad)"""
     result = diagnose(around(padded, pads=np.array([0, 0, 1, 1] * 2)), OLD_ORT)
