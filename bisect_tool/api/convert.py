@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,8 @@ def convert(
         check_free(Path(out))
     with open_run(spec, progress) as run:
         repairer = Repairer(run, finding_of, Allowed(settings=True, cut_ties=cut_tail, cut_tail=cut_tail))
-        repairer.first.prober.reference.outputs  # noqa: B018  # A model that cannot run leaves no folder.
+        with suppress(OutOfTime), run.journal.keeping_time():
+            repairer.first.prober.reference.outputs  # noqa: B018  # A model that cannot run leaves no folder.
         name = run.launched.choice.backend.name
         folder = new_folder(None if out is None else Path(out), f"{spec.model.stem}-{name}", RESULT).absolute()
         delivery = Delivery(repairer, folder / ".unchecked", keep_dynamic, allow_tie)
@@ -89,8 +91,9 @@ def _check(spec: RunSpec) -> None:
 
 def _delivered(run: OpenRun, delivery: Delivery) -> Conversion:
     try:
-        _check_export(run)
-        package, checks = delivery.run()
+        with run.journal.keeping_time():
+            _check_export(run)
+            package, checks = delivery.run()
     except (Stuck, OutOfTime) as reason:
         return _unfinished(run, delivery, str(reason) or OUT_OF_TIME)
     result = _described(run, delivery, ship=delivery.folder.with_name(SHIP), package=package, checks=checks)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import bisect_tool
 from bisect_tool.errors import OUT_OF_MEMORY, SetupError, UsageError, is_out_of_memory
-from bisect_tool.graph.files import file_hash, whole_path
+from bisect_tool.graph.files import whole_path
 from bisect_tool.graph.protos import default_opset
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.samples import Sample
@@ -41,7 +41,7 @@ class MainJob:
         self.sample = source.samples[0]
         self.feeds: Tensors = self.sample.load()
         self.model = ModelInfo(
-            str(whole_path(source.path)), file_hash(source.path), len(graph.nodes), default_opset(graph.model)
+            str(whole_path(source.path)), graph.file_sha256, len(graph.nodes), default_opset(graph.model)
         )
         self.diagnosis: Diagnosis | None = None
         self.stopped: str | None = None
@@ -55,7 +55,7 @@ class MainJob:
         )
         self.folder = claim_folder(self.out, f"{self.spec.model.stem}-{unfinished.target.name}", unfinished)
         try:
-            with self._guarded():
+            with self._guarded(), self.journal.keeping_time():
                 self._search()
         except UsageError:
             (self.folder / REPORT).unlink()

@@ -21,7 +21,7 @@ from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import TemporaryFolder
 from bisect_tool.inputs.specs import input_specs
-from bisect_tool.reference.runtime import ReferenceFailure, load_reference
+from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.runs.arrays import save_npz
 from bisect_tool.search.journal import OutOfTime
 from bisect_tool.targets.contract import LEAST_TIMEOUT, allowance_for
@@ -49,7 +49,7 @@ class ShipCheck:
         self._standard, self._variant = standard, variant = repairer.standard, repairer.variant
         self._run, self._folder, self._allows_ties = variant.run, folder, allows_ties
         self._is_rounding, self._drawn = repairer.is_rounding, drawn_outputs(standard.graph)
-        self._reference = load_reference(standard.graph.model, standard.graph.data_folder)
+        self._reference = standard.prober.reference.session()
         self._agreement = Agreement(self._run.tolerance, self._run.criterion)
 
     def expected(self, feeds: Tensors) -> Tensors:

@@ -7,7 +7,8 @@ from pathlib import Path, PurePath
 import onnx
 
 from bisect_tool.errors import SetupError, UsageError
-from bisect_tool.graph.files import external_files, load_graph
+from bisect_tool.graph.files import load_graph
+from bisect_tool.graph.protos import external_locations
 from bisect_tool.text import quoted
 
 
@@ -45,4 +46,5 @@ def model_files(model: Path) -> list[Path]:
         load_graph(model)
     except UsageError:
         return [model]
-    return [model, *external_files(onnx.load_model_from_string(model.read_bytes()), model.parent)]
+    locations = external_locations(onnx.load_model_from_string(model.read_bytes()))
+    return [model, *(model.parent / location for location in sorted(locations))]

@@ -1,6 +1,6 @@
 """What is wrong with the answer of a probe, in words."""
 
-from bisect_tool.search.prober import Probe
+from bisect_tool.search.probe import Probe
 
 
 def what_is_wrong(probe: Probe, threshold: float | None = None) -> str:

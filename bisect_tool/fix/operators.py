@@ -12,7 +12,8 @@ from bisect_tool.fix.mismatch import what_is_wrong
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import Slice
 from bisect_tool.reference.runtime import ReferenceFailure, run_reference
-from bisect_tool.search.prober import Probe, Prober
+from bisect_tool.search.probe import Probe
+from bisect_tool.search.prober import Prober
 from bisect_tool.targets.contract import Job, spec_of
 from bisect_tool.text import listed, printable
 

@@ -164,7 +164,8 @@ class Repairer:
     def run(self) -> Repair:
         """All of `fix`."""
         try:
-            self.cure(self.first)
+            with self.first.run.journal.keeping_time():
+                self.cure(self.first)
         except (Stuck, OutOfTime) as reason:
             return self._repair(str(reason) or OUT_OF_TIME)
         first, variant = self.first, self.variant

@@ -19,7 +19,8 @@ from bisect_tool.inputs.samples import Sample
 from bisect_tool.runs.open_run import OpenRun
 from bisect_tool.search.check import Check
 from bisect_tool.search.diagnosis import Diagnosis
-from bisect_tool.search.prober import Probe, Prober
+from bisect_tool.search.probe import Probe
+from bisect_tool.search.prober import Prober
 from bisect_tool.targets.contract import Failure, Target
 
 IMPROVED_BELOW = 1 / 2  # Of the error before. Another order of rounding changes it by less.

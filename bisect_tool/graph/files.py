@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePath
 
 import onnx
@@ -12,6 +13,7 @@ from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 from bisect_tool.errors import UsageError, is_out_of_memory
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.protos import all_graphs, all_nodes, all_tensors
+from bisect_tool.graph.serialised import Serialised
 from bisect_tool.text import printable, quoted, size_text
 
 MAX_FILE_BYTES = 2**31 - 1  # Protobuf's own limit. Larger models keep their weights in external data.
@@ -23,11 +25,14 @@ COPY_CHUNK_BYTES = 16 * 2**20
 
 
 def load_graph(path: Path) -> Graph:
-    model = _parse(path)
+    content = _parse(path)
+    model = content.model
     _check_contents(model, path)
     repeated = _clear_repeated_names(model)
-    graph = Graph(model, _read_external_data(model, path))
-    graph.repeated_names = repeated
+    is_as_read = not (repeated or content.external)
+    graph = Graph(model, _read_external_data(model, path) if content.external else path.parent.resolve())
+    graph.repeated_names, graph.file_sha256 = repeated, content.sha256
+    graph.serialised = content if is_as_read else graph.serialised
     known = {*graph.producer, *graph.inputs, *graph.weights}
     for name in (*graph.consumers, *graph.outputs):
         if name not in known:
@@ -45,21 +50,16 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def external_files(model: onnx.ModelProto, data_folder: Path | None) -> list[Path]:
-    locations = {ExternalDataInfo(tensor).location for tensor in all_tensors(model) if uses_external_data(tensor)}
-    return [(data_folder or Path()) / location for location in sorted(locations)]
-
-
-def save_model(model: onnx.ModelProto, path: Path, data_folder: Path | None = None) -> None:
+def save_model(model: onnx.ModelProto | Serialised, path: Path, data_folder: Path | None = None) -> None:
     """Write a model that stands alone: weights still in `data_folder` are copied to `<name>.data` beside it."""
-    if external_files(model, data_folder):
-        original, model = model, onnx.ModelProto()
-        model.CopyFrom(original)
-        _copy_external_data(model, data_folder or Path(), path.with_name(f"{path.name}.data"))
-    path.write_bytes(model.SerializeToString())
+    content = model if isinstance(model, Serialised) else Serialised(model)
+    if content.external:
+        content = Serialised(onnx.load_model_from_string(content.data))
+        _copy_external_data(content.model, data_folder or Path(), path.with_name(f"{path.name}.data"))
+    path.write_bytes(content.data)
 
 
-def _parse(path: Path) -> onnx.ModelProto:
+def _parse(path: Path) -> Serialised:
     expected = "Expected an ONNX model file, such as one from torch.onnx.export."
     shown = quoted(str(path))
     if not path.is_file():
@@ -70,7 +70,10 @@ def _parse(path: Path) -> onnx.ModelProto:
             "Save the model with external data."
         )
     try:
-        model = onnx.load_model_from_string(path.read_bytes())
+        data = path.read_bytes()
+        with ThreadPoolExecutor(1) as pool:
+            hashed = pool.submit(hashlib.sha256, data)
+            model = onnx.load_model_from_string(data)
     except OSError as error:
         raise UsageError(f"{shown} cannot be read: {error.strerror}.") from None
     except DecodeError as error:
@@ -79,7 +82,7 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise UsageError(f"{shown} is not an ONNX model, is cut short, or nests too deeply. {expected}") from None
     if not (model.graph.output and model.opset_import):
         raise UsageError(f"{shown} is not an ONNX model, or is cut short: it has no outputs or no opset. {expected}")
-    return model
+    return Serialised(model, data, hashed.result().hexdigest())
 
 
 def _check_contents(model: onnx.ModelProto, path: Path) -> None:
@@ -105,7 +108,7 @@ def _read_external_data(model: onnx.ModelProto, path: Path) -> Path:
     tensors = [tensor for tensor in all_tensors(model) if uses_external_data(tensor)]
     try:
         files = [_real_file(ExternalDataInfo(tensor).location, path) for tensor in tensors]
-        folder = Path(os.path.commonpath([file.parent for file in files] or [path.parent.resolve()]))
+        folder = Path(os.path.commonpath([file.parent for file in files]))
         ranges = [_range_in(file, ExternalDataInfo(tensor)) for tensor, file in zip(tensors, files, strict=True)]
         small_model = sum(length for _, length in ranges) <= INLINE_BYTES
         for tensor, file, (offset, length) in zip(tensors, files, ranges, strict=True):

@@ -12,6 +12,7 @@ import onnx
 
 from bisect_tool.errors import UsageError
 from bisect_tool.graph.protos import all_nodes, declared_shape, reads_of, subgraphs_of, walk
+from bisect_tool.graph.serialised import Serialised
 from bisect_tool.text import quoted
 
 RANDOM_OPS = frozenset(
@@ -69,6 +70,8 @@ class Graph:
         self.data_folder = data_folder
         self.repeated_names: Sequence[str] = ()
         """Names that several nodes had in the file, and that none has in `model`."""
+        self.serialised = Serialised(model)
+        self.file_sha256 = ""
         self.labeller = labeller or Labeller(model)
         graph = model.graph
         self.initializers = {tensor.name: tensor for tensor in graph.initializer}

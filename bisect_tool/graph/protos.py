@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
+from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 Shape = tuple[int | str | None, ...]
 
@@ -38,6 +39,10 @@ def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     for graph in all_graphs(model):
         yield from graph.initializer
         yield from (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
+
+
+def external_locations(model: onnx.ModelProto) -> frozenset[str]:
+    return frozenset(ExternalDataInfo(tensor).location for tensor in all_tensors(model) if uses_external_data(tensor))
 
 
 def captures_of(body: onnx.GraphProto) -> list[str]:

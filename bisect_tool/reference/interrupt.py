@@ -1,43 +1,57 @@
-"""Lets Ctrl-C through while onnxruntime computes, which Python's own signal handling does not."""
+"""Waits that Ctrl-C and --timeout can end. Python's own signal handling cannot while onnxruntime computes."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 POLL_SECONDS = 0.1  # On Windows, only a wait that ends lets a signal in.
-run_options: ContextVar[Any] = ContextVar("run_options", default=None)
-"""The `RunOptions` through which the work of this thread can be stopped."""
-_waiting: dict[Any, threading.Thread] = {}
+_limits: ContextVar[tuple[Callable[[], None], ...]] = ContextVar("limits", default=())
 
 
-def interruptibly(work: Callable[[], T], options: Any) -> T:
-    """`work()`, on a thread that is abandoned on an interrupt. It then ends after the node that it is computing."""
+@contextmanager
+def limited_by(check: Callable[[], None]) -> Iterator[None]:
+    """In this context, a wait ends with whatever `check` raises."""
+    token = _limits.set((*_limits.get(), check))
+    try:
+        yield
+    finally:
+        _limits.reset(token)
+
+
+def check_limits() -> None:
+    for check in _limits.get():
+        check()
+
+
+@contextmanager
+def holding(lock: threading.Lock) -> Iterator[None]:
+    while not lock.acquire(timeout=POLL_SECONDS):
+        check_limits()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def interruptibly(work: Callable[[], T], run_options: Any) -> T:
+    """`work()`, on a thread that is abandoned when the wait ends. It then stops after the node that it is computing."""
     result: Future[T] = Future()
 
     def run() -> None:
-        run_options.set(options)
         try:
             result.set_result(work())
         except BaseException as error:
             result.set_exception(error)
 
-    _waiting[options] = threading.current_thread()
+    thread = threading.Thread(target=run, daemon=True)
     try:
-        threading.Thread(target=run, daemon=True).start()
+        thread.start()
         while not wait([result], POLL_SECONDS).done:
-            if options.terminate:
-                raise KeyboardInterrupt
+            check_limits()
         return result.result()
     finally:
-        options.terminate = True
-        del _waiting[options]
-
-
-def interrupt_thread(thread: threading.Thread) -> None:
-    """Signals reach only the main thread, which passes them on with this."""
-    for options, waiter in list(_waiting.items()):
-        if waiter is thread:
-            options.terminate = True
+        run_options.terminate = True

@@ -2,11 +2,14 @@
 
 import os
 import re
+import threading
 from collections import ChainMap, Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
+
+from bisect_tool.graph.serialised import Serialised
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -19,7 +22,7 @@ from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.protos import declare, declare_rank
 from bisect_tool.graph.slicing import Tensors, assemble, boundary_of, with_needed_producers
 from bisect_tool.graph.tensors import TensorStore
-from bisect_tool.reference.interrupt import interruptibly, run_options
+from bisect_tool.reference.interrupt import holding, interruptibly
 from bisect_tool.text import printable
 
 ELEMENTS = "bool double float float16 int8 int16 int32 int64 uint8 uint16 uint32 uint64"
@@ -35,16 +38,16 @@ class ReferenceFailure(SetupError):
     """The reference cannot run this model, or cannot run it on these values."""
 
 
+Session = Callable[[Tensors], dict[str, np.ndarray]]
+
+
 def run_reference(model: onnx.ModelProto, feeds: Tensors, data_folder: Path | None = None) -> dict[str, np.ndarray]:
     """The outputs that numpy can hold."""
     tiny = sum(value.nbytes for value in feeds.values()) < 2**14 and len(model.graph.initializer) < 2
-    threads = int(tiny)  # More would take longer to start.
-    return interruptibly(lambda: load_reference(model, data_folder, threads)(feeds), onnxruntime.RunOptions())
+    return load_reference(model, data_folder, threads=int(tiny))(feeds)  # More would take longer to start.
 
 
-def load_reference(
-    model: onnx.ModelProto, data_folder: Path | None = None, threads: int = 0
-) -> Callable[[Tensors], dict[str, np.ndarray]]:
+def load_reference(model: onnx.ModelProto | Serialised, data_folder: Path | None = None, threads: int = 0) -> Session:
     """`run_reference`, for many inputs."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -55,15 +58,25 @@ def load_reference(
     if data_folder:
         folder = os.fsencode(data_folder)  # Its name may be no text.
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-    with _as_failure():
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=False
-        )
-        names = list(dict.fromkeys(output.name for output in session.get_outputs() if output.type in READABLE))
+
+    def load() -> onnxruntime.InferenceSession:
+        with _as_failure():
+            data = model.data if isinstance(model, Serialised) else model.SerializeToString()
+            return onnxruntime.InferenceSession(
+                data, options, providers=["CPUExecutionProvider"], enable_fallback=False
+            )
+
+    session = interruptibly(load, onnxruntime.RunOptions())
+    names = list(dict.fromkeys(output.name for output in session.get_outputs() if output.type in READABLE))
 
     def run(feeds: Tensors) -> dict[str, np.ndarray]:
-        with _as_failure():
-            values = session.run(names, dict(feeds), run_options.get()) if names else []
+        run_options, given = onnxruntime.RunOptions(), dict(feeds)
+
+        def compute() -> list[np.ndarray]:
+            with _as_failure():
+                return session.run(names, given, run_options) if names else []
+
+        values = interruptibly(compute, run_options)
         return {name: np.asarray(value) for name, value in zip(names, values, strict=True) if value is not None}
 
     return run
@@ -122,13 +135,25 @@ class Reference:
         for name, value in feeds.items():
             self._store[name] = value
         self._done, self._stride = 0, 2
+        self._lock = threading.Lock()
+        self._sessions: list[Session] = []
+        """Shared with the graph's other samples, where free dims make those likely."""
 
     @property
     def outputs(self) -> Tensors:
         """From the untouched model, which is all that a model that matches needs."""
         if self._outputs is None:
-            self._outputs = run_reference(self.graph.model, self.feeds, self.graph.data_folder)
+            with holding(self._lock):
+                self._outputs = self._outputs or self.session()(self.feeds)
         return self._outputs
+
+    def session(self) -> Session:
+        graph = self.graph
+        session = self._sessions[0] if self._sessions else load_reference(graph.serialised, graph.data_folder)
+        # A seeded node draws the same numbers only on a session's first run.
+        if not self._sessions and graph.has_dynamic_inputs and not any(map(graph.is_random, graph.nodes)):
+            self._sessions.append(session)
+        return session
 
     @property
     def values(self) -> Tensors:
@@ -156,7 +181,9 @@ class Reference:
                 self._outputs = {name: self._values[name] for name in outputs}
 
     def on(self, feeds: Tensors, graph: Graph | None = None) -> "Reference":
-        return Reference(graph or self.graph, feeds, self.scratch, self.memory)
+        other = Reference(graph or self.graph, feeds, self.scratch, self.memory)
+        other._sessions = other._sessions if graph else self._sessions
+        return other
 
     def first_failing_node(self) -> Node | None:
         """For a sample that the whole model is refused on."""

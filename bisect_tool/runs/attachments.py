@@ -40,14 +40,15 @@ def with_reproducer(folder: Path, number: int, finding: Finding, diagnosis: Diag
     if reproducer is None or not isinstance(converter, Converter):
         return finding
     place = f"reproducers/{number}"
-    checked = write_reproducer(folder / place, reproducer, converter)
+    with journal.keeping_time():
+        checked = write_reproducer(folder / place, reproducer, converter)
     journal.count(1, len(reproducer.model.graph.node))
     return replace(finding, reproducer=place, experiments=(*finding.experiments, checked))
 
 
 def save_log(folder: Path, log: Path, extra: str = "") -> None:
-    """Its start has the baseline, and its end the reproducers."""
-    text = log.read_bytes() if log.exists() else b""
+    """Its start has the baseline. The logs of spare workers follow the first one's."""
+    text = b"".join(each.read_bytes() for each in sorted(log.parent.glob(f"{log.name}*")))
     if len(text) > MOST_LOG_BYTES:
         text = text[: MOST_LOG_BYTES // 2] + b"\n[...]\n" + text[-MOST_LOG_BYTES // 2 :]
     (folder / LOG).write_bytes(plain_log(text.decode(errors="replace") + extra).encode())

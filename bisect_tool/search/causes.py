@@ -1,6 +1,6 @@
 """One level below the node: the attribute, the input or the switch that cures it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -13,9 +13,11 @@ from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.evidence import Evidence, Fact
 from bisect_tool.search.halving import minimise
-from bisect_tool.search.prober import Probe, Prober
+from bisect_tool.search.probe import Probe
+from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import Answer, Kind
 from bisect_tool.search.shrink import redeclared
+from bisect_tool.search.side_by_side import in_turn
 from bisect_tool.targets.contract import Capability, FailureMode, Switch
 from bisect_tool.text import listed, printable, quoted
 from bisect_tool.thresholds import MOST_7_BIT_MAGNITUDE, MOST_VARIANTS
@@ -61,8 +63,9 @@ def _find_attributes(culprit: Culprit, probe: Probe) -> None:
     prober = culprit.prober
     if prober.dynamic_shapes is not None:
         return  # A variant has fixed shapes, and those would be what cures it.
-    for cause, model in islice(_valid_variants(culprit, probe), MOST_VARIANTS):
-        variant = prober.vary(probe, model)
+    variants = list(islice(_valid_variants(culprit, probe), MOST_VARIANTS))
+    probes = in_turn(prober, (prober.vary(probe, model) for _, model in variants))
+    for (cause, _), variant in zip(variants, probes, strict=True):
         change = f"{'without' if cause.fact is Fact.NEEDS_ATTRIBUTE else 'with'} {cause.name}"
         prober.journal.record("cause", f"{named(culprit.nodes)} {change}", variant.answer(culprit.threshold))
         if _is_cured(culprit, variant):
@@ -160,14 +163,17 @@ def _defaults(node: onnx.NodeProto, opset: int) -> dict[str, onnx.AttributeProto
 def _find_switch(culprit: Culprit, probe: Probe, baseline: Probe) -> None:
     prober = culprit.prober
 
-    def cures(switch: Switch, values: list[str]) -> bool:
-        options = {**prober.target.options, switch.option: ",".join(values)}
-        return _is_cured(culprit, prober.vary(probe, options=options))
+    def with_switch(switch: Switch, values: Sequence[str]) -> Probe:
+        return prober.vary(probe, options={**prober.target.options, switch.option: ",".join(values)})
 
-    for switch in prober.target.switches:
-        if (switch.option in prober.target.options) != switch.if_given:
-            continue
-        if not cures(switch, list(switch.values)):
+    def cures(switch: Switch, values: list[str]) -> bool:
+        return _is_cured(culprit, with_switch(switch, values))
+
+    switches = [each for each in prober.target.switches if (each.option in prober.target.options) == each.if_given]
+    for switch, switched in zip(
+        switches, in_turn(prober, (with_switch(each, each.values) for each in switches)), strict=True
+    ):
+        if not _is_cured(culprit, switched):
             tried = switch.values[0] if len(switch.values) == 1 else "(all)"
             prober.journal.record("cause", f"with {switch.option}={tried}", Answer.BAD)
             continue

@@ -11,7 +11,8 @@ from bisect_tool.search.culprit import Culprit
 from bisect_tool.search.evidence import Evidence, Fact
 from bisect_tool.search.failures import refuses_everything
 from bisect_tool.search.loop import SearchLoop
-from bisect_tool.search.prober import Probe, Prober
+from bisect_tool.search.probe import Probe
+from bisect_tool.search.prober import Prober
 from bisect_tool.search.rounds import Round
 from bisect_tool.spec import RunSpec
 from bisect_tool.targets.contract import Capability

@@ -22,8 +22,10 @@ from bisect_tool.search.loop import SearchLoop
 from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import Answer, Samples
 from bisect_tool.search.sampling import rank_samples
+from bisect_tool.search.side_by_side import spare_workers
 from bisect_tool.search.steps import first_parting
 from bisect_tool.spec import RunSpec
+from bisect_tool.targets.background import Deferred
 from bisect_tool.targets.contract import Capability
 from bisect_tool.text import counted, printable, quoted
 
@@ -57,6 +59,7 @@ class Checks:
 
     def __post_init__(self) -> None:
         self._specs = input_specs(self.first.graph)
+        self._resized_probers: dict[str, Prober] = {}
 
     def __iter__(self) -> Iterator[Check]:
         self.first.journal.model_nodes = len(self.first.graph.nodes)
@@ -82,11 +85,26 @@ class Checks:
             yield from self._other_samples(first)
         elif not first.agrees:
             yield first
+        stock = self.first.target.stock
+        on_stock = self.first.on(stock) if stock and not (self.spec.precision or self.spec.options) else None
+        self._start_ahead(on_stock)
         if self.first.can(Capability.RUNS_AGAIN):
             yield from self._second_call(first, shuffled(self.first.reference.feeds), "a second call")
             yield from self._other_sizes()
             yield from self._steps(first)
-        yield from self._stock_settings(first)
+        if on_stock:
+            yield from self._stock_settings(first, on_stock)
+
+    def _start_ahead(self, on_stock: Prober | None) -> None:
+        """A spare worker takes the checks from the last one backwards."""
+        if not spare_workers(self.first):
+            return
+        feeds = self.first.reference.feeds
+        resized = (self._resized_prober(next(at_other_sizes(feeds, dims))) for dims in self._dims_to_resize())
+        probers = [*resized, *([on_stock] if on_stock else [])]
+        self.first.target.background.start(
+            Deferred(lambda: [each.baseline(work_ahead=False) for each in probers[::-1]])
+        )
 
     def first_only(self) -> Iterator[Check]:
         self.plain = self._measured(self.first, self.samples[0].name, "a fresh conversion")
@@ -119,8 +137,8 @@ class Checks:
         graph = with_fixed_draws(self.first.graph, self.first.values)
         self.first = replace(self.first, reference=self.first.reference.on(self.first.reference.feeds, graph))
 
-    def _on_sample(self, feeds: Tensors, sample: str, title: str) -> Check:
-        check = self._measured(self.first.on_sample(feeds), sample, title)
+    def _on_sample(self, prober: Prober, sample: str, title: str) -> Check:
+        check, feeds = self._measured(prober, sample, title), prober.reference.feeds
         if check.agrees or (first := check.prober.converted_at) is None:
             return check
         sizes = {"name": size_text(first.feeds, self._specs), "detail": size_text(feeds, self._specs)}
@@ -138,7 +156,11 @@ class Checks:
         self.coverage.sizes |= dict.fromkeys(sizes)
         for place, number in enumerate(order[: max(self.coverage.samples.diverging, 1)]):
             sample = self.samples[number]
-            check = self._on_sample(sample.load(), sample.name, quoted(sample.name)) if number else first
+            check = (
+                self._on_sample(self.first.on_sample(sample.load()), sample.name, quoted(sample.name))
+                if number
+                else first
+            )
             self.plain = check if place == 0 else self.plain
             if not check.agrees:
                 yield check
@@ -157,20 +179,29 @@ class Checks:
             yield check
 
     def _other_sizes(self) -> Iterator[Check]:
-        dims = free_dims(self.first.reference.feeds, self._specs)
-        if dims and not self.first.can(Capability.RESIZES):
+        if free_dims(self.first.reference.feeds, self._specs) and not self.first.can(Capability.RESIZES):
             self.coverage.skipped.append(Evidence(Fact.ONE_SIZE_A_CONVERSION))
-        elif len(self.coverage.sizes) == 1:
-            groups = [[dim for dim in dims if dim.is_batch is batch] for batch in (False, True)]
-            for group in filter(None, groups):
-                yield from self._resized(group)
+        for group in self._dims_to_resize():
+            yield from self._resized(group)
+
+    def _dims_to_resize(self) -> list[list[FreeDim]]:
+        """The batch apart from the others. None are, if the samples have several sizes already."""
+        if not self.first.can(Capability.RESIZES) or len(self.coverage.sizes) != 1:
+            return []
+        dims = free_dims(self.first.reference.feeds, self._specs)
+        return [group for batch in (False, True) if (group := [dim for dim in dims if dim.is_batch is batch])]
+
+    def _resized_prober(self, feeds: Tensors) -> Prober:
+        return self._resized_probers.setdefault(str(shapes_of(feeds)), self.first.on_sample(feeds))
 
     def _resized(self, dims: list[FreeDim]) -> Iterator[Check]:
         name, known = self.samples[0].name, dict(self.coverage.sizes)
         for feeds in at_other_sizes(self.first.reference.feeds, dims):
             size = size_text(feeds, self._specs)
             try:
-                check = self._on_sample(feeds, f"{name}, resized to {size}", f"the same file at {size}")
+                check = self._on_sample(
+                    self._resized_prober(feeds), f"{name}, resized to {size}", f"the same file at {size}"
+                )
             except ReferenceFailure:
                 continue
             if check.baseline.failure and not self.first.can(Capability.CONVERTS):
@@ -191,12 +222,9 @@ class Checks:
                 self.coverage.parted_at = self.coverage.steps
                 yield parted
 
-    def _stock_settings(self, first: Check) -> Iterator[Check]:
-        spec, stock = self.spec, self.first.target.stock
-        if stock is None or spec.precision or spec.options:
-            return
-        prober = self.first.on(stock)
-        prober.tolerance = Tolerance.of(prober.baseline().outcome.computed_in or stock.precision)
+    def _stock_settings(self, first: Check, prober: Prober) -> Iterator[Check]:
+        spec, stock = self.spec, prober.target
+        prober.tolerance = Tolerance.of(prober.baseline(work_ahead=False).outcome.computed_in or stock.precision)
         prober.tolerance = prober.tolerance.at(max(prober.tolerance.relative, self.first.tolerance.relative))
         cure = Evidence(Fact.ONLY_WITH_STOCK_SETTINGS, detail=stock.cure)
         check = self._measured(prober, first.sample, stock.title, cure)

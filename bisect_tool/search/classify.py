@@ -10,7 +10,8 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.reference.runtime import ReferenceFailure, layered
 from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.evidence import Evidence, Fact
-from bisect_tool.search.prober import Probe, Prober
+from bisect_tool.search.probe import Probe
+from bisect_tool.search.prober import Prober
 from bisect_tool.search.replay import chose_fairly
 from bisect_tool.search.result import Answer
 from bisect_tool.search.rounds import stepping_nodes

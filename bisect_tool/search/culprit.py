@@ -11,7 +11,8 @@ from bisect_tool.graph.patterns import Site
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.search.conclusion import Conclusion, conclude
 from bisect_tool.search.evidence import Evidence, Fact
-from bisect_tool.search.prober import Probe, Prober
+from bisect_tool.search.probe import Probe
+from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import Contributor, Kind, Quantisation, Tie
 from bisect_tool.text import counted, listed, printable, quoted
 

@@ -14,7 +14,8 @@ from bisect_tool.search.evidence import Evidence, Fact
 from bisect_tool.search.fresh import is_better_shown_fresh
 from bisect_tool.search.misread import replay_of
 from bisect_tool.search.observed import Observed, check_application
-from bisect_tool.search.prober import Probe, Prober
+from bisect_tool.search.probe import Probe
+from bisect_tool.search.prober import Prober
 from bisect_tool.search.quantisation import noise_ranking
 from bisect_tool.search.replay import Replay
 from bisect_tool.search.result import Kind, NodeNoise, Verdict
@@ -56,13 +57,15 @@ class Diagnosis:
         return self.next_disagreeing() is None
 
     def next_disagreeing(self) -> Check | None:
-        upcoming = list(islice(self._disagreeing, 1))
+        with self.first.journal.keeping_time():
+            upcoming = list(islice(self._disagreeing, 1))
         self._disagreeing = chain(upcoming, self._disagreeing)
         return next(iter(upcoming), None)
 
     def run(self) -> "Diagnosis":
         try:
-            self._search()
+            with self.first.journal.keeping_time():
+                self._search()
         except ReferenceFailure as failure:
             if self.checks.plain and not isinstance(failure, SampleRefused):
                 raise

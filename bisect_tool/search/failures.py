@@ -15,12 +15,14 @@ from bisect_tool.graph.protos import declare, default_opset
 from bisect_tool.search.classify import classify
 from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.evidence import Fact
-from bisect_tool.search.prober import Probe, Prober
+from bisect_tool.search.probe import Probe
+from bisect_tool.search.prober import Prober
 from bisect_tool.search.reduce import Judge, reduce
 from bisect_tool.search.refine import refine
 from bisect_tool.search.result import Answer
 from bisect_tool.search.rounds import Round
 from bisect_tool.search.shrink import shrunk
+from bisect_tool.search.side_by_side import in_turn
 from bisect_tool.search.topology import Topology
 from bisect_tool.targets.contract import Capability, Failure, FailureMode
 from bisect_tool.text import counted, printable
@@ -110,7 +112,8 @@ class FailureSearch:
         """A node or a fusion that gives the wrong shape makes an innocent node fail further on."""
         prober, before = self.round.prober, group.nodes[:-1][:MOST_SITE_PROBES]
         parts = [*([node] for node in before), *(before[:count] for count in range(2, len(before) + 1))]
-        part = next((each for each in parts if _misshapen(prober.alone(each)) is Answer.BAD), None)
+        probes = in_turn(prober, map(prober.alone, parts))
+        part = next((each.nodes for each in probes if _misshapen(each) is Answer.BAD), None)
         if part is None:
             return None
         probe = reduce(prober, part, part, _misshapen, (), 0)
@@ -142,7 +145,7 @@ class FailureSearch:
         """A node that goes out of bounds may need neighbours to crash. Alone it then fails in some other way."""
         prober = self.round.prober
         singles = [prober.alone([node]) for node in group.nodes] if 1 < len(group.nodes) <= MOST_SITE_PROBES else []
-        broken = [each for each in singles if each.answer(prober.gross) is not Answer.GOOD]
+        broken = [each for each in in_turn(prober, singles) if each.answer(prober.gross) is not Answer.GOOD]
         if len(broken) != 1:
             return None
         failure = broken[0].failure
@@ -153,10 +156,13 @@ class FailureSearch:
         prober = self.round.prober
         answers = {_form(prober, probe.nodes): Answer.BAD}
         candidates = repeats_of(prober.graph, probe.nodes, self.round.active)
+        new: dict[str, Site] = {}
         for site in candidates:
-            if _form(prober, site) not in answers and len(answers) <= MOST_SITE_PROBES:
-                prober.journal.doing(f"Trying the same pattern at {named(site)}")
-                answers[_form(prober, site)] = judge(prober.alone(site))
+            if (form := _form(prober, site)) not in answers and len(new) < MOST_SITE_PROBES:
+                new.setdefault(form, site)
+        for form, alone in zip(new, in_turn(prober, map(prober.alone, new.values())), strict=True):
+            prober.journal.doing(f"Trying the same pattern at {named(new[form])}")
+            answers[form] = judge(alone)
         sites = [site for site in candidates if answers.get(_form(prober, site)) is Answer.BAD]
         if candidates:
             prober.journal.record("prove", f"{len(sites):,} of {counted(len(candidates), 'similar site')} fail too")

@@ -2,7 +2,7 @@
 
 from bisect_tool.search.culprit import Culprit
 from bisect_tool.search.evidence import Fact
-from bisect_tool.search.prober import Probe
+from bisect_tool.search.probe import Probe
 from bisect_tool.search.result import Kind
 from bisect_tool.search.rounds import Round
 

@@ -1,6 +1,6 @@
 """The two searches that everything else is built on. They know nothing of graphs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
@@ -35,8 +35,15 @@ def first_bad(good: int, bad: int, ask: Callable[[int, int, int], Answer]) -> tu
                 skipped.add(position)
 
 
-def minimise(items: Sequence[T], holds: Callable[[list[T]], bool], budget: int = 200) -> list[T]:
+def minimise(
+    items: Sequence[T],
+    holds: Callable[[list[T]], bool],
+    budget: int = 200,
+    announce: Callable[[list[T], Iterator[list[T]]], object] = lambda now, upcoming: None,
+) -> list[T]:
     """Drop items, the last ones first, while `holds` stays true.
+
+    Before each question, `announce` gets it and those that follow if the answers are no.
 
     Invariant: `holds` is true of what is kept. Unless the budget of calls runs out, no one item can be dropped.
     """
@@ -50,9 +57,14 @@ def minimise(items: Sequence[T], holds: Callable[[list[T]], bool], budget: int =
             if rest:
                 if (budget := budget - 1) < 0:
                     return kept
+                announce(rest, _without_earlier_chunks(kept, start, chunk))
                 kept = rest if holds(rest) else kept
             end = start
         if chunk == 1 and len(kept) == before:
             break
         chunk = max(min(chunk // 2, len(kept) // 2), 1)
     return kept
+
+
+def _without_earlier_chunks(items: list[T], before: int, chunk: int) -> Iterator[list[T]]:
+    return (items[: max(end - chunk, 0)] + items[end:] for end in range(before, 0, -chunk))

@@ -3,8 +3,10 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
+from bisect_tool.reference.interrupt import limited_by
 from bisect_tool.search.evidence import Evidence
 from bisect_tool.search.result import Answer, Stats, Step
 
@@ -49,6 +51,10 @@ class Journal:
     def check_clock(self) -> None:
         if self.seconds_left() <= 0:
             raise OutOfTime
+
+    def keeping_time(self) -> AbstractContextManager[None]:
+        """In this context the deadline also ends a wait for the reference, or for a script."""
+        return limited_by(self.check_clock)
 
     def stats(self) -> Stats:
         return Stats(self.conversions, self._seconds(), self.whole_conversions, self.cached_probes)

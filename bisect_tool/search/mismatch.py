@@ -11,7 +11,7 @@ from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.drift import small_errors
 from bisect_tool.search.evidence import Evidence, Fact
 from bisect_tool.search.misread import replay_of
-from bisect_tool.search.prober import Probe
+from bisect_tool.search.probe import Probe
 from bisect_tool.search.proof import blame_by_replay, prove
 from bisect_tool.search.quantisation import weigh_quantisation
 from bisect_tool.search.reduce import reduce

@@ -15,7 +15,8 @@ from bisect_tool.inputs.images import Preprocessing, channel_axis
 from bisect_tool.search.culprit import Culprit
 from bisect_tool.search.evidence import Evidence, Fact
 from bisect_tool.search.mistakes import PADDING, ImagePipeline, Mistake, output_orders
-from bisect_tool.search.prober import Probe, Prober
+from bisect_tool.search.probe import Probe
+from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import Answer
 from bisect_tool.text import counted
 from bisect_tool.thresholds import MISTAKE_GAIN, MOST_OF_IT

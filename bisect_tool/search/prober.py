@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,7 +11,6 @@ from typing import Any
 import numpy as np
 import onnx
 
-from bisect_tool.compare.difference import Difference, compare, error_of, exceeds
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import SetupError
 from bisect_tool.graph.model import Graph, Node
@@ -21,74 +19,27 @@ from bisect_tool.graph.slicing import Tensors, cut, expose
 from bisect_tool.graph.tensors import LazyTensors
 from bisect_tool.inputs.sizes import shapes_of
 from bisect_tool.inputs.specs import InputSpec
-from bisect_tool.reference.interrupt import POLL_SECONDS, interrupt_thread
+from bisect_tool.reference.interrupt import holding
 from bisect_tool.reference.runtime import Reference, ReferenceFailure, layered, run_reference
-from bisect_tool.search.journal import Journal
-from bisect_tool.search.result import Answer
+from bisect_tool.search.journal import Journal, OutOfTime
+from bisect_tool.search.probe import Probe
+from bisect_tool.targets.background import Background, Deferred
 from bisect_tool.targets.contract import (
     LEAST_TIMEOUT,
     UNAVAILABLE,
     Capability,
-    Failure,
     FailureMode,
     Job,
     Outcome,
     Target,
     allowance_for,
     spec_of,
+    weight_count,
 )
 from bisect_tool.text import listed, quoted
 from bisect_tool.thresholds import GROSS_TOLERANCES, MOST_GROSS, ROUNDING
 
 HURRIED_SECONDS = 5
-
-
-@dataclass(frozen=True, eq=False)
-class Probe:
-    """A model that the target was given, what should have come out, and what did."""
-
-    nodes: tuple[Node, ...]
-    model: onnx.ModelProto
-    feeds: Tensors
-    expected: Tensors
-    outcome: Outcome
-    tolerance: Tolerance
-
-    @property
-    def failure(self) -> Failure | None:
-        return self.outcome.failure
-
-    @property
-    def actual(self) -> Tensors:
-        return self.outcome.values
-
-    @cached_property
-    def errors(self) -> dict[str, float]:
-        present = (name for name in self.expected if name in self.actual)
-        return {name: error_of(self.expected[name], self.actual[name], self.tolerance) for name in present}
-
-    @property
-    def error(self) -> float:
-        return max(self.errors.values(), default=0.0)
-
-    def wrong(self, threshold: float | None = None) -> Tensors:
-        """The target's outputs that are further off than `threshold`, by default the tolerance."""
-        limit = self.tolerance.at(threshold)
-        names = [
-            name
-            for name, error in self.errors.items()
-            if error and exceeds(error, self.expected[name], self.actual[name], limit)
-        ]
-        return LazyTensors(dict.fromkeys(names, self.actual))
-
-    def answer(self, threshold: float | None = None) -> Answer:
-        if self.failure or not self.errors:
-            return Answer.UNTESTABLE
-        return Answer.BAD if self.wrong(threshold) else Answer.GOOD
-
-    def differences(self, threshold: float | None = None) -> tuple[Difference, ...]:
-        limit = self.tolerance.at(threshold)
-        return tuple(compare(name, self.expected[name], self.actual[name], limit) for name in self.errors)
 
 
 @dataclass(eq=False)
@@ -116,6 +67,7 @@ class Prober:
     _slowest: float = field(default=0.0, init=False)
     _probes: dict[Any, Probe] = field(default_factory=dict, init=False)
     _baseline: Probe | None = field(default=None, init=False)
+    _baseline_lock: threading.Lock = field(default_factory=threading.Lock, init=False)
 
     @property
     def graph(self) -> Graph:
@@ -132,6 +84,10 @@ class Prober:
     @property
     def rounding(self) -> float:
         return ROUNDING[self.target.precision]
+
+    @cached_property
+    def weight_count(self) -> int:
+        return weight_count(self.graph.model)
 
     def around(self, graph: Graph, feeds: Tensors, tolerance: Tolerance) -> "Prober":
         reference = Reference(graph, feeds, self.reference.scratch, self.reference.memory // 2)
@@ -183,33 +139,34 @@ class Prober:
         failure = None if self.can(Capability.CONVERTS) else self.alone(nodes).failure
         return not (failure and failure.is_unavailable)
 
-    def baseline(self) -> Probe:
-        """The user's model as it is. The reference works while the target does."""
-        if self._baseline:
-            return replace(self._baseline, tolerance=self.tolerance)
+    def baseline(self, work_ahead: bool = True) -> Probe:
+        """The user's model as it is. The reference works meanwhile, and may `work_ahead` on inner tensors."""
+        with holding(self._baseline_lock):
+            self._baseline = self._baseline or self._run_baseline(
+                work_ahead and not (self.converted_at or self.earlier)
+            )
+        return (
+            self._baseline
+            if self._baseline.tolerance == self.tolerance
+            else replace(self._baseline, tolerance=self.tolerance)
+        )
+
+    def _run_baseline(self, work_ahead: bool) -> Probe:
         graph, feeds = self.graph, self.reference.feeds
-        finished = threading.Event()
-        with ThreadPoolExecutor(1) as pool:
-            helper = pool.submit(threading.current_thread).result()
-            outputs = pool.submit(lambda: self.reference.outputs)
-            ahead: Future[Any] = outputs
-            if not (self.converted_at or self.earlier):
-                ahead = pool.submit(self.reference.work_ahead, finished.is_set)  # A failure comes again when needed.
-            try:
-                self.target.convert_ahead(self.bounded(Job(graph.model, feeds, ())))
-                expected = outputs.result()
-                if unreadable := listed(quoted(name) for name in graph.outputs if name not in expected):
-                    raise SetupError(f"Only tensors of numbers can be compared, and {unreadable} is none.")
-                outcome = self.run(self._job(graph.model, feeds, expected))
-            except BaseException:
-                finished.set()
-                while not wait([ahead], POLL_SECONDS).done:
-                    interrupt_thread(helper)
-                raise
-            finally:
-                finished.set()
-        self._baseline = Probe(graph.operators, graph.model, feeds, self.reference.outputs, outcome, self.tolerance)
-        return self._baseline
+        finished, helper = threading.Event(), Background()
+        try:
+            helper.start(Deferred(lambda: self.reference.work_ahead(until=lambda: finished.is_set() or not work_ahead)))
+            self.target.convert_ahead(self.bounded(Job(graph.model, feeds, ())))
+            expected = self.reference.outputs
+            if unreadable := listed(quoted(name) for name in graph.outputs if name not in expected):
+                raise SetupError(f"Only tensors of numbers can be compared, and {unreadable} is none.")
+            outcome = self.run(self._job(graph.model, feeds, expected))
+            finished.set()
+            helper.wait()
+        finally:
+            finished.set()
+            helper.close()
+        return Probe(graph.operators, graph.model, feeds, self.reference.outputs, outcome, self.tolerance)
 
     def whole_model_on(self, feeds: Tensors) -> Probe:
         """The target on its own `feeds`, set against the reference on its."""
@@ -279,11 +236,13 @@ class Prober:
             return Outcome(failure=UNAVAILABLE)
         self.journal.check_clock()
         began = time.monotonic()
-        outcome = self.target.run(self.bounded(job))
+        bounded, own_timeout = self.bounded(job), self._timeout(job)
+        outcome = self.target.run(bounded)
         self.journal.count(outcome.conversions, len(job.model.graph.node))
         self.journal.cached_probes += outcome.cached
         if outcome.failure and outcome.failure.how is FailureMode.HUNG:
-            self.journal.check_clock()  # The user's time ran out, which is no hang.
+            if bounded.timeout < own_timeout:  # The user's time ran out, which is no hang.
+                raise OutOfTime
         else:
             self._slowest = max(self._slowest, time.monotonic() - began)
         return outcome
@@ -297,7 +256,7 @@ class Prober:
         return outcomes
 
     def _probe(self, nodes: Collection[Node], job: Job, expected: Tensors, needs: Capability) -> Probe:
-        outcome = self.run(job, needs) if expected else Outcome(failure=UNAVAILABLE)
+        outcome = Deferred(lambda: self.run(job, needs) if expected else Outcome(failure=UNAVAILABLE))
         return Probe(tuple(sorted(nodes)), job.model, job.feeds, expected, outcome, self.tolerance.inside())
 
     @staticmethod
@@ -310,7 +269,10 @@ class Prober:
             before = _feeds_from(self.earlier, job.feeds)
             job = replace(job, earlier=[before if before and shapes_of(before) == shapes_of(job.feeds) else job.feeds])
         first = self.first_feeds(job.model, job.feeds)
-        return replace(job, data_folder=self.graph.data_folder, timeout=timeout, converted_at=first)
+        graph = self.graph
+        return replace(
+            job, data_folder=graph.data_folder, timeout=timeout, converted_at=first, serialised=graph.serialised
+        )
 
     def _timeout(self, job: Job) -> float:
         if self.probe_timeout is not None:

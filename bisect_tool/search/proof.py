@@ -12,6 +12,7 @@ from bisect_tool.search.evidence import Fact
 from bisect_tool.search.replay import Replay
 from bisect_tool.search.result import Answer
 from bisect_tool.search.rounds import Round, changes_outputs, reaches_outputs, substituted
+from bisect_tool.search.side_by_side import in_turn
 from bisect_tool.text import counted
 from bisect_tool.thresholds import MOST_OF_IT, MOST_VARIANTS
 
@@ -175,4 +176,4 @@ def _wrong_alone(round_: Round, sinks: dict[Site, list[str]], threshold: float) 
         batches[free].append(site)
         taken[free].update(site)
     probes = (prober.alone([node for site in batch for node in site]) for batch in batches)
-    return layered(*(probe.wrong(threshold) for probe in probes))
+    return layered(*(probe.wrong(threshold) for probe in in_turn(prober, probes)))

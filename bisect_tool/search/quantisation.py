@@ -14,7 +14,7 @@ from bisect_tool.reference.runtime import layered
 from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.evidence import Fact
 from bisect_tool.search.halving import minimise
-from bisect_tool.search.prober import Probe
+from bisect_tool.search.probe import Probe
 from bisect_tool.search.proof import Shares, prove_by_own_errors
 from bisect_tool.search.replay import Replay
 from bisect_tool.search.result import Answer, NodeNoise, Quantisation
@@ -142,6 +142,6 @@ def _predicted(replay: Replay, noisy: list[str]) -> Trial:
         in_float = set(nodes)
         rest = [name for name, group in groups.items() if not in_float.issuperset(group)]
         values = replay.round.substituted(*replay.errors_of(rest)) or replay.round.baseline.actual
-        return replace(replay.round.baseline, outcome=Outcome(layered(values)))
+        return replace(replay.round.baseline, result=Outcome(layered(values)))
 
     return trial

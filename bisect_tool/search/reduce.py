@@ -6,8 +6,10 @@ from collections.abc import Callable, Collection, Sequence
 from bisect_tool.graph.model import Graph, Node
 from bisect_tool.search.culprit import named
 from bisect_tool.search.halving import minimise
-from bisect_tool.search.prober import Probe, Prober
+from bisect_tool.search.probe import Probe
+from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import Answer
+from bisect_tool.search.side_by_side import in_turn, start_beside
 
 Judge = Callable[[Probe], Answer]
 
@@ -17,15 +19,14 @@ def grow(
 ) -> tuple[list[Node], Probe] | None:
     """The suspects and as few of their neighbours as show the fault, by doubling. Nearest first."""
     nearest = _by_distance(prober.graph, suspects, scope, most)
-    size = len(suspects)
-    while True:
-        group = _with_quantised_weights(prober.graph, nearest[:size], scope)
-        probe = _try(prober, group, judge, watch)
-        if judge(probe) is Answer.BAD:
+    sizes = [len(suspects)]
+    while sizes[-1] < len(nearest):
+        sizes.append(2 * sizes[-1])
+    groups = [_with_quantised_weights(prober.graph, nearest[:size], scope) for size in sizes]
+    for group, probe in zip(groups, in_turn(prober, (_probe_of(prober, each, watch) for each in groups)), strict=True):
+        if _ask(prober, group, probe, judge) is Answer.BAD:
             return group, probe
-        if size >= len(nearest):
-            return None
-        size *= 2
+    return None
 
 
 def reduce(
@@ -37,13 +38,16 @@ def reduce(
         return None
     nodes, smallest = grown
 
+    def probe_of(group: list[Node]) -> Probe:
+        return _probe_of(prober, _with_quantised_weights(prober.graph, group, scope), watch)
+
     def still_bad(group: list[Node]) -> bool:
         nonlocal smallest
-        probe = _try(prober, _with_quantised_weights(prober.graph, group, scope), judge, watch)
-        smallest = probe if judge(probe) is Answer.BAD else smallest
+        probe = probe_of(group)
+        smallest = probe if _ask(prober, probe.nodes, probe, judge) is Answer.BAD else smallest
         return smallest is probe
 
-    minimise(nodes, still_bad)
+    minimise(nodes, still_bad, announce=lambda now, later: start_beside(prober, probe_of(now), map(probe_of, later)))
     return smallest
 
 
@@ -57,12 +61,16 @@ def _with_quantised_weights(graph: Graph, nodes: list[Node], scope: Collection[N
     return list(group)
 
 
-def _try(prober: Prober, nodes: Sequence[Node], judge: Judge, watch: Collection[str]) -> Probe:
-    prober.journal.doing(f"Reducing: {named(nodes)} alone")
+def _probe_of(prober: Prober, nodes: Sequence[Node], watch: Collection[str]) -> Probe:
     watched = [name for node in sorted(nodes) for name in node.writes if name in watch]
-    probe = prober.probe(nodes, [*prober.graph.sinks(nodes), *watched])
-    prober.journal.record("reduce", f"{named(nodes)} alone", judge(probe))
-    return probe
+    return prober.probe(nodes, [*prober.graph.sinks(nodes), *watched])
+
+
+def _ask(prober: Prober, nodes: Sequence[Node], probe: Probe, judge: Judge) -> Answer:
+    prober.journal.doing(f"Reducing: {named(nodes)} alone")
+    answer = judge(probe)
+    prober.journal.record("reduce", f"{named(nodes)} alone", answer)
+    return answer
 
 
 def _by_distance(graph: Graph, suspects: Sequence[Node], scope: Collection[Node], most: int) -> list[Node]:

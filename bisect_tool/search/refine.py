@@ -10,7 +10,7 @@ from bisect_tool.search.classify import error_vector, nudged
 from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.evidence import Fact
 from bisect_tool.search.int8_rounding import is_beyond_rounding
-from bisect_tool.search.prober import Probe
+from bisect_tool.search.probe import Probe
 from bisect_tool.search.result import Answer, Kind
 from bisect_tool.search.shrink import shrunk
 from bisect_tool.search.witnesses import ask_witnesses

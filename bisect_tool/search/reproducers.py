@@ -11,7 +11,7 @@ from bisect_tool.graph.slicing import Tensors, cut
 from bisect_tool.reference.runtime import layered
 from bisect_tool.search.culprit import Culprit
 from bisect_tool.search.evidence import Fact
-from bisect_tool.search.prober import Probe
+from bisect_tool.search.probe import Probe
 from bisect_tool.search.reduce import grow
 from bisect_tool.search.result import Answer, Kind
 from bisect_tool.targets.contract import Capability, Failure

@@ -15,7 +15,8 @@ from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import LazyTensors
 from bisect_tool.reference.runtime import NOTHING, ReferenceFailure, layered
-from bisect_tool.search.prober import Probe, Prober
+from bisect_tool.search.probe import Probe
+from bisect_tool.search.prober import Prober
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,9 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.samples import Sample
 from bisect_tool.inputs.sizes import shapes_of, size_text
 from bisect_tool.inputs.specs import input_specs
-from bisect_tool.reference.runtime import ReferenceFailure, load_reference
+from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.search.check import Check
-from bisect_tool.search.prober import Probe
+from bisect_tool.search.probe import Probe
 from bisect_tool.search.result import Answer, Samples
 from bisect_tool.text import counted, quoted
 
@@ -56,7 +56,7 @@ def rank_samples(first: Check, samples: Sequence[Sample]) -> tuple[list[int], Sa
 
 def _probes(first: Check, samples: Sequence[Sample]) -> Iterator[Probe]:
     prober, done = first.prober, 1
-    reference = load_reference(prober.graph.model, prober.graph.data_folder)
+    reference = prober.reference.session()
 
     def probe_of(feeds: Tensors) -> Probe:
         try:
@@ -69,7 +69,7 @@ def _probes(first: Check, samples: Sequence[Sample]) -> Iterator[Probe]:
         prober.journal.doing(f"Running samples: {done:,} of {len(samples):,}")
         like = probe_of(batch[0])
         for feeds, outcome in zip(batch, prober.on_sample(batch[0]).run_many(like, batch), strict=True):
-            yield replace(like if feeds is batch[0] else probe_of(feeds), outcome=outcome)
+            yield replace(like if feeds is batch[0] else probe_of(feeds), result=outcome)
         done += len(batch)
 
 

@@ -8,7 +8,8 @@ import onnx
 from bisect_tool.graph.protos import declare, declare_rank
 from bisect_tool.graph.slicing import DATA_DEPENDENT_OPS, Tensors
 from bisect_tool.reference.runtime import ReferenceFailure, run_reference
-from bisect_tool.search.prober import Probe, Prober
+from bisect_tool.search.probe import Probe
+from bisect_tool.search.prober import Prober
 from bisect_tool.search.reduce import Judge
 from bisect_tool.search.result import Answer
 from bisect_tool.targets.contract import Capability

@@ -6,10 +6,11 @@ from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import inferred_shapes
 from bisect_tool.search.culprit import named
 from bisect_tool.search.halving import first_bad
-from bisect_tool.search.prober import Probe
+from bisect_tool.search.probe import Probe
 from bisect_tool.search.reduce import Judge
 from bisect_tool.search.result import Answer
 from bisect_tool.search.rounds import Round
+from bisect_tool.search.side_by_side import start_beside
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Topology:
             )
             journal.doing(f"Bisecting: {text}")
             probe = self._first(count)
+            halves = (middle for middle in ((good + count) // 2, (count + bad) // 2) if middle not in (good, count))
+            start_beside(self._round.prober, probe, map(self._first, halves))
             answer = judge(probe)
             journal.record("bisect", text, answer)
             probes += 1

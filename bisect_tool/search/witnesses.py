@@ -11,7 +11,7 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.reference.witnesses import NoOpinion, third_opinion
 from bisect_tool.search.culprit import Culprit
 from bisect_tool.search.evidence import Fact
-from bisect_tool.search.prober import Probe
+from bisect_tool.search.probe import Probe
 from bisect_tool.search.result import Kind
 from bisect_tool.text import printable
 
@@ -34,11 +34,12 @@ def ask_witnesses(culprit: Culprit, probe: Probe) -> None:
         prober.journal.doing(f"Asking {name} for another opinion")
         try:
             asked = replace(prober.on(start()), earlier=None).vary(probe)
+            failure = asked.failure
         except SetupError as error:
             culprit.add(Fact.WITNESS_NOT_ASKED, name=name, detail=printable(str(error).splitlines()[0], 200))
             continue
-        if asked.failure:
-            culprit.add(Fact.WITNESS_NOT_ASKED, name=name, detail=str(asked.failure))
+        if failure:
+            culprit.add(Fact.WITNESS_NOT_ASKED, name=name, detail=str(failure))
             continue
         culprit.add(_side_of(asked.actual, culprit, probe), name=name)
         if culprit.has(Fact.WITNESS_FOR_REFERENCE):

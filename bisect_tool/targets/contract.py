@@ -5,13 +5,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Flag, StrEnum, auto
+from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 
 import numpy as np
 import onnx
 
+from bisect_tool.graph.serialised import Serialised
 from bisect_tool.targets.backends.base import Fallback, Switch, TensorSpec
+from bisect_tool.targets.background import Background
 
 __all__ = [
     "Capability",
@@ -54,6 +57,12 @@ class Job:
     """Inputs of other sizes than `feeds`, which are all that the converter sees."""
     earlier: Sequence[Mapping[str, np.ndarray]] | None = None
     """Calls of the same loaded model before the one that counts."""
+    serialised: Serialised | None = None
+    """Used if it is of this very `model`."""
+
+    @cached_property
+    def content(self) -> Serialised:
+        return self.serialised if self.serialised and self.serialised.model is self.model else Serialised(self.model)
 
 
 class FailureMode(StrEnum):
@@ -145,6 +154,14 @@ class Target(ABC):
     cure = ""
     """Of a stock target: the flags that make it exact."""
 
+    background = Background()
+    """For jobs that start before they are needed."""
+
+    @property
+    def spare_workers(self) -> int:
+        """How many jobs are worth running beside another one. If any are, `run` may be called from several threads."""
+        return 0
+
     def convert_ahead(self, job: Job) -> None:  # noqa: B027
         """A hint that this job is coming, though its outputs are not known yet."""
 
@@ -162,7 +179,11 @@ class Target(ABC):
 
 def allowance_for(model: onnx.ModelProto) -> float:
     """The seconds that a conversion or a run gets beyond `LEAST_TIMEOUT`, for the model's size."""
-    return len(model.graph.node) / 5 + sum(math.prod(tensor.dims) for tensor in model.graph.initializer) / 5e5
+    return len(model.graph.node) / 5 + weight_count(model) / 5e5
+
+
+def weight_count(model: onnx.ModelProto) -> int:
+    return sum(math.prod(tensor.dims) for tensor in model.graph.initializer)
 
 
 def spec_of(name: str, like: np.ndarray, optional: bool = False) -> TensorSpec:

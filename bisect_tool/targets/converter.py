@@ -3,30 +3,31 @@
 import errno
 import os
 import shutil
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-import onnx
-
 from bisect_tool.errors import SetupError, UsageError
-from bisect_tool.graph.files import external_files, file_hash, save_model
+from bisect_tool.graph.files import file_hash, save_model
 from bisect_tool.graph.protos import declared_shape, with_weights
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import RESULTS, FileTensors, TemporaryFolder, save_tensors
 from bisect_tool.targets.backends.base import MODEL_FILE, Backend, Fallback, Int8
 from bisect_tool.targets.cache import ProbeCache
 from bisect_tool.targets.contract import Capability, Failure, FailureMode, Job, Latency, Outcome, Target
+from bisect_tool.targets.conversions import Conversion, Conversions
 from bisect_tool.targets.keys import hash_of, identity_of
 from bisect_tool.targets.packages import reported_packages
 from bisect_tool.targets.quantise.calibration import Calibration, QuantiserRefusal
 from bisect_tool.targets.twin import twin_job
 from bisect_tool.targets.worker import log_excerpt
-from bisect_tool.targets.worker.process import OUTSIDE_DEATHS, Json, Worker
+from bisect_tool.targets.worker.pool import WorkerPool
+from bisect_tool.targets.worker.process import LOG, OUTSIDE_DEATHS, Json
 from bisect_tool.text import printable
 
-KEPT_ARTIFACTS = 3
+SLOW_START_SECONDS = 3  # What a converter in Python takes to import. Until as much is spent, a second one is a loss.
 CHATTER_BYTES = 2**16
 LOW_DISK_BYTES = 2**20
 SAMPLES_A_TIMEOUT = 10
@@ -42,14 +43,15 @@ class Converter(Target):
     def __init__(
         self,
         backend: Backend,
-        worker: Worker,
+        pool: WorkerPool,
         options: Mapping[str, str],
         precision: str,
         cache: ProbeCache | None = None,
         calibration: Calibration | None = None,
     ) -> None:
         """In int8, a model with no `calibration` is calibrated on the inputs that it is run on."""
-        self.backend, self.worker, self.cache = backend, worker, cache
+        self.backend, self.pool, self.cache = backend, pool, cache
+        self.worker, self.background = pool.first, pool.background
         self.options, self.precision, self.calibration = dict(options), precision, calibration
         self.switches, self.widest = backend.switches, backend.precisions[0]
         self.capabilities = Capability.SLICES | Capability.CONVERTS | Capability.RUNS_AGAIN
@@ -59,17 +61,16 @@ class Converter(Target):
         if backend.resizes:
             self.capabilities |= Capability.RESIZES
         if backend.stock and precision == "fp32":
-            stock = self.stock = Converter(backend, worker, backend.stock.options, "fp16", cache)
+            stock = self.stock = Converter(backend, pool, backend.stock.options, "fp16", cache)
             stock.title, stock.cure = "the model with the stock settings", backend.stock.cure
         if precision == "int8":
             self.title = "the int8 model"
-            self.fresh = Converter(backend, worker, options, self.widest, cache) if self.widest != "int8" else None
+            self.fresh = Converter(backend, pool, options, self.widest, cache) if self.widest != "int8" else None
             self.capabilities |= Capability(0) if backend.int8 is Int8.OWN else Capability.KEEPS_FLOAT
-        self._artifacts: dict[str, tuple[TemporaryFolder, list[str]]] = {}
+        self._conversions = Conversions(self.worker.scratch)
         self.biases: Tensors = {}
         """What the quantiser gets in place of the model's weights of these names."""
-        self._hashed: tuple[onnx.ModelProto, str] | None = None
-        self._ahead: tuple[str, Json] | None = None
+        self._asked_ahead = ""
         self._seven_bits: bool | None = None
         self._conversions_of_checks = 0
 
@@ -82,6 +83,13 @@ class Converter(Target):
     def version(self) -> str:
         name, version = next(iter(self.packages.items()), ("", ""))
         return version if self.backend.package and name.startswith(self.backend.package) else "unknown"
+
+    @property
+    def spare_workers(self) -> int:
+        if self.precision == "int8":  # Its quantiser works in this process.
+            return 0
+        is_too_early = self.backend.converts_in_worker and self.pool.busy_seconds < SLOW_START_SECONDS
+        return 0 if is_too_early else self.pool.most_spare
 
     def prepared(self, job: Job) -> Job:
         """The job as the converter gets it. Raises `QuantiserRefusal`."""
@@ -112,8 +120,9 @@ class Converter(Target):
             return  # These may need the outputs' shapes, and a quantiser has its own use for the processor.
         job = self.prepared(job)
         request, key = self._request(job)
-        if key not in self._artifacts and not (self.cache and self.cache.has(hash_of(self._identity, key))):
-            self._ahead = key, self._convert(job, request, key)
+        if not (self.cache and self.cache.has(hash_of(self._identity, key))):
+            self._asked_ahead = key
+            self._converted(job, request, key)
 
     def run(self, job: Job) -> Outcome:
         try:
@@ -142,7 +151,7 @@ class Converter(Target):
         passing = answer.keys() & {"died", "hung"} or _ran_out(answer.get("words", ""))
         if self.cache and not (passing or answer.get("fallback")):  # Nor may a missing driver.
             self.cache.store(key, answer, results.path)
-            if self._ahead and self._ahead[0] == artifact_key:  # Next time, its result may well be in the cache.
+            if self._asked_ahead == artifact_key:  # Next time, its result may well be in the cache.
                 marker = TemporaryFolder(self.worker.scratch)
                 self.cache.store(hash_of(self._identity, artifact_key), {}, marker.path)
         return _outcome(answer, results, -1)
@@ -156,6 +165,7 @@ class Converter(Target):
         return [_outcome(answer, results, number) for number in range(len(samples))]
 
     def time(self, job: Job, runs: int) -> Latency | Failure:
+        self.background.wait()
         results = TemporaryFolder(self.worker.scratch)
         answer = self._uncached(replace(job, timeout=job.timeout * runs), [job.feeds], results, timed_runs=runs)
         return _outcome(answer, results).failure or Latency(answer["seconds"][0], tuple(answer["seconds"][1:]))
@@ -163,10 +173,10 @@ class Converter(Target):
     def converted_folder(self, job: Job) -> Path:
         """Where the job's converted files lie, beside the model that they were made from, until later conversions."""
         job = self.prepared(job)
-        request, key = self._request(job)
-        if key not in self._artifacts and "words" in (answer := self._convert(job, request, key)):
-            raise SetupError(f"The converter failed on a model that it took before: {printable(answer['words'], 300)}")
-        return self._artifacts[key][0].path
+        conversion = self._converted(job, *self._request(job))
+        if words := conversion.answer.get("words"):
+            raise SetupError(f"The converter failed on a model that it took before: {printable(words, 300)}")
+        return conversion.folder.path
 
     def _uncached(self, job: Job, samples: Sequence[Tensors], results: TemporaryFolder, **more: object) -> Json:
         try:
@@ -208,20 +218,15 @@ class Converter(Target):
             "settings": settings,
             "warmups": job.warmups,
         }
+        weight_files = [(job.data_folder or Path()) / location for location in sorted(job.content.external)]
         return request, hash_of(
-            self._digest_of(job.model),
-            [(str(file), file.stat().st_mtime_ns) for file in external_files(job.model, job.data_folder)],
+            job.content.sha256,
+            [(str(file), file.stat().st_mtime_ns) for file in weight_files],
             [(name, file_hash(file)) for name, file in self._given_files(job).items()],
             [(name, value.shape, value.dtype.name) for name, value in (job.converted_at or job.feeds).items()],
             settings,
             calibration and calibration.digest,
         )
-
-    def _digest_of(self, model: onnx.ModelProto) -> str:
-        """The checks of a match ask about one model several times, and a large one takes seconds to serialise."""
-        if self._hashed is None or self._hashed[0] is not model:
-            self._hashed = model, hash_of(model.SerializeToString())
-        return self._hashed[1]
 
     def _given_files(self, job: Job) -> dict[str, Path]:
         files = self.backend.artifact.files(job.converted) if job.converted and self.backend.artifact else {}
@@ -241,51 +246,47 @@ class Converter(Target):
         return answer
 
     def _convert_and_run(self, job: Job, samples: Sequence[Tensors], request: Json, key: str, results: Path) -> Json:
-        converted: Json = {}
-        if self._ahead and self._ahead[0] == key:
-            converted, self._ahead = self._ahead[1], (key, {})
-        if "words" not in converted and key not in self._artifacts:
-            converted = self._convert(job, request, key)
-        if "words" in converted:
-            return converted
-        folder, notes = self._artifacts[key] = self._artifacts.pop(key)
+        conversion = self._converted(job, request, key)
+        conversions = conversion.uncounted()
+        if "words" in conversion.answer:
+            self._conversions.forget(key)
+            return {**conversion.answer, "conversions": conversions}
         request = {**request, "stage": "run", "results": str(results / RESULTS)}
-        answer = self._ask(request, samples, folder.path, job.timeout)
-        conversions = converted.get("conversions", 0) + answer.get("conversions", 0)
+        answer = self._ask(request, samples, conversion.folder.path, job.timeout)
+        conversions, notes = conversions + answer.get("conversions", 0), conversion.answer["notes"]
         caveats = [self.backend.caveat] if self.backend.caveat else []
         if self._seven_bits and request["settings"]["precision"] == "int8" and not job.converted:
             caveats.append(SEVEN_BITS)
         return {**answer, "conversions": conversions, "notes": caveats + notes + answer.get("notes", [])}
 
-    def _convert(self, job: Job, request: Json, key: str) -> Json:
-        while len(self._artifacts) >= KEPT_ARTIFACTS:
-            del self._artifacts[next(iter(self._artifacts))]
-        folder = TemporaryFolder(self.worker.scratch)
-        save_model(job.model, folder.path / MODEL_FILE, job.data_folder)
+    def _converted(self, job: Job, request: Json, key: str) -> Conversion:
+        return self._conversions.get(key, lambda folder: self._convert(job, request, folder))
+
+    def _convert(self, job: Job, request: Json, folder: Path) -> Json:
+        save_model(job.content, folder / MODEL_FILE, job.data_folder)
         if job.converted:
             for name, file in self._given_files(job).items():
-                shutil.copyfile(file, folder.path / name)
-            self._artifacts[key] = folder, []
-            return {"conversions": 0}
+                shutil.copyfile(file, folder / name)
+            return {"conversions": 0, "notes": []}
         calibration = self._calibration_for(job) if self._quantises(job) else None
         request = {**request, "stage": "convert", "calibration": calibration.files if calibration else []}
         timeout = job.timeout * (1 + len(request["calibration"]) / SAMPLES_A_TIMEOUT)
-        answer = self._ask(request, [job.converted_at or job.feeds], folder.path, timeout)
-        if "words" not in answer:
-            self._artifacts[key] = folder, answer["notes"]
-        return {**answer, "conversions": 1}
+        return {**self._ask(request, [job.converted_at or job.feeds], folder, timeout), "conversions": 1}
 
     def _ask(self, request: Json, samples: Sequence[Tensors], folder: Path, timeout: float) -> Json:
-        inputs = [save_tensors(sample, folder / f"feed-{number}") for number, sample in enumerate(samples)]
-        request = {**request, "inputs": inputs, "folder": str(folder)}
-        self.worker.wait_until_ready()
-        with self.worker.log.open("a+b") as log:
-            log.write(f"--- {request['stage']}: {len(request['outputs'])} output(s)\n".encode())
-            log.flush()
-            start = log.tell()
-            answer = self.worker.ask(request, timeout)
-            log.seek(start)
-            chatter = log.read(CHATTER_BYTES).decode(errors="replace")
+        with self.pool.borrow() as worker:
+            stem = f"feed{worker.log.name.removeprefix(LOG)}"  # Another worker may be running the same folder.
+            inputs = [save_tensors(sample, folder / f"{stem}-{number}") for number, sample in enumerate(samples)]
+            request = {**request, "inputs": inputs, "folder": str(folder)}
+            worker.wait_until_ready()
+            with worker.log.open("a+b") as log:
+                log.write(f"--- {request['stage']}: {len(request['outputs'])} output(s)\n".encode())
+                log.flush()
+                start, began = log.tell(), time.monotonic()
+                answer = worker.ask(request, timeout)
+                self.pool.busy_seconds += time.monotonic() - began
+                log.seek(start)
+                chatter = log.read(CHATTER_BYTES).decode(errors="replace")
         chatter = log_excerpt.from_programs(chatter) if self.backend.recipe else chatter
         if "unfit" in answer:
             raise SetupError(printable(" ".join(log_excerpt.quote(answer["unfit"], chatter).splitlines()), 800))

@@ -16,6 +16,7 @@ from bisect_tool.targets.cache import ProbeCache
 from bisect_tool.targets.devices.address import Address, parse_address
 from bisect_tool.targets.folders import scratch_folder
 from bisect_tool.targets.registry import TargetChoice, parse_target
+from bisect_tool.targets.worker.pool import WorkerPool
 from bisect_tool.targets.worker.process import LOG, Worker, WorkerProcess
 from bisect_tool.text import quoted
 
@@ -41,7 +42,7 @@ class Launch:
         self.address, self._all_there = address, bool(address and choice.backend.converts_on_device)
         ready = python or (environments.is_installed(choice) and environments.python_of(choice))
         self._local = self._start(ready) if ready and not self._all_there else None
-        self._worker: Worker | None = None
+        self._pool: WorkerPool | None = None
 
     @property
     def is_started(self) -> bool:
@@ -79,8 +80,8 @@ class Launch:
         probes = ProbeCache() if cache and backend.cached and not self.address else None
         if probes:
             self._cleanup.callback(probes.trim)
-        self._worker = self._worker or self._finish_starting(announce)
-        converter = Converter(backend, self._worker, options, precision, probes, calibration)
+        self._pool = self._pool or self._pooled(self._finish_starting(announce))
+        converter = Converter(backend, self._pool, options, precision, probes, calibration)
         version = converter.version  # Also shows that the worker starts.
         if (self.python or self._all_there) and self.choice.asked_version not in (None, version):
             owner = "the device" if self._all_there else "--python"
@@ -118,10 +119,23 @@ class Launch:
 
     def release(self) -> None:
         """End the worker and delete the converted models, to make room for the report on a full disk."""
-        if worker := self._worker or self._local:
+        if self._pool:
+            self._pool.close()
+        if worker := self._pool.first if self._pool else self._local:
             worker.stop()
         for model in self.scratch.glob("*/model*"):
             model.unlink(missing_ok=True)
+
+    def _pooled(self, first: Worker) -> WorkerPool:
+        backend = self.choice.backend
+
+        def spare(number: int) -> WorkerProcess:
+            log = f"{LOG}.{number}"
+            return WorkerProcess(first.python, backend.name, self.scratch, backend.source, backend.environment, log)
+
+        pool = WorkerPool(first, spare if backend.side_by_side and not self.address else None)
+        self._cleanup.callback(pool.close)
+        return pool
 
     def _finish_starting(self, announce: Callable[[str], None]) -> Worker:
         backend, device = self.choice.backend, self.device  # Its faults show before a long install.

@@ -19,7 +19,7 @@ from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.runs.open_run import OpenRun
 from bisect_tool.runs.opening import open_run
 from bisect_tool.runs.reopen import Case, converting_spec_of, reproducer_of
-from bisect_tool.search.prober import Probe
+from bisect_tool.search.probe import Probe
 from bisect_tool.search.result import Answer, Kind, Release, Releases, Result, Step
 from bisect_tool.targets import environments
 from bisect_tool.targets.registry import parse_target

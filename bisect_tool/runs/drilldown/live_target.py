@@ -26,7 +26,8 @@ from bisect_tool.runs.reproducer import write_reproducer
 from bisect_tool.search.body_runs import bodies_of
 from bisect_tool.search.classify import classify
 from bisect_tool.search.journal import Journal
-from bisect_tool.search.prober import Probe, Prober
+from bisect_tool.search.probe import Probe
+from bisect_tool.search.prober import Prober
 from bisect_tool.search.reproducers import Reproducer
 from bisect_tool.search.result import Answer, Kind, Result, Support
 from bisect_tool.targets import environments

@@ -9,7 +9,8 @@ from bisect_tool.graph.nested import Entry
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import LazyTensors
 from bisect_tool.search.misread import FUSED_ACTIVATIONS, replay_of
-from bisect_tool.search.prober import Probe, Prober
+from bisect_tool.search.probe import Probe
+from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import NodeError
 from bisect_tool.search.rounds import Round
 from bisect_tool.search.survey import Survey, best_survey

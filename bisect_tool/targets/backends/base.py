@@ -191,6 +191,8 @@ class Backend:
     stock: Stock | None = None
     reset: str = ""
     """Advice on clearing the state that its runtime keeps between calls."""
+    side_by_side: bool = False
+    """Several workers may convert at the same time, and may run the files of one folder at the same time."""
 
 
 def typed(text: str) -> Any:

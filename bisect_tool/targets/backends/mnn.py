@@ -143,6 +143,7 @@ BACKEND = Backend(
     script=script,
     options=OPTIONS,
     resizes=True,
+    side_by_side=True,
     int8=Int8.OWN_SELECTIVE,
     calibrations=("entropy",),
     artifact=Artifact((".mnn",), lambda file: {ARTIFACT: file, f"{ARTIFACT}.weight": Path(f"{file}.weight")}),

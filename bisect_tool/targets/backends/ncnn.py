@@ -209,6 +209,7 @@ BACKEND = Backend(
         Switch("optlevel", ("1",), "makes pnnx optimise less"),
     ),
     resizes=True,
+    side_by_side=True,
     stock=Stock({}, "fp16=0 to pnnx, which stores float16 weights otherwise"),
     reported=("ncnn",),
     artifact=Artifact((".param",), _files),

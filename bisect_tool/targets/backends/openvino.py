@@ -103,6 +103,7 @@ BACKEND = Backend(
     script=script,
     options=OPTIONS,
     resizes=True,
+    side_by_side=True,
     stock=Stock(
         {HINT: "default"}, "compress_to_fp16=False to save_model, and INFERENCE_PRECISION_HINT=f32 to compile_model"
     ),

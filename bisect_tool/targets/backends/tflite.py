@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import re
 import shutil
 from collections.abc import Mapping
@@ -54,6 +55,7 @@ OPTIONS = {
     "any other": "a keyword of onnx2tf.convert, such as enable_batchmatmul_unfold=true",
 }
 ARTIFACT = "model.tflite"
+OUTPUT_FOLDER = f"onnx2tf-{os.getpid()}"  # One a worker: it compiles its schema again for every new output folder.
 AS_IN_ONNX = "The .tflite file takes an input in the ONNX layout, though onnx2tf makes most channel-last."
 TRANSPOSED = "An output is channel-last in the .tflite file, and was transposed back to compare it."
 
@@ -110,7 +112,7 @@ def _convert(model: Any, task: Task, destination: str, precision: str) -> Path:
         arguments["keep_shape_absolutely_input_names"] = [renamed(name) for name in task.inputs]
     if precision == "int8":
         arguments |= {"output_integer_quantized_tflite": True, "custom_input_op_name_np_data_path": _samples(task)}
-    shared = task.folder.parent / "onnx2tf"  # It compiles its schema again for every new output folder.
+    shared = task.folder.parent / OUTPUT_FOLDER
     for stale in shared.glob("model_*"):
         stale.unlink()
     onnx2tf.convert(onnx_graph=model, output_folder_path=str(shared), **arguments)
@@ -198,6 +200,7 @@ BACKEND = Backend(
     calibrations=("minmax",),
     artifact=Artifact((".tflite",), _files),
     resizes=True,
+    side_by_side=True,
     reset="Call the interpreter's reset_all_variables() before each call: ResetVariableTensors() in C++.",
     reads_inner=True,
     converts_in_worker=True,

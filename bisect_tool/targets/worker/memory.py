@@ -22,7 +22,13 @@ def cap_for(files: Iterable[Path]) -> int:
         given = parse_size(os.environ.get(CAP_VARIABLE) or "0")
     except ValueError as error:
         raise UsageError(f"{CAP_VARIABLE}: {error}") from None
-    return given or max(LEAST_CAP, CAP_PER_BYTE * sum(file.stat().st_size for file in files if file.is_file()))
+    return given or max(LEAST_CAP, CAP_PER_BYTE * sum(map(_size_of, files)))
+
+
+def _size_of(file: Path) -> int:
+    with suppress(FileNotFoundError):  # Another worker may be at work in the same folder.
+        return file.stat().st_size
+    return 0
 
 
 def exceeds(pid: int, cap: int) -> bool:

@@ -16,6 +16,7 @@ from typing import IO, Any, Protocol
 import psutil
 
 from bisect_tool.errors import SetupError
+from bisect_tool.reference.interrupt import check_limits
 from bisect_tool.targets.worker.memory import POLL_SECONDS, cap_for, exceeds, excess_text
 from bisect_tool.text import printable
 
@@ -64,11 +65,17 @@ class WorkerProcess:
     """Started at once, so that its imports overlap with ours, and again whenever it has died."""
 
     def __init__(
-        self, python: Path, name: str, scratch: Path, source: str | None = None, variables: Mapping[str, str] = QUIET
+        self,
+        python: Path,
+        name: str,
+        scratch: Path,
+        source: str | None = None,
+        variables: Mapping[str, str] = QUIET,
+        log: str = LOG,
     ) -> None:
         """`source` is the file of a target that is not built in."""
         self.python, self.name, self.scratch, self._source = python, name, scratch, source
-        self.log, self._own_variables = scratch / LOG, variables
+        self.log, self._own_variables = scratch / log, variables
         self._process: subprocess.Popen[str] | None = None
         self._environment: Json | None = None
         self._ready = self._killed_at_start = False
@@ -95,7 +102,11 @@ class WorkerProcess:
         with suppress(OSError):  # Its death shows as the end of its answers.
             self._process.stdin.write(json.dumps(request) + "\n")
             self._process.stdin.flush()
-        answer = self._receive(timeout, cap)
+        try:
+            answer = self._receive(timeout, cap)
+        except BaseException:
+            self.stop()  # Its answer would be taken for the next request's.
+            raise
         if self._process is None:
             self._start()  # Now, so that it loads while we think, and is there to clean up if we are killed.
         return answer
@@ -127,6 +138,7 @@ class WorkerProcess:
                 while (said := _output_of(process)) is None:
                     if time.monotonic() > deadline:
                         return None, ""
+                    check_limits()
                     if exceeds(process.pid, cap):
                         return OVER_THE_CAP, excess_text(cap)
             finally:
@@ -193,6 +205,7 @@ class WorkerProcess:
             if time.monotonic() >= deadline:
                 self.stop()
                 return {"hung": timeout}
+            check_limits()
         if line is None:
             code = self._process.wait()
             self.stop()
