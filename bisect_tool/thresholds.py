@@ -47,6 +47,7 @@ MOST_7_BIT_MAGNITUDE = 64  # Two products of a byte and a weight up to this fit 
 
 # Budgets. Each try costs a conversion, or a run of the reference.
 NEIGHBOURHOOD = 32  # Nodes around a suspect. The largest fusion seen in a real converter has about a third as many.
+WINDOW_CONTEXT = 48  # Nodes that a window of a bisection keeps before its suspects, so that any fusion stays whole.
 MOST_GROUP_NODES = 48  # Converted one by one. A larger group that cannot be reduced is rounding that adds up.
 MOST_REPEATS = 4  # A result from uninitialised memory can be right twice in a row.
 MOST_CHECKS_SEARCHED = 16  # Samples and sizes, after which more of the same noise is unlikely to hide a fault.

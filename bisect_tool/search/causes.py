@@ -170,6 +170,8 @@ def _find_switch(culprit: Culprit, probe: Probe, baseline: Probe) -> None:
         return _is_cured(culprit, with_switch(switch, values))
 
     switches = [each for each in prober.target.switches if (each.option in prober.target.options) == each.if_given]
+    if probe.failure and probe.failure.stage == "convert":
+        switches = [each for each in switches if each.converts]
     for switch, switched in zip(
         switches, in_turn(prober, (with_switch(each, each.values) for each in switches)), strict=True
     ):

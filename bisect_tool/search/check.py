@@ -13,6 +13,7 @@ from bisect_tool.search.failures import refuses_everything
 from bisect_tool.search.loop import SearchLoop
 from bisect_tool.search.probe import Probe
 from bisect_tool.search.prober import Prober
+from bisect_tool.search.result import Kind
 from bisect_tool.search.rounds import Round
 from bisect_tool.spec import RunSpec
 from bisect_tool.targets.contract import Capability
@@ -64,7 +65,7 @@ class Check:
         """All that were found, the one to report first."""
         return self.loop.ranked() if self.loop else []
 
-    def explain(self, spec: RunSpec) -> None:
+    def explain(self, spec: RunSpec, excuses_drift: bool = False) -> None:
         """Run every experiment that the target's capabilities allow. One that is settled already stays as it is."""
         if self.loop:
             return
@@ -78,7 +79,9 @@ class Check:
             loop.found.append(general)
             return
         prober.prepare_slices()
-        loop.run(self.round)
+        loop.run(replace(self.round, excuses_drift=excuses_drift))
+        if excuses_drift and self.culprits[0].kind is Kind.DRIFT:
+            return
         for culprit in loop.found:
             culprit.evidence += self.context
         for culprit in self.culprits[: None if spec.find_all else 1]:

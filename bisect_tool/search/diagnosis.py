@@ -158,7 +158,7 @@ class Diagnosis:
             # The exact run has been judged, so this is rounding, and needs no search.
             prober.journal.note(Evidence(Fact.STOCK_ROUNDING_UNNOTICED, value=check.baseline.error))
             return None
-        check.explain(self.spec)
+        check.explain(self.spec, not fresh and self._may_excuse(check) and check.is_unnoticeable(is_rounding=True))
         own = check.culprits[0]
         if fresh and not (own.is_fault and own.probe) and not own.has(Fact.STATE_ADDS_UP):
             ours = self._on_fresh(check, extras=own.kind is Kind.UNEXPLAINED)

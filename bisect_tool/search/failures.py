@@ -17,7 +17,7 @@ from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.evidence import Fact
 from bisect_tool.search.probe import Probe
 from bisect_tool.search.prober import Prober
-from bisect_tool.search.reduce import Judge, reduce
+from bisect_tool.search.reduce import Judge, ask_about, reduce
 from bisect_tool.search.refine import refine
 from bisect_tool.search.result import Answer
 from bisect_tool.search.rounds import Round
@@ -28,7 +28,7 @@ from bisect_tool.targets.contract import Capability, Failure, FailureMode
 from bisect_tool.text import counted, printable
 from bisect_tool.thresholds import MOST_SITE_PROBES
 
-MOST_HINTS = 3
+MOST_HINTS = 4
 
 
 def fails_like(graph: Graph, symptom: Failure, strictly: bool = True) -> Judge:
@@ -92,21 +92,32 @@ class FailureSearch:
         said = set(re.findall(r"[a-z][a-z0-9]*", symptom.words.lower()))
         nodes = [node for node in sorted(self.round.active) if not prober.graph.is_static(node)]
         by_name = [node for node in nodes if len(node.label) > 3 and node.label in symptom.words]
-        for node in (by_name or [node for node in nodes if node.op_type.lower() in said])[:MOST_HINTS]:
-            if probe := reduce(prober, [node], [node], judge, (), 0):
+        by_operator = [node for node in nodes if node.op_type.lower() in said]
+        for probe in in_turn(
+            prober, (prober.alone([node]) for node in (by_name or _varied(prober, by_operator))[:MOST_HINTS])
+        ):
+            if ask_about(prober, probe, judge) is Answer.BAD:
                 return probe
         return None
 
     def _from_topology(self, judge: Judge) -> Probe | None:
         topology = Topology(self.round)
         self.suspects = lambda: topology.suspects
-        boundary = topology.bisect(judge)
+        boundary = topology.bisect(lambda probe: Answer.GOOD if self._gets_further(probe) else judge(probe))
         scope = set(boundary.probe.nodes)
         # A failure can need an inner tensor to be an output, as it was in the part that failed.
         for watch in ((), boundary.probe.expected):
             if probe := reduce(self.round.prober, boundary.suspects, scope, judge, watch, len(scope)):
                 return probe
         return None
+
+    def _gets_further(self, probe: Probe) -> bool:
+        """A part that the converter took does not hold what the converter fails on, whatever the runtime then says."""
+        symptom, failure = self.round.baseline.failure, probe.failure
+        assert symptom
+        return bool(
+            symptom.stage == "convert" and failure and failure.stage == "run" and failure.how is FailureMode.REFUSED
+        )
 
     def _wrong_shape_in(self, group: Probe) -> Culprit | None:
         """A node or a fusion that gives the wrong shape makes an innocent node fail further on."""
@@ -167,6 +178,19 @@ class FailureSearch:
         if candidates:
             prober.journal.record("prove", f"{len(sites):,} of {counted(len(candidates), 'similar site')} fail too")
         return sites
+
+
+def _varied(prober: Prober, nodes: list[Node]) -> list[Node]:
+    """The first node, then one of each other kind, those of the most axes first: converters lack those most often."""
+
+    def ranks(node: Node) -> tuple[int, ...]:
+        return tuple(prober.values[name].ndim for name in (*node.writes, *node.reads) if name in prober.values)
+
+    kinds: dict[object, Node] = {}
+    for node in nodes:
+        kinds.setdefault((node.op_type, ranks(node), repr(attributes_of(node.proto))), node)
+    others = sorted(list(kinds.values())[1:], key=lambda node: -max(ranks(node), default=0))
+    return list(dict.fromkeys([*nodes[:1], *others, *nodes]))
 
 
 def _misshapen(probe: Probe) -> Answer:

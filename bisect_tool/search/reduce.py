@@ -24,7 +24,7 @@ def grow(
         sizes.append(2 * sizes[-1])
     groups = [_with_quantised_weights(prober.graph, nearest[:size], scope) for size in sizes]
     for group, probe in zip(groups, in_turn(prober, (_probe_of(prober, each, watch) for each in groups)), strict=True):
-        if _ask(prober, group, probe, judge) is Answer.BAD:
+        if ask_about(prober, probe, judge) is Answer.BAD:
             return group, probe
     return None
 
@@ -44,7 +44,7 @@ def reduce(
     def still_bad(group: list[Node]) -> bool:
         nonlocal smallest
         probe = probe_of(group)
-        smallest = probe if _ask(prober, probe.nodes, probe, judge) is Answer.BAD else smallest
+        smallest = probe if ask_about(prober, probe, judge) is Answer.BAD else smallest
         return smallest is probe
 
     minimise(nodes, still_bad, announce=lambda now, later: start_beside(prober, probe_of(now), map(probe_of, later)))
@@ -66,10 +66,10 @@ def _probe_of(prober: Prober, nodes: Sequence[Node], watch: Collection[str]) -> 
     return prober.probe(nodes, [*prober.graph.sinks(nodes), *watched])
 
 
-def _ask(prober: Prober, nodes: Sequence[Node], probe: Probe, judge: Judge) -> Answer:
-    prober.journal.doing(f"Reducing: {named(nodes)} alone")
+def ask_about(prober: Prober, probe: Probe, judge: Judge) -> Answer:
+    prober.journal.doing(f"Reducing: {named(probe.nodes)} alone")
     answer = judge(probe)
-    prober.journal.record("reduce", f"{named(nodes)} alone", answer)
+    prober.journal.record("reduce", f"{named(probe.nodes)} alone", answer)
     return answer
 
 

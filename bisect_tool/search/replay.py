@@ -24,7 +24,8 @@ from bisect_tool.thresholds import LEVELS, ROUNDING
 class Replay:
     """A survey's tensors, each with its own error."""
 
-    def __init__(self, round_: Round, survey: Survey) -> None:
+    def __init__(self, round_: Round, survey: Survey, earlier: "Replay | None" = None) -> None:
+        """`earlier` is a replay of the same survey with more tensors, which saves most of the work."""
         self.round, self.survey, self.prober = round_, survey, round_.prober
         self.seen = survey.values
         self.own: dict[str, float] = {}
@@ -32,18 +33,36 @@ class Replay:
         self.fair_steps: list[Node] = []
         """The steps that chose fairly, and otherwise than the reference."""
         self._all_fair_steps: list[Node] = []
-        prober = self.prober
-        prober.journal.doing("Checking each node on the inputs that it got in the target")
-        around_steps = {name for node in round_.steps for name in (*node.reads, choice_of(node))}
+        self.prober.journal.doing("Checking each node on the inputs that it got in the target")
+        changed = self._fed_otherwise_than(earlier) if earlier else round_.active
+        if earlier and changed.isdisjoint(round_.steps):
+            self.own = {name: error for name, error in earlier.own.items() if name in self.seen}
+            self.fair_steps, self._all_fair_steps = earlier.fair_steps, earlier._all_fair_steps
+            self._measure(changed, [])
+        else:
+            self._measure(round_.active, round_.steps)
+
+    def _fed_otherwise_than(self, earlier: "Replay") -> frozenset[Node]:
+        """The nodes behind each tensor that follows one which only `earlier` had."""
+        graph, active = self.prober.graph, self.round.active
+        lost = [name for name in earlier.seen if name not in self.seen]
+        unread = {node for node in active if not all(name in self.seen for name in node.writes)}
+        sources = [*lost, *(name for node in graph.downstream(lost, unread) for name in node.writes)]
+        readers = {node for name in sources for node in graph.consumers.get(name, ()) if node in active}
+        following = (name for node in readers for name in node.writes if name in self.seen)
+        return frozenset(node for name in (*lost, *following) for node in self.behind(name))
+
+    def _measure(self, nodes: Collection[Node], steps: list[Node]) -> None:
+        prober, inside = self.prober, self.prober.tolerance.inside()
+        around_steps = {name for node in steps for name in (*node.reads, choice_of(node))}
         replayed = TensorStore(prober.reference.scratch, prober.reference.memory // 8)
-        inside = prober.tolerance.inside()
-        for name, value in prober.reference.rerun(round_.active, self.seen, tolerant=True):
+        for name, value in prober.reference.rerun(nodes, self.seen, tolerant=True):
             prober.journal.check_clock()
             if name in self.seen:
                 self.own[name] = error_of(value, self.seen[name], inside)
             if name in around_steps:
                 replayed[name] = value
-        for node in round_.steps:
+        for node in steps:
             self._judge_step(node, replayed)
 
     def _judge_step(self, node: Node, replayed: Tensors) -> None:
@@ -158,7 +177,7 @@ class Replay:
         """As if the target had lost these tensors."""
         dropped = set(tensors) - set(self.round.outputs)
         kept = LazyTensors({name: source for name, source in self.seen.sources.items() if name not in dropped})
-        return Replay(self.round, Survey(kept, self.survey.how, self.survey.faithful)) if dropped else self
+        return Replay(self.round, Survey(kept, self.survey.how, self.survey.faithful), self) if dropped else self
 
     @cached_property
     def total(self) -> dict[str, float]:

@@ -30,6 +30,8 @@ class Round:
     granted: frozenset[Node] = frozenset()
     """Findings that the target cannot be run without. Their errors go into every substitution instead."""
     granted_errors: tuple[Tensors, Tensors] = (NOTHING, NOTHING)
+    excuses_drift: bool = False
+    """If it is rounding that adds up, it is a match, and nobody will read where the rounding comes from."""
 
     def without(self, nodes: Iterable[Node]) -> "Round":
         active = self.active.difference(nodes)

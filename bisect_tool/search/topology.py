@@ -10,7 +10,8 @@ from bisect_tool.search.probe import Probe
 from bisect_tool.search.reduce import Judge
 from bisect_tool.search.result import Answer
 from bisect_tool.search.rounds import Round
-from bisect_tool.search.side_by_side import start_beside
+from bisect_tool.search.side_by_side import in_turn, start_beside
+from bisect_tool.thresholds import WINDOW_CONTEXT
 
 
 @dataclass(frozen=True)
@@ -35,37 +36,57 @@ class Topology:
         self._folded = {node for node in round_.active if graph.is_static(node) and outputs.isdisjoint(node.writes)}
         self._order = sorted(round_.active - self._folded) or sorted(round_.active)
         self._checked_shapes = False
-        self.suspects = self._order
-        """What is still in question, for a search that is stopped."""
+        self._bounds, self._shortest, self._probes = (0, len(self._order)), round_.baseline, 0
+
+    @property
+    def suspects(self) -> list[Node]:
+        """What is still in question."""
+        return self._order[slice(*self._bounds)]
 
     def bisect(self, judge: Judge) -> Boundary:
-        journal, order = self._round.prober.journal, self._order
+        """Far into a long model, short windows say where to cut. Only parts from the very start set the bounds."""
         self._check_shapes(judge)
-        shortest, probes = self._round.baseline, 0
+        self._bounds, self._shortest, self._probes = (0, len(self._order)), self._round.baseline, 0
+        guess = first_bad(*self._bounds, lambda count, good, bad: self._ask(judge, count, good, bad, windows=True))
+        unconfirmed = [count for count in guess if count not in self._bounds]
+        for count, probe in zip(unconfirmed, in_turn(self._round.prober, map(self._part, unconfirmed)), strict=True):
+            self._judge(judge, probe, 0, count)
+        if self._bounds != guess:
+            first_bad(*self._bounds, lambda count, good, bad: self._ask(judge, count, good, bad, windows=False))
+        return Boundary(self.suspects, self._shortest, self._probes)
 
-        def ask(count: int, good: int, bad: int) -> Answer:
-            nonlocal shortest, probes
-            self.suspects = order[good:bad]
-            text = (
-                f"{bad - good:,} suspects; the first {count:,} of {len(order):,} nodes, to {named([order[count - 1]])}"
+    def _ask(self, judge: Judge, count: int, good: int, bad: int, windows: bool) -> Answer:
+        def start(after: int, end: int) -> int:
+            first = after - WINDOW_CONTEXT
+            return first if windows and first >= max(WINDOW_CONTEXT, end - first) else 0
+
+        probe = self._part(count, start(good, count))
+        halves = ((low, (low + high) // 2) for low, high in ((good, count), (count, bad)) if high - low > 1)
+        start_beside(self._round.prober, probe, (self._part(end, start(low, end)) for low, end in halves))
+        return self._judge(judge, probe, start(good, count), count)
+
+    def _judge(self, judge: Judge, probe: Probe, start: int, count: int) -> Answer:
+        journal, order, (good, bad) = self._round.prober.journal, self._order, self._bounds
+        which = (
+            f"nodes {start + 1:,} to {count:,} of {len(order):,}"
+            if start
+            else f"the first {count:,} of {len(order):,} nodes"
+        )
+        text = f"{'' if start else f'{bad - good:,} suspects; '}{which}, to {named([order[count - 1]])}"
+        journal.doing(f"Bisecting: {text}")
+        answer = judge(probe)
+        journal.record("bisect", text, answer)
+        self._probes += 1
+        if not start and good < count < bad:
+            self._bounds = (
+                (count, bad) if answer is Answer.GOOD else (good, count) if answer is Answer.BAD else (good, bad)
             )
-            journal.doing(f"Bisecting: {text}")
-            probe = self._first(count)
-            halves = (middle for middle in ((good + count) // 2, (count + bad) // 2) if middle not in (good, count))
-            start_beside(self._round.prober, probe, map(self._first, halves))
-            answer = judge(probe)
-            journal.record("bisect", text, answer)
-            probes += 1
-            shortest = probe if answer is Answer.BAD else shortest
-            return answer
+            self._shortest = probe if answer is Answer.BAD else self._shortest
+        return answer
 
-        good, bad = first_bad(0, len(order), ask)
-        self.suspects = order[good:bad]
-        return Boundary(self.suspects, shortest, probes)
-
-    def _first(self, count: int) -> Probe:
+    def _part(self, count: int, start: int = 0) -> Probe:
         prober = self._round.prober
-        nodes = prober.graph.upstream(self._order[:count], self._folded)
+        nodes = prober.graph.upstream(self._order[start:count], self._folded)
         return prober.probe(nodes, prober.graph.frontier(nodes) or prober.graph.sinks(nodes))
 
     def _check_shapes(self, judge: Judge) -> None:

@@ -96,6 +96,8 @@ class Switch:
     """False for one that only serves to find a fault, and is too slow for an application."""
     if_given: bool = False
     """It only undoes an option, so it is worth trying only if that was given."""
+    converts: bool = True
+    """False for an option that only `start` reads, so that the same converted files serve for every value."""
 
 
 class Int8(Enum):

@@ -148,7 +148,7 @@ BACKEND = Backend(
     calibrations=("entropy",),
     artifact=Artifact((".mnn",), lambda file: {ARTIFACT: file, f"{ARTIFACT}.weight": Path(f"{file}.weight")}),
     switches=(
-        Switch("winograd", ("false",), "avoids large Winograd tiles: RuntimeManager.set_hint(3, 0)"),
+        Switch("winograd", ("false",), "avoids large Winograd tiles: RuntimeManager.set_hint(3, 0)", converts=False),
         Switch("useGeluApproximation", ("0",), "is MNNConvert's flag to keep the exact GELU"),
         Switch("convertMatmulToConv", ("0",), "is MNNConvert's flag to keep MatMul as it is"),
     ),

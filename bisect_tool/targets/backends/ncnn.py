@@ -203,9 +203,9 @@ BACKEND = Backend(
     script=script,
     options=OPTIONS,
     switches=(
-        Switch("use_vulkan_compute", ("false",), "runs it on the CPU", ships=False, if_given=True),
-        Switch("use_winograd_convolution", ("false",), "turns ncnn's Winograd convolutions off"),
-        Switch("use_packing_layout", ("false",), "turns ncnn's packed layouts off"),
+        Switch("use_vulkan_compute", ("false",), "runs it on the CPU", ships=False, if_given=True, converts=False),
+        Switch("use_winograd_convolution", ("false",), "turns ncnn's Winograd convolutions off", converts=False),
+        Switch("use_packing_layout", ("false",), "turns ncnn's packed layouts off", converts=False),
         Switch("optlevel", ("1",), "makes pnnx optimise less"),
     ),
     resizes=True,

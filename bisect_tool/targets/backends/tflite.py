@@ -190,8 +190,8 @@ BACKEND = Backend(
     script=script,
     options=OPTIONS,
     switches=(
-        Switch("resolver", ("builtin",), "runs LiteRT without XNNPACK"),
-        Switch("resolver", ("reference",), "runs LiteRT's slow reference kernels", ships=False),
+        Switch("resolver", ("builtin",), "runs LiteRT without XNNPACK", converts=False),
+        Switch("resolver", ("reference",), "runs LiteRT's slow reference kernels", ships=False, converts=False),
         Switch("simplify", ("false",), "skips onnxsim: onnx2tf --not_use_onnxsim"),
         Switch("input_layout", ("onnx",), "keeps the inputs in the ONNX layout: onnx2tf -kat NAME"),
     ),
