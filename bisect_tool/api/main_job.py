@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import bisect_tool
@@ -24,8 +25,9 @@ from bisect_tool.runs.reopen import FIRST_INPUTS, save_spec
 from bisect_tool.search.diagnosis import Diagnosis
 from bisect_tool.search.export import check_export
 from bisect_tool.search.journal import OutOfTime
-from bisect_tool.search.result import ModelInfo, Result, Setup, TargetInfo, Verdict
+from bisect_tool.search.result import ModelInfo, NodeError, Result, Setup, TargetInfo, Verdict
 from bisect_tool.spec import PathLike
+from bisect_tool.targets.background import Background, Deferred
 from bisect_tool.text import printable, quoted, shape_text
 
 MOST_TORCH_SAMPLES = 8
@@ -108,10 +110,10 @@ class MainJob:
         return False
 
     def _save(self, result: Result) -> Result:
-        from bisect_tool.report.files import write_reports
         from bisect_tool.runs.attachments import save_log, save_tensors, with_reproducer
 
         diagnosis, findings = self.diagnosis, list(result.findings)
+        helper, ahead = Background(), Deferred(self._prepare_reports)
         with self._guarded():
             write_report(result, self.folder)
             save_npz(self.folder / INPUTS, self.feeds)
@@ -120,18 +122,26 @@ class MainJob:
                 save_npz(self.folder / FIRST_INPUTS, first.feeds)
             if diagnosis:
                 save_tensors(self.folder, diagnosis)
-                result = replace(result, survey=diagnosis.replay.table() if diagnosis.replay else ())
+            helper.start(ahead)  # While the reproducers run in processes of their own.
             if diagnosis and not self.stopped:
                 for index, finding in enumerate(findings):
                     findings[index] = with_reproducer(self.folder, index + 1, finding, diagnosis)
+        with self._guarded():
+            result = replace(result, survey=ahead.result())
         result = replace(
             result, findings=tuple(findings), stats=self.journal.stats(), complete=not self.stopped, reason=self.stopped
         )
         with self._guarded():
+            from bisect_tool.report.files import write_reports
+
             write_reports(result, self.source.graph)
         with self._guarded():
             save_log(self.folder, self.launched.scratch / LOG, self._traceback)
         return replace(result, complete=not self.stopped, reason=self.stopped)
+
+    def _prepare_reports(self) -> tuple[NodeError, ...]:
+        import_module("bisect_tool.report.files")
+        return self.diagnosis.replay.table() if self.diagnosis and self.diagnosis.replay else ()
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """The entry point: picks the command, and turns errors into messages and exit codes."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -14,6 +15,7 @@ from bisect_tool.text import printable
 
 # Each is a file in this folder with an `app`. Only the one that is asked for is imported.
 SUBCOMMANDS = ("convert", "explore", "show", "bundle", "fix", "versions", "evaluate", "suite", "targets", "cache")
+OBJECTS_A_COLLECTION = 50_000  # At the usual 700, a tenth of the start goes to collecting what imports keep.
 BAD_USAGE = 2
 INCONCLUSIVE = 3
 
@@ -21,6 +23,7 @@ INCONCLUSIVE = 3
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     given = list(sys.argv[1:] if arguments is None else arguments)
     name = given.pop(0) if given and given[0] in SUBCOMMANDS else None
+    gc.set_threshold(OBJECTS_A_COLLECTION)
     prepare_streams()
     catch_endings()
     try:

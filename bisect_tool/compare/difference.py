@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from bisect_tool.compare.blockwise import blockwise_error
 from bisect_tool.compare.tolerance import Tolerance, scale_of
 from bisect_tool.text import percent, shape_text
 from bisect_tool.thresholds import UNNOTICED_DISTANCE, UNNOTICED_ERROR, UNNOTICED_TYPICAL_ERROR
@@ -65,6 +66,8 @@ def error_of(reference: np.ndarray, target: np.ndarray, tolerance: Tolerance) ->
         return UNBOUNDED
     if reference.size == 0:
         return 0.0
+    if (error := blockwise_error(reference, target, tolerance)) is not None:
+        return min(error, UNBOUNDED)
     gaps, scale = _gaps_and_scale(reference, target, tolerance)
     if isinstance(scale, float):
         return min(float(gaps.max()) / scale, UNBOUNDED)

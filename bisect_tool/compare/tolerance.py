@@ -54,14 +54,19 @@ def scale_of(magnitude: np.ndarray, tolerance: Tolerance) -> np.ndarray | float:
     if largest >= LEAST_MASK and (masks := _masks(magnitude, largest)) is not None:
         live = np.where(masks, 0, magnitude)
         return np.where(masks, largest, scale_of(live, tolerance) if live.any() else 1).astype(magnitude.dtype)
-    scale = _own_scales(columns, magnitude.size // columns.size, largest, tolerance)
-    if magnitude.ndim >= 2:  # Quantities may lie along the channels, or along the rows of a table.
-        axis = min(magnitude.ndim - 2, 1)
+    scale = own_scales(columns, magnitude.size // columns.size, largest, tolerance)
+    if magnitude.ndim >= 2:
+        axis = channel_axis(magnitude.ndim)
         channels = magnitude.reshape(-1, magnitude.shape[axis], math.prod(magnitude.shape[axis + 1 :])).max(axis=(0, 2))
-        by_channel = _own_scales(channels, magnitude.size // channels.size, largest, tolerance)
+        by_channel = own_scales(channels, magnitude.size // channels.size, largest, tolerance)
         if isinstance(by_channel, np.ndarray):
             scale = np.minimum(scale, by_channel.reshape(-1, *[1] * (magnitude.ndim - axis - 1)))
     return scale
+
+
+def channel_axis(rank: int) -> int:
+    """Besides the last axis, quantities may lie along the channels, or along the rows of a table."""
+    return min(rank - 2, 1)
 
 
 def _masks(magnitude: np.ndarray, largest: float) -> np.ndarray | None:
@@ -71,7 +76,7 @@ def _masks(magnitude: np.ndarray, largest: float) -> np.ndarray | None:
     return masks if apart else None
 
 
-def _own_scales(peaks: np.ndarray, rows: int, largest: float, tolerance: Tolerance) -> np.ndarray | float:
+def own_scales(peaks: np.ndarray, rows: int, largest: float, tolerance: Tolerance) -> np.ndarray | float:
     """For each column, the peak of the group that it belongs to. Groups are parted by gaps."""
     if float(peaks.min()) * COLUMN_GAP > largest or (tolerance.coarse and rows < ENOUGH_VALUES):
         return largest

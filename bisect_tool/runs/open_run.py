@@ -24,7 +24,7 @@ from bisect_tool.search.diagnosis import Diagnosis
 from bisect_tool.search.journal import Journal
 from bisect_tool.search.prober import Prober
 from bisect_tool.spec import RunSpec
-from bisect_tool.targets.contract import Target
+from bisect_tool.targets.contract import Target, weight_count
 from bisect_tool.targets.converter import Converter
 from bisect_tool.targets.dumps import Dumps
 from bisect_tool.targets.given import ConvertedFile, Twin
@@ -84,6 +84,7 @@ class OpenRun:
             return self._dumps
         calibration = self._calibration() if self.precision == "int8" and spec.given is None else None
         self.converter = self.launched.converter(self.options, self.precision, spec.cache, self.announce, calibration)
+        self.converter.pool.allow_spares(spec.memory or default_memory(), weight_count(self.graph.model))
         if spec.converted:
             return ConvertedFile(self.converter, spec.converted)
         return (

@@ -3,14 +3,14 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from bisect_tool.compare.metrics import Criterion
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import SetupError
-from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.feedback import check_pairs, likely_pairs
 from bisect_tool.inputs.samples import Sample
-from bisect_tool.inputs.sizes import FreeDim, at_other_sizes, free_dims, shapes_of, shuffled, size_text
+from bisect_tool.inputs.sizes import FreeDim, at_other_sizes, free_dims, shapes_of, size_text
 from bisect_tool.inputs.specs import input_specs
 from bisect_tool.reference.draws import fixable_nodes, with_fixed_draws
 from bisect_tool.reference.runtime import ReferenceFailure
@@ -18,14 +18,13 @@ from bisect_tool.search.check import Check
 from bisect_tool.search.culprit import Culprit
 from bisect_tool.search.distribution import wrong_distribution
 from bisect_tool.search.evidence import Evidence, Fact
+from bisect_tool.search.later_checks import LaterChecks
 from bisect_tool.search.loop import SearchLoop
 from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import Answer, Samples
 from bisect_tool.search.sampling import rank_samples
-from bisect_tool.search.side_by_side import spare_workers
 from bisect_tool.search.steps import first_parting
 from bisect_tool.spec import RunSpec
-from bisect_tool.targets.background import Deferred
 from bisect_tool.targets.contract import Capability
 from bisect_tool.text import counted, printable, quoted
 
@@ -59,7 +58,6 @@ class Checks:
 
     def __post_init__(self) -> None:
         self._specs = input_specs(self.first.graph)
-        self._resized_probers: dict[str, Prober] = {}
 
     def __iter__(self) -> Iterator[Check]:
         self.first.journal.model_nodes = len(self.first.graph.nodes)
@@ -67,7 +65,12 @@ class Checks:
             check_pairs(self.spec.feed, self.first.reference.outputs, self._specs)
         if self.first.can(Capability.CONVERTS) and fixable_nodes(self.first.graph):
             yield from self._fix_draws()
+        later = self._later = LaterChecks(self.first, self.spec)
+        self.first.journal.doing(f"Running {self.first.target.title} on the target")
+        self.first.baseline(once_converted=lambda: later.start([later.stock]))
         first = self.plain = self._measured(self.first, self.samples[0].name, self.first.target.title)
+        if not first.agrees:
+            later.cancel()
         if first.baseline.failure:
             several = len(self.samples) > 1
             self.coverage.samples = Samples(len(self.samples), 1, 1, first.sample, (first.sample,)) if several else None
@@ -84,27 +87,17 @@ class Checks:
         if len(self.samples) > 1 and not self.spec.feed:
             yield from self._other_samples(first)
         elif not first.agrees:
+            later.start([later.second_call])  # It is needed if the search finds only a tie, or rounding.
             yield first
-        stock = self.first.target.stock
-        on_stock = self.first.on(stock) if stock and not (self.spec.precision or self.spec.options) else None
-        self._start_ahead(on_stock)
+        # A spare worker takes them from the last one backwards.
+        sizes = (next(at_other_sizes(self.first.reference.feeds, dims)) for dims in reversed(self._dims_to_resize()))
+        later.start(chain([later.stock], map(later.resized, sizes)))
         if self.first.can(Capability.RUNS_AGAIN):
-            yield from self._second_call(first, shuffled(self.first.reference.feeds), "a second call")
+            yield from self._second_call(first, later.second_call, "a second call")
             yield from self._other_sizes()
             yield from self._steps(first)
-        if on_stock:
-            yield from self._stock_settings(first, on_stock)
-
-    def _start_ahead(self, on_stock: Prober | None) -> None:
-        """A spare worker takes the checks from the last one backwards."""
-        if not spare_workers(self.first):
-            return
-        feeds = self.first.reference.feeds
-        resized = (self._resized_prober(next(at_other_sizes(feeds, dims))) for dims in self._dims_to_resize())
-        probers = [*resized, *([on_stock] if on_stock else [])]
-        self.first.target.background.start(
-            Deferred(lambda: [each.baseline(work_ahead=False) for each in probers[::-1]])
-        )
+        if later.stock:
+            yield from self._stock_settings(first, later.stock)
 
     def first_only(self) -> Iterator[Check]:
         self.plain = self._measured(self.first, self.samples[0].name, "a fresh conversion")
@@ -167,11 +160,12 @@ class Checks:
             elif self.coverage.samples.diverging:  # It was wrong after other samples, on the same loaded model.
                 before = self.samples[number - 1].load()
                 same = shapes_of(before) == shapes_of(check.prober.reference.feeds)
-                later = list(self._second_call(check, before if same else check.prober.reference.feeds, "a later call"))
+                reference = check.prober.reference
+                called_before = replace(check.prober, earlier=reference.on(before if same else reference.feeds))
+                later = list(self._second_call(check, called_before, "a later call"))
                 yield from later or [self._settled(check, Culprit(check.prober).add(Fact.OUTPUTS_CHANGE_WHEN_REPEATED))]
 
-    def _second_call(self, first: Check, earlier: Tensors, title: str) -> Iterator[Check]:
-        prober = replace(first.prober, earlier=first.prober.reference.on(earlier))
+    def _second_call(self, first: Check, prober: Prober, title: str) -> Iterator[Check]:
         check = self._measured(prober, first.sample, title)
         self.coverage.calls = 2
         # What was wrong on the first call already, such as a tie, is no news.
@@ -191,16 +185,13 @@ class Checks:
         dims = free_dims(self.first.reference.feeds, self._specs)
         return [group for batch in (False, True) if (group := [dim for dim in dims if dim.is_batch is batch])]
 
-    def _resized_prober(self, feeds: Tensors) -> Prober:
-        return self._resized_probers.setdefault(str(shapes_of(feeds)), self.first.on_sample(feeds))
-
     def _resized(self, dims: list[FreeDim]) -> Iterator[Check]:
         name, known = self.samples[0].name, dict(self.coverage.sizes)
         for feeds in at_other_sizes(self.first.reference.feeds, dims):
             size = size_text(feeds, self._specs)
             try:
                 check = self._on_sample(
-                    self._resized_prober(feeds), f"{name}, resized to {size}", f"the same file at {size}"
+                    self._later.resized(feeds), f"{name}, resized to {size}", f"the same file at {size}"
                 )
             except ReferenceFailure:
                 continue

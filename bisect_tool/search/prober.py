@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,7 +33,6 @@ from bisect_tool.targets.contract import (
     Target,
     allowance_for,
     spec_of,
-    weight_count,
 )
 from bisect_tool.text import listed, quoted
 from bisect_tool.thresholds import GROSS_TOLERANCES, MOST_GROSS, ROUNDING
@@ -84,10 +82,6 @@ class Prober:
     @property
     def rounding(self) -> float:
         return ROUNDING[self.target.precision]
-
-    @cached_property
-    def weight_count(self) -> int:
-        return weight_count(self.graph.model)
 
     def around(self, graph: Graph, feeds: Tensors, tolerance: Tolerance) -> "Prober":
         reference = Reference(graph, feeds, self.reference.scratch, self.reference.memory // 2)
@@ -139,24 +133,26 @@ class Prober:
         failure = None if self.can(Capability.CONVERTS) else self.alone(nodes).failure
         return not (failure and failure.is_unavailable)
 
-    def baseline(self, work_ahead: bool = True) -> Probe:
-        """The user's model as it is. The reference works meanwhile, and may `work_ahead` on inner tensors."""
-        with holding(self._baseline_lock):
-            self._baseline = self._baseline or self._run_baseline(
-                work_ahead and not (self.converted_at or self.earlier)
-            )
-        return (
-            self._baseline
-            if self._baseline.tolerance == self.tolerance
-            else replace(self._baseline, tolerance=self.tolerance)
-        )
+    def baseline(self, work_ahead: bool = True, once_converted: Callable[[], bool] = lambda: False) -> Probe:
+        """The user's model as it is. The reference works meanwhile, and may `work_ahead` on inner tensors.
 
-    def _run_baseline(self, work_ahead: bool) -> Probe:
+        `once_converted` may start other work, and says whether it has. That then gets the reference's core.
+        """
+        with holding(self._baseline_lock):
+            if self._baseline is None:
+                self._baseline = self._run_baseline(
+                    work_ahead and not (self.converted_at or self.earlier), once_converted
+                )
+                return self._baseline
+        return replace(self._baseline, tolerance=self.tolerance)
+
+    def _run_baseline(self, work_ahead: bool, once_converted: Callable[[], bool]) -> Probe:
         graph, feeds = self.graph, self.reference.feeds
         finished, helper = threading.Event(), Background()
         try:
             helper.start(Deferred(lambda: self.reference.work_ahead(until=lambda: finished.is_set() or not work_ahead)))
-            self.target.convert_ahead(self.bounded(Job(graph.model, feeds, ())))
+            if self.target.convert_ahead(self.bounded(Job(graph.model, feeds, ()))) and once_converted():
+                finished.set()
             expected = self.reference.outputs
             if unreadable := listed(quoted(name) for name in graph.outputs if name not in expected):
                 raise SetupError(f"Only tensors of numbers can be compared, and {unreadable} is none.")

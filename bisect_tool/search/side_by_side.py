@@ -7,22 +7,12 @@ from bisect_tool.search.probe import Probe
 from bisect_tool.search.prober import Prober
 from bisect_tool.targets.background import Deferred
 
-WORKER_BYTES = 500 * 10**6  # With its converter loaded, and
-WORKER_BYTES_A_WEIGHT = 32  # with eight copies of float32 weights.
-
-
-def spare_workers(prober: Prober) -> int:
-    """Within --memory. A hang is told by its time, which a busy machine would stretch."""
-    if prober.hurried or not prober.target.spare_workers:
-        return 0
-    each = WORKER_BYTES + WORKER_BYTES_A_WEIGHT * prober.weight_count
-    return min(prober.target.spare_workers, prober.reference.memory // each)
-
 
 def start_beside(prober: Prober, current: Probe, upcoming: Iterable[Probe]) -> list[Probe]:
     """Start `current`, and as many of `upcoming` as leave a worker free for whatever turns out to be next."""
     background, task = prober.target.background, current.result
-    if not (spare := spare_workers(prober)) or not isinstance(task, Deferred) or task.is_done:
+    spare = 0 if prober.hurried else prober.target.spare_workers  # A busy machine would pass for a hang.
+    if not spare or not isinstance(task, Deferred) or task.is_done:
         return []
     background.start(task)
     started, upcoming = [], iter(upcoming)

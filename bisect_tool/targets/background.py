@@ -39,22 +39,27 @@ class Background:
 
     def __init__(self) -> None:
         self._threads: dict[threading.Thread, Deferred[Any]] = {}
+        self._cancelled: set[threading.Thread] = set()
         self._closed = False
 
     @property
     def running(self) -> list[Deferred[Any]]:
-        return [task for thread, task in list(self._threads.items()) if thread.is_alive() and not task.is_done]
+        return [task for task in list(self._threads.values()) if not task.is_done]
 
     def start(self, task: Deferred[Any]) -> None:
         def work() -> None:
             with suppress(Exception), limited_by(self._check):
                 task.result()
             del self._threads[thread]
+            self._cancelled.discard(thread)
 
         if not (task.is_done or task in self.running or self._closed):
             thread = threading.Thread(target=copy_context().run, args=[work], daemon=True)
             self._threads[thread] = task
             thread.start()
+
+    def cancel(self, task: Deferred[Any]) -> None:
+        self._cancelled.update(thread for thread, its in list(self._threads.items()) if its is task)
 
     def wait(self) -> None:
         for thread in list(self._threads):
@@ -69,5 +74,5 @@ class Background:
         self.wait()
 
     def _check(self) -> None:
-        if self._closed:
+        if self._closed or threading.current_thread() in self._cancelled:
             raise Abandoned

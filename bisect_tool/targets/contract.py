@@ -162,8 +162,9 @@ class Target(ABC):
         """How many jobs are worth running beside another one. If any are, `run` may be called from several threads."""
         return 0
 
-    def convert_ahead(self, job: Job) -> None:  # noqa: B027
-        """A hint that this job is coming, though its outputs are not known yet."""
+    def convert_ahead(self, job: Job) -> bool:
+        """A hint that this job is coming, though its outputs are not known yet. Says whether it is converted now."""
+        return False
 
     @abstractmethod
     def run(self, job: Job) -> Outcome:

@@ -3,7 +3,6 @@
 import errno
 import os
 import shutil
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -27,7 +26,6 @@ from bisect_tool.targets.worker.pool import WorkerPool
 from bisect_tool.targets.worker.process import LOG, OUTSIDE_DEATHS, Json
 from bisect_tool.text import printable
 
-SLOW_START_SECONDS = 3  # What a converter in Python takes to import. Until as much is spent, a second one is a loss.
 CHATTER_BYTES = 2**16
 LOW_DISK_BYTES = 2**20
 SAMPLES_A_TIMEOUT = 10
@@ -86,10 +84,7 @@ class Converter(Target):
 
     @property
     def spare_workers(self) -> int:
-        if self.precision == "int8":  # Its quantiser works in this process.
-            return 0
-        is_too_early = self.backend.converts_in_worker and self.pool.busy_seconds < SLOW_START_SECONDS
-        return 0 if is_too_early else self.pool.most_spare
+        return 0 if self.precision == "int8" else self.pool.spare_workers  # A quantiser works in this process.
 
     def prepared(self, job: Job) -> Job:
         """The job as the converter gets it. Raises `QuantiserRefusal`."""
@@ -115,14 +110,16 @@ class Converter(Target):
             return twin_job(job, quantised(job, self._calibration_for(job), scratch, symmetric, self._seven_bits))
         return job
 
-    def convert_ahead(self, job: Job) -> None:
+    def convert_ahead(self, job: Job) -> bool:
         if self.precision == "int8" or self.backend.recipe:
-            return  # These may need the outputs' shapes, and a quantiser has its own use for the processor.
+            return False  # These may need the outputs' shapes, and a quantiser has its own use for the processor.
         job = self.prepared(job)
         request, key = self._request(job)
-        if not (self.cache and self.cache.has(hash_of(self._identity, key))):
-            self._asked_ahead = key
-            self._converted(job, request, key)
+        if self.cache and self.cache.has(hash_of(self._identity, key)):
+            return False
+        self._asked_ahead = key
+        self.pool.expect(nodes=len(job.model.graph.node))
+        return "words" not in self._converted(job, request, key).answer
 
     def run(self, job: Job) -> Outcome:
         try:
@@ -283,9 +280,8 @@ class Converter(Target):
             with worker.log.open("a+b") as log:
                 log.write(f"--- {request['stage']}: {len(request['outputs'])} output(s)\n".encode())
                 log.flush()
-                start, began = log.tell(), time.monotonic()
+                start = log.tell()
                 answer = worker.ask(request, timeout)
-                self.pool.busy_seconds += time.monotonic() - began
                 log.seek(start)
                 chatter = log.read(CHATTER_BYTES).decode(errors="replace")
         chatter = log_excerpt.from_programs(chatter) if self.backend.recipe else chatter

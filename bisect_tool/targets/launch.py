@@ -133,7 +133,9 @@ class Launch:
             log = f"{LOG}.{number}"
             return WorkerProcess(first.python, backend.name, self.scratch, backend.source, backend.environment, log)
 
-        pool = WorkerPool(first, spare if backend.side_by_side and not self.address else None)
+        pool = WorkerPool(
+            first, spare if backend.side_by_side and not self.address else None, backend.converts_in_worker
+        )
         self._cleanup.callback(pool.close)
         return pool
 

@@ -3,6 +3,7 @@
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -11,39 +12,62 @@ from bisect_tool.targets.background import Background, Deferred
 from bisect_tool.targets.worker.process import Worker, WorkerProcess
 
 MOST_WORKERS = 4  # The search seldom knows more of its next probes than this.
+WORKER_BYTES = 500 * 10**6  # With its converter loaded, and
+WORKER_BYTES_A_WEIGHT = 32  # with eight copies of float32 weights.
+LONG_MODEL = 100  # Nodes. From here on, a spare worker can start while the first converts.
+SLOW_START_SECONDS = 3  # What a converter in Python takes to import. Until as much is spent, a second one is a loss.
 
 
 class WorkerPool:
     """Lends each worker to one request at a time. `make_spare` gets the new one's number."""
 
-    def __init__(self, first: Worker, make_spare: Callable[[int], WorkerProcess] | None = None) -> None:
+    def __init__(self, first: Worker, make_spare: Callable[[int], WorkerProcess] | None, starts_slowly: bool) -> None:
         self.first, self._make_spare = first, make_spare
-        self.most_spare = min(os.cpu_count() or 1, MOST_WORKERS) - 1 if make_spare else 0
+        self._starts_slowly, self._most_spare, self._busy_seconds = starts_slowly, 0, 0.0
         self.background, self._starting = Background(), Background()
-        self.busy_seconds = 0.0
         self._spares: list[WorkerProcess] = []
         self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
         self._idle.put(first)
         self._lock = threading.Lock()
 
+    def allow_spares(self, memory: int, weights: int) -> None:
+        """As many as there are cores for, and `memory` for with a model of this many `weights`."""
+        if self._make_spare:
+            fitting = memory // (WORKER_BYTES + WORKER_BYTES_A_WEIGHT * weights)
+            self._most_spare = min(os.cpu_count() or 1, MOST_WORKERS, fitting + 1) - 1
+
+    @property
+    def spare_workers(self) -> int:
+        is_too_early = self._starts_slowly and not self._spares and self._busy_seconds < SLOW_START_SECONDS
+        return 0 if is_too_early else self._most_spare
+
+    def expect(self, nodes: int) -> None:
+        """A model of this many `nodes` is about to be converted."""
+        if nodes >= LONG_MODEL and self._most_spare and not self._spares:
+            with self.borrow() as worker:
+                worker.wait_until_ready()
+            self._add_spare()
+
     @contextmanager
     def borrow(self) -> Iterator[Worker]:
         """The first that is ready: one that is busy now may be so before a new one has started."""
         if self._idle.empty():
-            self.add_spare()
+            self._add_spare()
         while True:
             check_limits()
             with suppress(queue.Empty):
                 worker = self._idle.get(timeout=POLL_SECONDS)
                 break
+        began = time.monotonic()
         try:
             yield worker
         finally:
+            self._busy_seconds += time.monotonic() - began
             self._idle.put(worker)
 
-    def add_spare(self) -> None:
+    def _add_spare(self) -> None:
         with self._lock:
-            if not self._make_spare or len(self._spares) >= self.most_spare:
+            if not self._make_spare or len(self._spares) >= self._most_spare:
                 return
             self._spares.append(spare := self._make_spare(len(self._spares) + 1))
 
