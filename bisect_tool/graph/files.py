@@ -30,7 +30,7 @@ def load_graph(path: Path) -> Graph:
     _check_contents(model, path)
     repeated = _clear_repeated_names(model)
     is_as_read = not (repeated or content.external)
-    graph = Graph(model, _read_external_data(model, path) if content.external else path.parent.resolve())
+    graph = Graph(model, _read_external_data(model, path) if content.external else None)
     graph.repeated_names, graph.file_sha256 = repeated, content.sha256
     graph.serialised = content if is_as_read else graph.serialised
     known = {*graph.producer, *graph.inputs, *graph.weights}
@@ -103,8 +103,8 @@ def _clear_repeated_names(model: onnx.ModelProto) -> list[str]:
     return list(repeated)
 
 
-def _read_external_data(model: onnx.ModelProto, path: Path) -> Path:
-    """The folder of the weights that stay on disk. They are named by their real files, since runtimes refuse links."""
+def _read_external_data(model: onnx.ModelProto, path: Path) -> Path | None:
+    """The folder of the weights that stay on disk, if any do. Their real files are named, as runtimes refuse links."""
     tensors = [tensor for tensor in all_tensors(model) if uses_external_data(tensor)]
     try:
         files = [_real_file(ExternalDataInfo(tensor).location, path) for tensor in tensors]
@@ -124,7 +124,7 @@ def _read_external_data(model: onnx.ModelProto, path: Path) -> Path:
             f"The external data of {quoted(str(path))} cannot be used: {printable(str(error), 400)}. "
             "Expected the weights in plain files in the model's own folder."
         ) from None
-    return folder
+    return None if small_model else folder
 
 
 def _real_file(location: str, model: Path) -> Path:

@@ -44,11 +44,13 @@ Session = Callable[[Tensors], dict[str, np.ndarray]]
 def run_reference(model: onnx.ModelProto, feeds: Tensors, data_folder: Path | None = None) -> dict[str, np.ndarray]:
     """The outputs that numpy can hold."""
     tiny = sum(value.nbytes for value in feeds.values()) < 2**14 and len(model.graph.initializer) < 2
-    return load_reference(model, data_folder, threads=int(tiny))(feeds)  # More would take longer to start.
+    return load_reference(model, data_folder, int(tiny), packs=False)(feeds)  # More threads would take longer to start.
 
 
-def load_reference(model: onnx.ModelProto | Serialised, data_folder: Path | None = None, threads: int = 0) -> Session:
-    """`run_reference`, for many inputs."""
+def load_reference(
+    model: onnx.ModelProto | Serialised, data_folder: Path | None = None, threads: int = 0, packs: bool = True
+) -> Session:
+    """`run_reference`, for many inputs. Unless it `packs` external weights for speed, it uses them where they lie."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
@@ -58,6 +60,7 @@ def load_reference(model: onnx.ModelProto | Serialised, data_folder: Path | None
     if data_folder:
         folder = os.fsencode(data_folder)  # Its name may be no text.
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+        options.add_session_config_entry("session.disable_prepacking", str(int(not packs)))
 
     def load() -> onnxruntime.InferenceSession:
         with _as_failure():
@@ -149,7 +152,9 @@ class Reference:
 
     def session(self) -> Session:
         graph = self.graph
-        session = self._sessions[0] if self._sessions else load_reference(graph.serialised, graph.data_folder)
+        session = (
+            self._sessions[0] if self._sessions else load_reference(graph.serialised, graph.data_folder, packs=False)
+        )
         # A seeded node draws the same numbers only on a session's first run.
         if not self._sessions and graph.has_dynamic_inputs and not any(map(graph.is_random, graph.nodes)):
             self._sessions.append(session)

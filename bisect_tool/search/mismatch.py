@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from bisect_tool.compare.choices import choice_of
 from bisect_tool.compare.difference import differs, distance
@@ -165,7 +166,7 @@ class MismatchSearch:
                 healed = answer is Answer.BAD and not reaches_outputs(prober, probe.wrong(threshold))
                 return Answer.GOOD if healed else answer
 
-            boundary = topology.bisect(judge)
+            boundary = topology.bisect(judge, partial(Probe.answer, threshold=threshold))
             culprit = self._at(boundary, threshold)
             if culprit:
                 culprit.evidence.insert(0, Evidence(Fact.BISECTED, tuple(boundary.suspects), boundary.probes))

@@ -43,27 +43,31 @@ class Topology:
         """What is still in question."""
         return self._order[slice(*self._bounds)]
 
-    def bisect(self, judge: Judge) -> Boundary:
-        """Far into a long model, short windows say where to cut. Only parts from the very start set the bounds."""
+    def bisect(self, judge: Judge, roughly: Judge | None = None) -> Boundary:
+        """Far into a long model, short windows say where to cut. Only parts from the very start set the bounds.
+
+        `roughly` is a quicker judge, for the windows.
+        """
         self._check_shapes(judge)
         self._bounds, self._shortest, self._probes = (0, len(self._order)), self._round.baseline, 0
-        guess = first_bad(*self._bounds, lambda count, good, bad: self._ask(judge, count, good, bad, windows=True))
+        guess = first_bad(*self._bounds, lambda count, good, bad: self._ask(judge, roughly or judge, count, good, bad))
         unconfirmed = [count for count in guess if count not in self._bounds]
         for count, probe in zip(unconfirmed, in_turn(self._round.prober, map(self._part, unconfirmed)), strict=True):
             self._judge(judge, probe, 0, count)
         if self._bounds != guess:
-            first_bad(*self._bounds, lambda count, good, bad: self._ask(judge, count, good, bad, windows=False))
+            first_bad(*self._bounds, lambda count, good, bad: self._ask(judge, None, count, good, bad))
         return Boundary(self.suspects, self._shortest, self._probes)
 
-    def _ask(self, judge: Judge, count: int, good: int, bad: int, windows: bool) -> Answer:
+    def _ask(self, judge: Judge, of_windows: Judge | None, count: int, good: int, bad: int) -> Answer:
         def start(after: int, end: int) -> int:
             first = after - WINDOW_CONTEXT
-            return first if windows and first >= max(WINDOW_CONTEXT, end - first) else 0
+            return first if of_windows and first >= max(WINDOW_CONTEXT, end - first) else 0
 
         probe = self._part(count, start(good, count))
         halves = ((low, (low + high) // 2) for low, high in ((good, count), (count, bad)) if high - low > 1)
         start_beside(self._round.prober, probe, (self._part(end, start(low, end)) for low, end in halves))
-        return self._judge(judge, probe, start(good, count), count)
+        first = start(good, count)
+        return self._judge(of_windows if of_windows and first else judge, probe, first, count)
 
     def _judge(self, judge: Judge, probe: Probe, start: int, count: int) -> Answer:
         journal, order, (good, bad) = self._round.prober.journal, self._order, self._bounds

@@ -8,9 +8,12 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+import onnx
+
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.files import file_hash, save_model
 from bisect_tool.graph.protos import declared_shape, with_weights
+from bisect_tool.graph.serialised import Serialised
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import RESULTS, FileTensors, TemporaryFolder, save_tensors
 from bisect_tool.targets.backends.base import MODEL_FILE, Backend, Fallback, Int8
@@ -69,6 +72,7 @@ class Converter(Target):
         self.biases: Tensors = {}
         """What the quantiser gets in place of the model's weights of these names."""
         self._asked_ahead = ""
+        self._rounded: tuple[onnx.ModelProto, Serialised] | None = None
         self._seven_bits: bool | None = None
         self._conversions_of_checks = 0
 
@@ -94,7 +98,9 @@ class Converter(Target):
         if precision == "fp16" and self.backend.simulates_fp16:
             from bisect_tool.targets.quantise.float16 import rounded
 
-            return replace(job, model=rounded(job.model))
+            if not (self._rounded and self._rounded[0] is job.model):
+                self._rounded = job.model, Serialised(rounded(job.model))
+            return replace(job, model=self._rounded[1].model, serialised=self._rounded[1])
         if precision == "int8" and self.backend.int8 is Int8.QDQ and not job.converted:
             from bisect_tool.targets.quantise.overflow import needs_7_bit_weights
             from bisect_tool.targets.quantise.qdq import quantised

@@ -106,6 +106,16 @@ def test_a_signal_stops_the_reference(name, ending):
     assert Path("run/report.md").exists()
 
 
+@pytest.mark.parametrize("job", [[], ["convert"]], ids=["diagnose", "convert"])
+@pytest.mark.parametrize("name", SLOW)
+def test_timeout_stops_the_reference(name, job):
+    model = save(build(SLOW[name], trips=np.array(2**62), yes=np.array(True)))
+    line = [*LINE, *job, model, "-t", "onnxruntime", "--out", "run", "--timeout", "2"]
+    done = subprocess.run(line, capture_output=True, text=True, timeout=40)
+    assert done.returncode == (1 if job else 3)
+    assert "--timeout ran out" in done.stdout
+
+
 @on_linux
 def test_an_interrupt_inside_a_finaliser_is_not_lost():
     script = """import signal, time

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from bisect_tool.compare.blockwise import blockwise_error
 from bisect_tool.compare.choices import is_fair, only_reordered
-from bisect_tool.compare.difference import compare, differs, is_unnoticeable
+from bisect_tool.compare.difference import compare, differs, element_errors, error_of, is_unnoticeable
 from bisect_tool.compare.patterns import error_pattern
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.model import Graph
@@ -168,3 +169,24 @@ def test_float16_rounding_is_noticeable_once_it_changes_a_winner():
     scores[:, 0], scores[0, :2] = 1, (0.49, 0.51)
     assert is_unnoticeable(scores, moved(scores, np.s_[0, 1], 0.04), narrow, is_rounding=True)
     assert not is_unnoticeable(scores, moved(scores, np.s_[0, 0], 0.04), narrow, is_rounding=True)
+
+
+@given(
+    shape=st.sampled_from([(300, 300), (2, 40, 1000), (1, 24, 60, 60), (3, 2, 70_000), (70_000, 6), (2, 3, 4, 50, 60)]),
+    seed=st.integers(0, 2**16),
+    precision=st.sampled_from(["fp32", "fp16"]),
+    odd=st.sampled_from([None, None, None, np.nan, np.inf, -1e9]),
+)
+def test_a_large_tensor_has_the_same_error_block_by_block(shape, seed, precision, odd):
+    random, tolerance = np.random.default_rng(seed), Tolerance.of(precision)
+    reference = random.standard_normal(shape, np.float32)
+    for axis in range(len(shape)):  # Quantities of other sizes, along any axis.
+        sizes = random.choice(np.float32([1, 1, 1, 1e-2, 1e-4, 0]), shape[axis] if random.random() < 0.5 else 1)
+        reference *= sizes.reshape(-1, *[1] * (len(shape) - axis - 1))
+    target = reference.copy()
+    target.ravel()[random.integers(0, target.size, 3)] += 0.01
+    if odd:
+        (target if np.isnan(odd) else reference).ravel()[random.integers(target.size)] = odd
+    assert (blockwise_error(reference, target, tolerance) is None) == bool(odd)
+    expected = element_errors(reference, target, tolerance).max()
+    assert error_of(reference, target, tolerance) == pytest.approx(expected, rel=1e-5)

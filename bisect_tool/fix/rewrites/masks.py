@@ -47,7 +47,15 @@ def _mask(node: NodeView, g: Builder) -> str:
 def may_be_nan(scope: Scope, names: list[str]) -> bool:
     for _ in range(GUARDED_NODES):
         writers = [node for name in set(names) if (node := scope.writer(name))]
-        if any(node.op_type in MAKE_NAN for node in writers):
+        if any(map(_may_make_nan, writers)):
             return True
         names = [name for node in writers for name in node.input]
     return False
+
+
+def _may_make_nan(node: NodeView) -> bool:
+    if node.op_type in ("Div", "Pow") and node.inputs[1].is_constant:
+        second = node.inputs[1].array
+        is_safe = second != 0 if node.op_type == "Div" else second == np.round(second)
+        return not (is_safe & np.isfinite(second)).all()
+    return node.op_type in MAKE_NAN

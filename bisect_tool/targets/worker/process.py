@@ -16,8 +16,8 @@ from typing import IO, Any, Protocol
 import psutil
 
 from bisect_tool.errors import SetupError
-from bisect_tool.reference.interrupt import check_limits
-from bisect_tool.targets.worker.memory import POLL_SECONDS, cap_for, exceeds, excess_text
+from bisect_tool.reference.interrupt import POLL_SECONDS, check_limits
+from bisect_tool.targets.worker.memory import MemoryCap
 from bisect_tool.text import printable
 
 Json = dict[str, Any]
@@ -96,7 +96,7 @@ class WorkerProcess:
 
     def ask(self, request: Json, timeout: float) -> Json:
         """The worker's answer, or `died` with its exit code, or `hung`."""
-        cap = cap_for(Path(request["folder"]).iterdir())
+        cap = MemoryCap(Path(request["folder"]).iterdir())
         self.wait_until_ready()
         assert self._process and self._process.stdin
         with suppress(OSError):  # Its death shows as the end of its answers.
@@ -133,14 +133,14 @@ class WorkerProcess:
             errors="replace",
             **OWN_GROUP,
         ) as process:
-            cap, deadline = cap_for(script.parent.iterdir()), time.monotonic() + seconds
+            cap, deadline = MemoryCap(script.parent.iterdir()), time.monotonic() + seconds
             try:
                 while (said := _output_of(process)) is None:
                     if time.monotonic() > deadline:
                         return None, ""
                     check_limits()
-                    if exceeds(process.pid, cap):
-                        return OVER_THE_CAP, excess_text(cap)
+                    if cap.is_exceeded_by(process.pid):
+                        return OVER_THE_CAP, cap.excess_text
             finally:
                 _kill_with_children(process)
         with self.log.open("a", encoding="utf-8") as log:
@@ -192,16 +192,16 @@ class WorkerProcess:
         self._ready = "ready" in message
         self._environment = self._environment or message
 
-    def _receive(self, timeout: float, cap: int | None = None) -> Json:
+    def _receive(self, timeout: float, cap: MemoryCap | None = None) -> Json:
         assert self._process
         deadline = time.monotonic() + timeout
         while True:
             with suppress(queue.Empty):
                 line = self._answers.get(timeout=min(max(deadline - time.monotonic(), 0), POLL_SECONDS))
                 break
-            if cap and exceeds(self._process.pid, cap):
+            if cap and cap.is_exceeded_by(self._process.pid):
                 self.stop()
-                return {"died": OVER_THE_CAP, "why": excess_text(cap)}
+                return {"died": OVER_THE_CAP, "why": cap.excess_text}
             if time.monotonic() >= deadline:
                 self.stop()
                 return {"hung": timeout}

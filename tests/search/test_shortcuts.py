@@ -1,0 +1,111 @@
+"""What only saves time changes no answer."""
+
+import tempfile
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from helpers import blamed, noise
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from planted import GROSS, WIDTH, PlantedTarget, chain, dags, search
+
+from bisect_tool.compare.tolerance import Tolerance
+from bisect_tool.graph.model import Graph
+from bisect_tool.reference.interrupt import check_limits
+from bisect_tool.reference.runtime import Reference
+from bisect_tool.search.prober import Prober
+from bisect_tool.search.replay import Replay
+from bisect_tool.search.rounds import Round
+from bisect_tool.search.survey import best_survey
+from bisect_tool.targets.background import Background, Deferred
+from bisect_tool.targets.contract import FailureMode
+
+LONG = 400
+
+
+@dataclass
+class ManyWorkers(PlantedTarget):
+    @property
+    def spare_workers(self):
+        return 3
+
+
+@settings(max_examples=20)
+@given(dag=dags(), data=st.data(), surveys=st.booleans(), kind=st.sampled_from(["faults", "failures"]))
+def test_spare_workers_change_no_step(dag, data, surveys, kind):
+    nodes = data.draw(st.lists(st.sampled_from(dag.names), min_size=1, max_size=2))
+    planted = {kind: dict.fromkeys(nodes, GROSS if kind == "faults" else FailureMode.REFUSED)}
+    one, many = (search(dag.model, each(**planted), surveys=surveys) for each in (PlantedTarget, ManyWorkers))
+    ManyWorkers.background.wait()
+    assert many.findings == one.findings
+    assert [(step.text, step.answer) for step in many.steps] == [(step.text, step.answer) for step in one.steps]
+
+
+@settings(max_examples=8)
+@given(place=st.integers(0, LONG - 2))
+def test_a_long_model_is_bisected_mostly_in_windows(place):
+    pair = [f"n{place}", f"n{place + 1}"]
+    result = search(chain(LONG), PlantedTarget(fusions=[pair]), surveys=False)
+    assert (blamed(result), result.findings[0].proved) == ([("fusion", pair)], True)
+    assert result.stats.whole_conversions <= 5  # The model on its own, its first half, and both sides of the cut.
+
+
+def starts_at_the_input(job):
+    return "x" in job.feeds
+
+
+def test_a_fault_that_no_window_shows_is_still_found():
+    target = PlantedTarget({"n300": GROSS}, when=starts_at_the_input)
+    steps = [step.text for step in search(chain(LONG), target, surveys=False).steps if step.phase == "bisect"]
+    assert steps[1].startswith("nodes ")
+    assert {text.rpartition("the first ")[2][:3] for text in steps} >= {"300", "301"}
+
+
+def test_a_fault_that_only_windows_show_is_not_blamed():
+    @dataclass
+    class WrongInWindows(PlantedTarget):
+        def run(self, job):
+            wrong = ["n350"] if starts_at_the_input(job) or len(job.model.graph.node) < 9 else ["n230", "n350"]
+            self.faults = dict.fromkeys(wrong, GROSS)
+            return super().run(job)
+
+    assert blamed(search(chain(LONG), WrongInWindows(), surveys=False)) == [("operator", ["n350"])]
+
+
+@settings(max_examples=25)
+@given(dag=dags(), data=st.data())
+def test_a_replay_with_fewer_tensors_equals_a_new_one(dag, data):
+    some = st.lists(st.sampled_from(dag.names), min_size=1, max_size=4)
+    with tempfile.TemporaryDirectory() as scratch:
+        reference = Reference(Graph(dag.model), {"x": noise(8, WIDTH)}, Path(scratch), 2**28)
+        prober = Prober(reference, PlantedTarget(dict.fromkeys(data.draw(some), GROSS)), Tolerance.of("fp32"))
+        round_ = Round(prober, frozenset(prober.graph.operators), prober.baseline())
+        fewer = Replay(round_, best_survey(round_)).without(data.draw(some)).without(data.draw(some))
+        assert list(fewer.own.items()) == list(Replay(round_, fewer.survey).own.items())
+
+
+def test_work_is_done_once_and_an_error_reaches_whoever_needs_it():
+    background, calls = Background(), []
+    sound, faulty = Deferred(lambda: calls.append(1) or 7), Deferred(lambda: 1 / 0)
+    for task in (sound, sound, faulty):
+        background.start(task)
+    assert (sound.result(), sound.result(), calls) == (7, 7, [1])
+    background.wait()
+    with pytest.raises(ZeroDivisionError):
+        faulty.result()
+
+
+@pytest.mark.parametrize("ending", ["cancel", "close"])
+def test_abandoned_work_ends(ending):
+    def endless():
+        while not threading.Event().wait(0.01):
+            check_limits()
+
+    background, task = Background(), Deferred(endless)
+    background.start(task)
+    assert background.running == [task]
+    background.cancel(task) if ending == "cancel" else background.close()
+    background.wait()
+    assert (background.running, task.is_done) == ([], False)
