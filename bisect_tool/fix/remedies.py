@@ -111,7 +111,8 @@ class Remedies:
         for switch in variant.target.switches if self._for_convert else ():
             if len(switch.values) == 1 and switch.ships and switch.option not in variant.target.options:
                 options = {**variant.target.options, switch.option: switch.values[0]}
-                if all(self._check.ask(each.alone, options).error <= self._gross for each in blockers):
+                answers = self._check.ask_each((each.alone for each in blockers), options)
+                if all(each.error <= self._gross for each in answers):
                     yield with_setting(variant, switch.option, switch.values[0], switch.meaning)
 
     def _reforms(self, variant: Variant) -> Iterator[Variant]:

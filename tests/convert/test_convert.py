@@ -75,6 +75,14 @@ def test_several_blockers_are_cured_together_and_a_mask_becomes_a_float():
     assert [each["dtype"] for each in result.package.described["inputs"]] == ["int32", "float32"]
 
 
+def test_scores_that_were_divided_by_a_constant_can_be_masked():
+    steps = "d = Div (x, root)  keep = Cast <to=9> (mask)  m = Where (keep, d, low)  y = Softmax (m)"
+    weights = {"root": np.float32(8), "low": np.finfo(np.float32).min}
+    model = build(f"g (float[1,5,5] x, int64[1,1,5] mask) => (float[1,5,5] y) {{ {steps} }}", **weights)
+    inputs, fresh = ({"x": noise(1, 5, 5, seed=n), "mask": np.int64(np.arange(5) < n)[None, None]} for n in (3, 4))
+    assert shipped(model, "ncnn", fresh, inputs=inputs).changes
+
+
 def test_a_setting_is_preferred_to_a_rewrite():
     steps = "d = Div (x, root)  e = Erf (d)  a = Add (e, one)  m = Mul (x, a)  g = Mul (m, half)  y = Sub (g, x)"
     numbers = {"root": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}

@@ -9,7 +9,7 @@ through, so a Where that may be there to stop one is left alone.
 import numpy as np
 
 from bisect_tool.fix.builder import Builder
-from bisect_tool.fix.rule import NodeView, Scope, require, rewrite
+from bisect_tool.fix.rule import NodeView, Scope, Value, require, rewrite
 
 OPERATORS = "Equal Greater GreaterOrEqual Less LessOrEqual"
 MAKE_NAN = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Mod", "Pow", "Reciprocal", "Sqrt"})
@@ -46,10 +46,10 @@ def _mask(node: NodeView, g: Builder) -> str:
 
 def may_be_nan(scope: Scope, names: list[str]) -> bool:
     for _ in range(GUARDED_NODES):
-        writers = [node for name in set(names) if (node := scope.writer(name))]
+        writers = [node for name in set(names) if (node := Value(name, scope).writer)]
         if any(map(_may_make_nan, writers)):
             return True
-        names = [name for node in writers for name in node.input]
+        names = [name for node in writers for name in node.proto.input]
     return False
 
 
