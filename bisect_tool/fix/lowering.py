@@ -17,6 +17,7 @@ from bisect_tool.graph.slicing import Slice
 from bisect_tool.reference.runtime import ReferenceFailure
 
 MOST_DEPTH = 2  # Rewrites of a rewrite's nodes, as in Resize to Gather to MatMul. Each level multiplies the probes.
+MOST_PROVED_FIRST = 2**18  # Input values. With more, a proof costs more than a conversion, so it waits for that.
 # A barrier keeps the operator, and the others need the nodes around it.
 LOWERINGS = [
     rule for rule in REWRITES if not (rule.changes_readers or rule.name.startswith(("barrier", "low-rank", "odd")))
@@ -43,29 +44,42 @@ class Lowering:
         prober, feeds = self._check.prober, blocker.alone.feeds
         facts_of = facts_reader(prober, feeds, {})
         facts, partial = facts_of(blocker.alone.model), []
+        proves_first = sum(value.size for value in feeds.values()) <= MOST_PROVED_FIRST
+
+        def is_equal(model: onnx.ModelProto) -> bool:
+            try:
+                prove_equal(facts.graph, model, feeds, prober.tolerance)
+            except NotEquivalent:
+                return False
+            return True
+
         for rule in LOWERINGS:
             model, count = everywhere(facts, rule, facts.graph.nodes)
             if not count:
                 continue
             prober.journal.doing(f"Trying a rewrite: {rule.summary}")
-            try:
-                prove_equal(facts.graph, model, feeds, prober.tolerance)
-            except NotEquivalent:
+            if proves_first and not is_equal(model):
                 continue
-            inner = facts_of(model)
+            try:
+                inner = facts_of(model)
+            except ReferenceFailure:
+                continue
             known = [self._check.answers.get(form) for form in forms_in(inner)]
             if not any(each and each.fails for each in known) and self._is_right(model, blocker):
-                return rule
-            partial.append((rule, inner))
+                if proves_first or is_equal(model):
+                    return rule
+            else:
+                partial.append((rule, inner))
         # Those that keep the operator come last, since they seldom lead anywhere.
         partial.sort(key=lambda each: any(node.op_type == blocker.nodes[0].op_type for node in each[1].graph.nodes))
         for rule, inner in partial if depth else ():
+            model = inner.graph.model
             for level in reversed(range(depth)):
                 left = self._check.blockers(inner, self._limit)
                 if not (curable := [each for each in left if self.rewrite_for(each, level)]):
                     break
                 inner = facts_of(self.lowered(inner, curable)[0])
-                if self._is_right(inner.graph.model, blocker):
+                if self._is_right(inner.graph.model, blocker) and (proves_first or is_equal(model)):
                     return rule
         return None
 

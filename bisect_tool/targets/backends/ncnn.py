@@ -197,6 +197,7 @@ BACKEND = Backend(
     install_flags=("--no-deps",),
     issues="https://github.com/Tencent/ncnn/issues",
     no_wheels=("Windows ARM",),
+    environment={"GOMP_SPINCOUNT": "3000"},  # Its threads spin as they wait, and run 15 times slower beside other work.
     load=load,
     convert=convert,
     start=start,
