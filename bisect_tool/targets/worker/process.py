@@ -215,7 +215,7 @@ class WorkerProcess:
 
 def _with_huge_pages(variables: dict[str, str]) -> dict[str, str]:
     """Most of a survey's time is the first touch of fresh memory. With glibc 2.35 and later, this nearly halves it."""
-    tunables = filter(None, ["glibc.malloc.hugetlb=1", variables.get("GLIBC_TUNABLES")])
+    tunables = filter(None, [variables.get("GLIBC_TUNABLES"), "glibc.malloc.hugetlb=1"])
     return {**variables, "GLIBC_TUNABLES": ":".join(tunables)}
 
 
