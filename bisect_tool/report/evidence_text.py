@@ -173,6 +173,7 @@ CAUSES = {
         "It is right once its int8 weights are halved: sums overflow, as on x86 without VNNI.",
     ),
     Fact.RIGHT_WITH_FIXED_SHAPES: ("shapes", "It only goes wrong with dynamic dims. With fixed shapes it is right."),
+    Fact.TOO_MANY_AXES: ("axes", "It has a tensor of {count} axes. The target fails even on a plain Neg of so many."),
     Fact.KEEPS_FIRST_SIZE: (
         "shapes",
         "It keeps the size that it was converted at. Converted for this size alone, it is right.",

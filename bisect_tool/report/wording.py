@@ -118,8 +118,9 @@ def _summary(culprit: Culprit) -> str:
             text = f"{subject} holds the size that the model was traced at, in a dim that the model declares free."
         case Kind.OPERATOR | Kind.FUSION if culprit.has(Fact.KEEPS_FIRST_SIZE):
             text = f"{subject} {'go' if several else 'goes'} wrong at other sizes than the model was converted at."
-        case Kind.PRECISION if culprit.has(Fact.ONLY_WITH_STOCK_SETTINGS):
-            text = f"{subject} {'lose' if several else 'loses'} too much with the stock settings, which use float16."
+        case Kind.PRECISION if stock := culprit.has(Fact.ONLY_WITH_STOCK_SETTINGS):
+            narrow = "compute in bfloat16 on this CPU" if stock.name == "bf16" else "use float16"
+            text = f"{subject} {'lose' if several else 'loses'} too much with the stock settings, which {narrow}."
         case Kind.OPERATOR:
             shape = any(each.shape != each.target_shape for each in culprit.differences)
             text = f"{subject} gives {'the wrong shape' if shape else 'wrong values'} on right inputs."
@@ -201,6 +202,9 @@ def _advice(culprit: Culprit) -> tuple[str, ...]:
     causes = causes_of(culprit.evidence)
     cures = [f"Use the setting that cures it: --option {each.option}." for each in causes if each.option]
     cures += ["Export the model with fixed shapes." for each in causes if each.kind == "shapes"]
+    cures += [
+        "`bisect-model convert` does the same with tensors of four axes." for each in causes if each.kind == "axes"
+    ]
     if any(each.kind == "conversion" for each in causes):
         return ("Convert the model again. Check that the file is from this model, and which flags made it.",)
     cures += ["Export the model with that input as a constant." for each in causes if each.kind == "constant"]

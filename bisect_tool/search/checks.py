@@ -215,9 +215,10 @@ class Checks:
 
     def _stock_settings(self, first: Check, prober: Prober) -> Iterator[Check]:
         spec, stock = self.spec, prober.target
-        prober.tolerance = Tolerance.of(prober.baseline(work_ahead=False).outcome.computed_in or stock.precision)
+        precision = prober.baseline(work_ahead=False).outcome.computed_in or stock.precision
+        prober.tolerance = Tolerance.of(precision)
         prober.tolerance = prober.tolerance.at(max(prober.tolerance.relative, self.first.tolerance.relative))
-        cure = Evidence(Fact.ONLY_WITH_STOCK_SETTINGS, detail=stock.cure)
+        cure = Evidence(Fact.ONLY_WITH_STOCK_SETTINGS, name=precision, detail=stock.cure)
         check = self._measured(prober, first.sample, stock.title, cure)
         self.coverage.stock = True
         if not check.agrees:

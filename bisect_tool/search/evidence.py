@@ -106,6 +106,7 @@ class Fact(Enum):
     RIGHT_WITH_CONSTANT = auto()
     RIGHT_WITH_7_BIT_WEIGHTS = auto()
     RIGHT_WITH_FIXED_SHAPES = auto()
+    TOO_MANY_AXES = auto()
     RIGHT_WITH_SWITCH = auto()
     SWITCH_CHANGES_NO_OUTPUT = auto()
     SWITCH_LEAVES_MODEL_WRONG = auto()

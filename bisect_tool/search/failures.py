@@ -12,6 +12,7 @@ from bisect_tool.graph.describe import attributes_of
 from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.patterns import Site, repeats_of
 from bisect_tool.graph.protos import declare, default_opset
+from bisect_tool.search.axes import groups_with_axes, refused_axes
 from bisect_tool.search.classify import classify
 from bisect_tool.search.culprit import Culprit, named
 from bisect_tool.search.evidence import Fact
@@ -141,14 +142,23 @@ class FailureSearch:
         if failure.how is FailureMode.CRASHED and (broken := self._only_broken_node(probe)):
             culprit = Culprit(prober, broken.nodes, probe)
             return culprit.add(Fact.CRASHES_ITS_NEIGHBOURS, nodes=probe.nodes, failure=failure)
-        culprit = Culprit(prober, probe.nodes, probe).add(Fact.FAILS_ALONE, failure=failure)
-        if len(probe.nodes) > 1:
+        axes = refused_axes(prober, probe)
+        sites = groups_with_axes(self.round, axes) if axes else []
+        if group := next((site for site in sites if probe.nodes[0] in site), None):
+            probe = whole if ask_about(prober, whole := prober.alone(group), judge) is Answer.BAD else probe
+        culprit = Culprit(prober, probe.nodes, probe).add(Fact.FAILS_ALONE, failure=probe.failure)
+        if axes:
+            culprit.add(Fact.TOO_MANY_AXES, count=axes)
+        elif len(probe.nodes) > 1:
             culprit.add(Fact.FAILS_ONLY_TOGETHER)
         if prober.target.precision == "int8" and prober.target.fresh:
             floating = prober.vary(probe, precision=prober.target.widest)
             culprit.add(Fact.FAILS_IN_FLOAT_TOO if floating.failure else Fact.RUNS_IN_FLOAT)
         if failure.how is not FailureMode.HUNG:
-            culprit.repeats = self._repeats(probe, judge)
+            others = [site for site in sites if site != probe.nodes] if probe.nodes in sites else []
+            culprit.repeats = self._repeats(
+                probe, judge, others or repeats_of(prober.graph, probe.nodes, self.round.active)
+            )
             culprit.probe = shrunk(prober, probe, judge)
         return culprit
 
@@ -162,11 +172,10 @@ class FailureSearch:
         failure = broken[0].failure
         return broken[0] if failure is None or failure.stage == "run" else None
 
-    def _repeats(self, probe: Probe, judge: Judge) -> list[Site]:
+    def _repeats(self, probe: Probe, judge: Judge, candidates: list[Site]) -> list[Site]:
         """Sites with the same attributes, types and shapes share one probe."""
         prober = self.round.prober
         answers = {_form(prober, probe.nodes): Answer.BAD}
-        candidates = repeats_of(prober.graph, probe.nodes, self.round.active)
         new: dict[str, Site] = {}
         for site in candidates:
             if (form := _form(prober, site)) not in answers and len(new) < MOST_SITE_PROBES:

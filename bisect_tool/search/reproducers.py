@@ -1,7 +1,7 @@
 """For each finding, the smallest model that shows it, with what should and did come out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx
@@ -38,6 +38,8 @@ def reproducer_for(culprit: Culprit) -> Reproducer | None:
     prober, probe = culprit.prober, culprit.probe
     if not prober.can(Capability.CONVERTS) or culprit.has(Fact.ONLY_INT8_NOISE):
         return None  # No script could make the same conversion.
+    if probe and culprit.threshold is None and probe.answer() is Answer.BAD:
+        probe = _until_it_shows(culprit, probe)
     if probe is None and culprit.kind is Kind.TIE:
         probe = _tie_with_its_noise(culprit)
         if probe is None and culprit.tie and culprit.tie.noise is not None:
@@ -63,6 +65,20 @@ def reproducer_for(culprit: Culprit) -> Reproducer | None:
         threshold,
         usage=usage,
     )
+
+
+def _until_it_shows(culprit: Culprit, probe: Probe) -> Probe:
+    """Values near zero would pass as a model's outputs. Then the nodes that scale them up belong in it too."""
+    prober = culprit.prober
+
+    def as_outputs(each: Probe) -> Answer:
+        return replace(each, tolerance=prober.tolerance).answer()
+
+    if as_outputs(probe) is Answer.BAD or not culprit.nodes:
+        return probe
+    after = prober.graph.downstream(probe.expected, set(prober.graph.operators))
+    grown = grow(prober, culprit.nodes, {*culprit.nodes, *after}, as_outputs, (), len(culprit.nodes) + MOST_VARIANTS)
+    return grown[1] if grown else probe
 
 
 def _tie_with_its_noise(culprit: Culprit) -> Probe | None:

@@ -39,7 +39,7 @@ def test_mnn_may_have_the_executable_stack_that_new_glibc_denies():
     with launch("mnn") as launched:
         worker = launched.worker(print)
         worker.wait_until_ready()
-        assert "glibc.rtld.execstack=2" in psutil.Process(worker._process.pid).environ()["GLIBC_TUNABLES"].split(":")
+        assert psutil.Process(worker._process.pid).environ()["GLIBC_TUNABLES"] == "glibc.rtld.execstack=2"
 
 
 def test_a_crash_on_windows_is_named():

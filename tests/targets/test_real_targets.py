@@ -229,3 +229,30 @@ def test_tflite_needs_the_axes_of_a_reduction_as_a_constant():
     model = build("g (float[3,4] x, int64[1] axes) => (float[3] y) { y = ReduceMax <keepdims=0> (x, axes) }", opset=18)
     result = diagnose(model, "tflite", inputs={"x": noise(3, 4), "axes": np.array([1])})
     assert causes(result, "constant") == ["It is right once 'axes' is a constant."]
+
+
+def test_nodes_that_pass_on_a_tensor_of_too_many_axes_are_one_finding():
+    steps = """a = Reshape (x, six)  b = Transpose <perm=[0,1,3,2,4,5]> (a)  c = Reshape (b, three)  d = Tanh (c)
+        e = Reshape <allowzero=1> (d, six)  f = Transpose <perm=[0,1,3,2,4,5]> (e)  y = Reshape (f, three)"""
+    shapes = {"six": np.array([1, 2, 3, 2, 3, 5]), "three": np.array([1, 36, 5])}
+    result = diagnose(build(f"g (float[1,36,5] x) => (float[1,36,5] y) {{ {steps} }}", **shapes), "ncnn", find_all=True)
+    [finding] = result.findings
+    assert (finding.sites, finding.proved) == ((("a", "b", "c"), ("e", "f", "y")), True)
+    assert [cause.kind for cause in finding.causes][:1] == ["axes"]
+
+
+def test_a_reproducer_holds_the_nodes_that_scale_a_tiny_error_up():
+    steps = "a = Sin (x)  b = Conv <kernel_shape=[1,1]> (a, w)  c = Mul (b, k)  d = Tanh (c)  y = Neg (d)"
+    weights = {"w": noise(4, 4, 1, 1, scale=1e-8), "k": np.float32(1e8)}
+    result = diagnose(build(f"g (float[1,4,5,6] x) => (float[1,4,5,6] y) {{ {steps} }}", **weights), "ncnn")
+    folder = result.folder / result.findings[0].reproducer
+    assert blamed(result) == [("precision", ["b"])]
+    assert bisect_tool.bisect(folder / "model.onnx", "ncnn", inputs=folder / "inputs.npz").verdict == "diverges"
+
+
+@pytest.mark.parametrize("padding", range(4))
+def test_a_read_out_of_bounds_in_mnns_converter_crashes_whatever_its_heap_held(padding, monkeypatch):
+    monkeypatch.setenv("PADDING", "x" * 3000 * padding)
+    result = diagnose(build("g (float[4,6] x) => (float[4,6] y) { a = Sin (x)  y = LogSoftmax (a) }"), "mnn")
+    assert blamed(result) == [("crash", ["y"])]
+    assert (result.folder / result.findings[0].reproducer / "reproduce.py").exists()

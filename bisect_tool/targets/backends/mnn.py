@@ -17,7 +17,7 @@ import numpy as np
 
 from .base import MODEL_FILE, YES_OR_NO, Artifact, Backend, Inputs, Int8, Readings, Runner, Switch, Task, choose, others
 from .scripts import part_of
-from .scripts.mnn import EXECUTABLE_STACK, variable
+from .scripts.mnn import EXECUTABLE_STACK, on_a_new_thread, variable
 
 ARTIFACT = "model.mnn"
 WINOGRAD_MEMORY_LEVEL = 3  # In Interpreter::HintMode. Level 0 keeps the smallest, most exact tiles.
@@ -54,7 +54,7 @@ def convert(task: Task) -> None:
         if unknown := [flag for flag in flags if f"--{flag}" not in usage]:
             raise ValueError(f"MNNConvert has no flag --{unknown[0]}.")
     files = ["--modelFile", MODEL_FILE, "--MNNModel", ARTIFACT, "--bizCode", "MNN"]  # Without a code, it complains.
-    _tools.mnnconvert(["mnnconvert", "-f", "ONNX", *files, *flags_for(task.options, task.precision)])
+    on_a_new_thread(_tools.mnnconvert, ["mnnconvert", "-f", "ONNX", *files, *flags_for(task.options, task.precision)])
     if not Path(ARTIFACT).exists():  # It returns True whatever happens.
         raise RuntimeError("The converter wrote no model.")
     if task.precision == "int8":

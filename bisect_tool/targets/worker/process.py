@@ -165,7 +165,7 @@ class WorkerProcess:
                     stdout=subprocess.PIPE,
                     stderr=log,
                     cwd=self.scratch,
-                    env=_with_huge_pages(self._variables()),
+                    env=self._variables(),
                     encoding="utf-8",
                     errors="replace",
                     **OWN_GROUP,
@@ -211,12 +211,6 @@ class WorkerProcess:
             self.stop()
             return {"died": code}
         return json.loads(line)
-
-
-def _with_huge_pages(variables: dict[str, str]) -> dict[str, str]:
-    """Most of a survey's time is the first touch of fresh memory. With glibc 2.35 and later, this nearly halves it."""
-    tunables = filter(None, [variables.get("GLIBC_TUNABLES"), "glibc.malloc.hugetlb=1"])
-    return {**variables, "GLIBC_TUNABLES": ":".join(tunables)}
 
 
 def _output_of(process: "subprocess.Popen[str]") -> str | None:

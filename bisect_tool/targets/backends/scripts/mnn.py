@@ -14,6 +14,14 @@ HINTS = {}
 EXECUTABLE_STACK = {"GLIBC_TUNABLES": "glibc.rtld.execstack=2"}
 
 
+def on_a_new_thread(function, *arguments):
+    """It gets a heap of its own. Whether a read out of bounds crashes then does not depend on what ran before."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def variable(array):
     from MNN import expr
 
@@ -33,7 +41,9 @@ def run(model, inputs, expected):
         sys.exit(subprocess.call(again, env={**os.environ, **EXECUTABLE_STACK}))
     from MNN import expr, nn
 
-    _tools.mnnconvert(["mnnconvert", "-f", "ONNX", "--modelFile", model, "--MNNModel", "model.mnn", *FLAGS])
+    on_a_new_thread(
+        _tools.mnnconvert, ["mnnconvert", "-f", "ONNX", "--modelFile", model, "--MNNModel", "model.mnn", *FLAGS]
+    )
     assert Path("model.mnn").exists(), "the converter wrote no model"
     runtime = nn.create_runtime_manager((RUNTIME,))
     for hint, value in HINTS.items():
