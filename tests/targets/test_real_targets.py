@@ -256,3 +256,13 @@ def test_a_read_out_of_bounds_in_mnns_converter_crashes_whatever_its_heap_held(p
     result = diagnose(build("g (float[4,6] x) => (float[4,6] y) { a = Sin (x)  y = LogSoftmax (a) }"), "mnn")
     assert blamed(result) == [("crash", ["y"])]
     assert (result.folder / result.findings[0].reproducer / "reproduce.py").exists()
+
+
+def test_the_reproducer_of_a_refused_lookup_has_a_short_table():
+    model = build(
+        "g (int64[1,5] i) => (float[1,5,64] y) { e = Gather <axis=0> (t, i)  y = Tanh (e) }", t=noise(9000, 64)
+    )
+    result = diagnose(model, "ncnn", inputs={"i": np.array([[1, 8999, 40, 7, 0]])})
+    folder = result.folder / result.findings[0].reproducer
+    assert (blamed(result), (folder / "reproduce.py").exists()) == ([("unsupported", ["e"])], True)
+    assert (folder / "model.onnx").stat().st_size < 2000
