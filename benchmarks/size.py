@@ -10,9 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from measure import answer_of, measure_us
+import peers
+from measure import Measured, answer_of, measure, measure_us
 from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_tensor_value_info
 from onnx.numpy_helper import from_array
+
+from bisect_tool.targets.registry import parse_target
 
 HIDDEN, MNN, FP16 = "onnxruntime==1.31.1", "mnn==3.6.1", "onnxruntime"
 
@@ -55,6 +58,13 @@ def chain(path: Path, length: int, shape: tuple[int, int], target: str, matrices
     path.write_bytes(make_model(graph, ir_version=8, opset_imports=[make_opsetid("", 17)]).SerializeToString())
 
 
+def floor_of(model: Path, target: str, shape: tuple[int, int], output: str) -> Measured:
+    np.savez(model.with_name("inputs.npz"), t0=np.ones(shape, np.float32))
+    np.savez(model.with_name("expected.npz"), **{output: np.ones(shape, np.float32)})
+    [command] = peers.floor(parse_target(target), model.parent)
+    return measure(command, model.parent, memory=True)
+
+
 JOBS = {
     **{f"{n}-nodes": (n, (8, 8), FP16, 0, ["--precision", "fp16"]) for n in (400, 4000, 40000)},
     **{f"{n}-nodes-hidden": (n, (8, 8), HIDDEN, 0, []) for n in (400, 4000, 40000)},
@@ -69,15 +79,18 @@ def main() -> None:
     for name in parser.parse_args().jobs or JOBS:
         length, shape, target, matrices, flags = JOBS[name]
         with tempfile.TemporaryDirectory() as folder:
-            model = Path(folder) / "chain.onnx"
+            model = Path(folder) / "model.onnx"
             chain(model, length, shape, target, matrices)
             measured, report, size = measure_us(model, "--target", target, *flags, memory=True)
+            floor = floor_of(model, target, shape, f"t{length}") if matrices else None
         print(
             f"{name:<20} {measured.to_verdict:6.1f} s to the verdict, {measured.seconds:6.1f} s to exit, "
             f"{measured.peak_bytes / 1e6:5.0f} MB, {report['stats']['conversions']:3} conversions, "
             f"folder {size / 1e6:.1f} MB: {answer_of(report)}",
             flush=True,
         )
+        if floor:
+            print(f"  its floor: {floor.seconds:.1f} s, {floor.peak_bytes / 1e6:.0f} MB, exit {floor.code}")
 
 
 if __name__ == "__main__":

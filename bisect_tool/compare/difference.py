@@ -101,7 +101,9 @@ def _says_the_same(reference: np.ndarray, target: np.ndarray, tolerance: Toleran
     """A narrow type's stray errors could matter, unless the whole stays close and each row keeps its winner."""
     first, second = (np.nan_to_num(np.atleast_1d(each), posinf=0, neginf=0) for each in (reference, target))
     is_close = np.linalg.norm(first - second) <= UNNOTICED_DISTANCE * tolerance.relative * np.linalg.norm(first)
-    return bool(is_close and np.array_equal(first.argmax(-1), second.argmax(-1)))
+    # A runner-up within the tolerance could take the lead in any match.
+    lead = first.max(-1) - np.take_along_axis(first, second.argmax(-1)[..., None], -1)[..., 0]
+    return bool(is_close and (lead <= tolerance.relative * np.abs(first).max(-1)).all())
 
 
 def compare(name: str, reference: np.ndarray, target: np.ndarray, tolerance: Tolerance, worst: int = 5) -> Difference:

@@ -81,7 +81,7 @@ class Delivery:
         deadline = journal.deadline
         if start.changes and start.changes[-1].kind == "narrowing":
             journal.record("fix", start.changes[-1].text)
-        for _ in range(MOST_CHECKS):
+        for attempt in range(MOST_CHECKS):
             journal.deadline = min(deadline, time.monotonic() + seconds)
             repairer.cure(start, search_seconds)
             journal.deadline, variant, tie = deadline, repairer.variant, repairer.tie
@@ -89,7 +89,7 @@ class Delivery:
                 allow = "--allow tie accepts the other order. " if tie.effect is Effect.ORDER else ""
                 raise Stuck(f"{tie.summary} {allow}--cut-tail ships the model up to that node.")
             try:
-                return self._checked(variant)
+                return self._checked(variant, excuses_noise=attempt > 0 and variant.target.precision == "int8")
             except Rejected as rejection:
                 journal.record("ship", str(rejection), Answer.BAD)
                 start = variant.changed(sample=rejection.feeds)
@@ -102,12 +102,12 @@ class Delivery:
                     break
         raise Stuck(failure)
 
-    def _checked(self, variant: Variant) -> Shipment:
+    def _checked(self, variant: Variant, excuses_noise: bool) -> Shipment:
         journal = variant.run.journal
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir()
         journal.doing("Running the converted files with run.py, on inputs that no cure has seen")
-        check = ShipCheck(self.repairer, self.folder, self.allows_ties)
+        check = ShipCheck(self.repairer, self.folder, self.allows_ties, excuses_noise)
         package = pack(variant, check.expected(variant.sample), self.folder)
         checks = check.run(package, self._random)
         journal.record("ship", f"run.py on {len(checks)} sets of inputs", Answer.GOOD)

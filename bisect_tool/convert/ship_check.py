@@ -45,10 +45,12 @@ class Rejected(Exception):
 class ShipCheck:
     """Checks the folder of a repairer's variant against its standard: the user's model, but for a cut."""
 
-    def __init__(self, repairer: Repairer, folder: Path, allows_ties: bool) -> None:
+    def __init__(self, repairer: Repairer, folder: Path, allows_ties: bool, excuses_noise: bool = False) -> None:
+        """It `excuses_noise` of int8 once better calibration has been tried."""
         self._standard, self._variant = standard, variant = repairer.standard, repairer.variant
         self._run, self._folder, self._allows_ties = variant.run, folder, allows_ties
         self._is_rounding, self._drawn = repairer.is_rounding, drawn_outputs(standard.graph)
+        self._excuses_noise = excuses_noise
         self._reference = standard.prober.reference.session()
         self._agreement = Agreement(self._run.tolerance, self._run.criterion)
 
@@ -100,8 +102,8 @@ class ShipCheck:
     def _is_excused(self, expected: np.ndarray, actual: np.ndarray) -> bool:
         """As in a match, unless the user set the limit."""
         run = self._run
-        is_usual = run.precision == "fp32" and not (run.spec.tolerance or run.criterion)
-        return is_usual and is_unnoticeable(expected, actual, run.tolerance, self._is_rounding)
+        is_usual = (run.precision == "fp32" or self._excuses_noise) and not (run.spec.tolerance or run.criterion)
+        return is_usual and is_unnoticeable(expected, actual, run.tolerance, self._is_rounding or self._excuses_noise)
 
     def _settle_layouts(self, package: Package, feeds: Tensors, expected: Tensors) -> None:
         """The shapes usually tell. Where both layouts fit, one input decides, and all the others then test that."""

@@ -20,6 +20,7 @@ from bisect_tool.fix.variant import Reach, Variant
 from bisect_tool.graph.protos import all_nodes
 from bisect_tool.runs.open_run import OpenRun
 from bisect_tool.search.culprit import Culprit
+from bisect_tool.search.evidence import Fact
 from bisect_tool.search.journal import OutOfTime
 from bisect_tool.search.result import Answer, Finding, Kind
 from bisect_tool.text import quoted
@@ -120,6 +121,9 @@ class Repairer:
                 return self._cut(variant, culprit, finding)
             self.tie = finding
             return variant
+        if self._allowed.settings and culprit.has(Fact.ONLY_INT8_NOISE) and _is_slight(variant):
+            self.is_rounding = True
+            return variant
         if finding.kind in BEYOND_REWRITES or not culprit.nodes or culprit.quantisation:
             self.variant = variant.noting(FaultFix(finding))
             why = BEYOND_REWRITES.get(finding.kind, "The target fails whatever the model is.")
@@ -189,3 +193,9 @@ class Repairer:
         rows = {name: match_rows(name, probe.expected[name], y, probe.tolerance) for name, y in probe.wrong().items()}
         unmatched = tuple(name for name, match in rows.items() if not match)
         return replace(repair, rows=tuple(filter(None, rows.values())), unmatched=unmatched)
+
+
+def _is_slight(variant: Variant) -> bool:
+    """No quantiser keeps every one of a thousand logits within the tolerance. A limit of the user's is kept to."""
+    run, check = variant.run, variant.diagnosis.shown
+    return bool(check and not (run.spec.tolerance or run.criterion) and check.is_unnoticeable(is_rounding=True))

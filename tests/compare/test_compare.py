@@ -190,3 +190,11 @@ def test_a_large_tensor_has_the_same_error_block_by_block(shape, seed, precision
     assert (blockwise_error(reference, target, tolerance) is None) == bool(odd)
     expected = element_errors(reference, target, tolerance).max()
     assert error_of(reference, target, tolerance) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(("runner_up", "unnoticeable"), [(0.99, True), (0.9, False)])
+def test_rounding_may_change_a_rows_winner_only_at_a_near_tie(runner_up, unnoticeable):
+    reference = np.float32([[1, runner_up, *np.linspace(0.4, 0.6, 998)]])
+    target = reference.copy()
+    target[0, 0] = 0.85
+    assert is_unnoticeable(reference, target, Tolerance.of("int8"), is_rounding=True) == unnoticeable
