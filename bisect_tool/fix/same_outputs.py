@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx
 
+from bisect_tool.compare.choices import STEPPING
 from bisect_tool.compare.difference import compare, differs
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.fix.equivalence import MODEL_FACTORS, Equivalence, NotEquivalent, said_by, steps
@@ -29,7 +30,7 @@ def prove_same_outputs(old: Variant, new: Variant) -> Equivalence:
     tolerance = Tolerance.of("fp32") if run.tolerance.coarse else run.tolerance
 
     def difference(feeds: Tensors) -> str | None:
-        """None if the inputs are not among those that it claims."""
+        """None if the inputs are not among those that it claims, or show nothing."""
         run.journal.check_clock()
         if not new.interface.accepts(feeds):
             return None
@@ -41,7 +42,8 @@ def prove_same_outputs(old: Variant, new: Variant) -> Equivalence:
                 if variant is old:
                     return None
                 raise NotEquivalent(f"the reference refuses it: {said_by(failure)}") from None
-        return next(_differences(results[0], results[1], tolerance), "")
+        wrong = next(_differences(results[0], results[1], tolerance), "")
+        return None if wrong and feeds is not sample and _parts_at_a_tie(old, new, feeds, tolerance) else wrong
 
     if wrong := difference(sample):
         raise NotEquivalent(f"on the run's inputs, {wrong}")
@@ -59,6 +61,29 @@ def prove_same_outputs(old: Variant, new: Variant) -> Equivalence:
         if wrongs and not (may_step and 2 * len(wrongs) < len(answers_of_a_kind)):
             raise NotEquivalent(f"on fresh inputs, {wrongs[0]}")
     return Equivalence([*fresh, *resized].count(""), resized.count(""), 0)
+
+
+def _parts_at_a_tie(old: Variant, new: Variant, feeds: Tensors, tolerance: Tolerance) -> bool:
+    """Whether the first step that goes otherwise is unchanged, and gets inputs that differ only by rounding."""
+    kept = [
+        node
+        for node in old.graph.nodes
+        if node.op_type in STEPPING and (twin := new.graph.producer.get(node.writes[0])) and twin.proto == node.proto
+    ]
+    if not kept:
+        return False
+    before, after = (
+        each.run.reference(each.interface.feeds(each.graph, feeds), each.graph).values for each in (old, new)
+    )
+    for node in kept:
+        given, made = (
+            [name for name in names if name in before and name in after] for names in (node.reads, node.writes)
+        )
+        if any(differs(before[name], after[name], tolerance) for name in given):
+            return False
+        if any(differs(before[name], after[name], tolerance) for name in made):
+            return True
+    return False
 
 
 def _seeded(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -1,17 +1,22 @@
 """`fix` on real converters."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from helpers import build, command, diagnose, noise
+from helpers import build, command, diagnose, noise, save
 
 import bisect_tool
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.fix.equivalence import NotEquivalent, prove_equal
+from bisect_tool.fix.same_outputs import prove_same_outputs
+from bisect_tool.fix.variant import Variant
 from bisect_tool.graph.model import Graph
 from bisect_tool.reference.runtime import run_reference
+from bisect_tool.runs.opening import open_run
+from bisect_tool.spec import RunSpec
 
 IMAGE = "float[1,3,6,8]"
 M = {"m": np.float32(0.3)}
@@ -102,3 +107,23 @@ def test_it_never_overwrites_and_needs_the_same_model():
     assert (done.returncode, "exists already" in done.stderr) == (2, True)
     Path(run.model.path).write_bytes(b"changed")
     assert "is not the model" in command("fix", run.folder, "--output", "fixed.onnx").stderr
+
+
+@pytest.mark.parametrize(("first_score", "is_equal"), [(1.000002, True), (2, False)])
+def test_a_tie_on_fresh_inputs_does_not_count_against_a_rewrite(first_score, is_equal):
+    """The last score leads on the run's own input alone. On any other, the first two are as good as equal."""
+    steps = "e = Equal (x, own)  c = Cast <to=1> (e)  m = Mul (c, last)  s = Add (m, base)  y = ArgMax <axis=1> (s)"
+    x, last = noise(1, 4), np.float32([0, 0, 0, 5])
+    old, new = (
+        build(
+            f"g (float[1,4] x) => (int64[1,1] y) {{ {steps} }}",
+            own=x,
+            last=last,
+            base=np.float32([first, 1.000001, 0, 0]),
+        )
+        for first in (1, first_score)
+    )
+    with open_run(RunSpec.of(model=save(old), target="onnxruntime", inputs={"x": x})) as run:
+        before = Variant(run, run.graph, run.target, {"x": x})
+        with nullcontext() if is_equal else pytest.raises(NotEquivalent, match="fresh inputs"):
+            prove_same_outputs(before, before.changed(new))
