@@ -3,8 +3,8 @@ BIN := .venv/bin
 UV := UV_SYSTEM_CERTS=1 $(BIN)/uv
 PYTEST := $(BIN)/pytest -n 2 -q
 FAST := tests/compare tests/inputs tests/search/test_search_properties.py tests/fix/test_rewrites.py tests/test_layout.py \
-	tests/evaluate/test_evaluate_data.py tests/evaluate/test_evaluate_reading.py tests/suite/test_suite_mluops.py \
-	tests/search/test_evidence.py tests/search/test_shortcuts.py tests/search/test_checks_properties.py tests/targets/test_dumps.py tests/targets/test_scripts.py
+	tests/evaluate/test_evaluate_data.py tests/evaluate/test_evaluate_reading.py \
+	tests/search/test_evidence.py tests/search/test_checks_properties.py tests/targets/test_dumps.py tests/targets/test_scripts.py
 
 .PHONY: demo test test-fast test-system test-heavy test-hardware lint install lock
 
@@ -18,7 +18,8 @@ test: install
 	$(PYTEST) -m 'not (system or heavy or hardware)'
 
 test-fast: install
-	$(PYTEST) --no-converters -m 'not (converter or system or heavy or hardware)' $(FAST)
+	$(PYTEST) --no-converters -m 'not (converter or system or heavy or hardware)' \
+		-k 'not (test_search_properties and (twin or inside or converted or dumps))' $(FAST)
 
 test-system: install
 	$(PYTEST) -m 'system and not (heavy or hardware)'
