@@ -15,7 +15,7 @@ from bisect_tool.text import printable
 
 # Each is a file in this folder with an `app`. Only the one that is asked for is imported.
 SUBCOMMANDS = ("convert", "explore", "show", "bundle", "fix", "versions", "evaluate", "suite", "targets", "cache")
-OBJECTS_A_COLLECTION = 50_000  # At the usual 700, a tenth of the start goes to collecting what imports keep.
+OBJECTS_A_COLLECTION = 50_000  # At the usual 700, it collects again and again what imports keep anyway.
 BAD_USAGE = 2
 INCONCLUSIVE = 3
 

@@ -45,7 +45,7 @@ class Rejected(Exception):
 class ShipCheck:
     """Checks the folder of a repairer's variant against its standard: the user's model, but for a cut."""
 
-    def __init__(self, repairer: Repairer, folder: Path, allows_ties: bool, excuses_noise: bool = False) -> None:
+    def __init__(self, repairer: Repairer, folder: Path, allows_ties: bool, excuses_noise: bool) -> None:
         """It `excuses_noise` of int8 once better calibration has been tried."""
         self._standard, self._variant = standard, variant = repairer.standard, repairer.variant
         self._run, self._folder, self._allows_ties = variant.run, folder, allows_ties
@@ -102,7 +102,7 @@ class ShipCheck:
     def _is_excused(self, expected: np.ndarray, actual: np.ndarray) -> bool:
         """As in a match, unless the user set the limit."""
         run = self._run
-        is_usual = (run.precision == "fp32" or self._excuses_noise) and not (run.spec.tolerance or run.criterion)
+        is_usual = (run.precision == "fp32" or self._excuses_noise) and not run.has_users_limit
         return is_usual and is_unnoticeable(expected, actual, run.tolerance, self._is_rounding or self._excuses_noise)
 
     def _settle_layouts(self, package: Package, feeds: Tensors, expected: Tensors) -> None:

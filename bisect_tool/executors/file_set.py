@@ -8,7 +8,7 @@ import onnx
 
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.files import load_graph
-from bisect_tool.graph.protos import external_locations
+from bisect_tool.graph.serialised import Serialised
 from bisect_tool.text import quoted
 
 
@@ -46,5 +46,4 @@ def model_files(model: Path) -> list[Path]:
         load_graph(model)
     except UsageError:
         return [model]
-    locations = external_locations(onnx.load_model_from_string(model.read_bytes()))
-    return [model, *(model.parent / location for location in sorted(locations))]
+    return [model, *Serialised(onnx.load_model_from_string(model.read_bytes())).external_files(model.parent)]

@@ -198,4 +198,4 @@ class Repairer:
 def _is_slight(variant: Variant) -> bool:
     """No quantiser keeps every one of a thousand logits within the tolerance. A limit of the user's is kept to."""
     run, check = variant.run, variant.diagnosis.shown
-    return bool(check and not (run.spec.tolerance or run.criterion) and check.is_unnoticeable(is_rounding=True))
+    return bool(check and not run.has_users_limit and check.is_unnoticeable(is_rounding=True))

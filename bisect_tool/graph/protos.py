@@ -77,6 +77,15 @@ def declare_rank(name: str, like: np.ndarray) -> onnx.ValueInfoProto:
     return declare(name, like, [None] * like.ndim)
 
 
+def one_node_model(
+    op_type: str, source: str, like: np.ndarray, ir_version: int = 7, opset: int = 13
+) -> onnx.ModelProto:
+    """From the input `source` to an output `y`, both of the type and shape of `like`."""
+    node = onnx.helper.make_node(op_type, [source], ["y"], name=op_type.lower())
+    graph = onnx.helper.make_graph([node], "trivial", [declare(source, like)], [declare("y", like)])
+    return onnx.helper.make_model(graph, ir_version=ir_version, opset_imports=[onnx.helper.make_opsetid("", opset)])
+
+
 def default_opset(model: onnx.ModelProto) -> int:
     return next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), 1)
 

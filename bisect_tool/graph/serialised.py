@@ -2,6 +2,7 @@
 
 import hashlib
 from functools import cached_property
+from pathlib import Path
 
 import onnx
 
@@ -28,3 +29,6 @@ class Serialised:
     def external(self) -> frozenset[str]:
         """The locations of the weights that are not in `data`."""
         return external_locations(self.model)
+
+    def external_files(self, data_folder: Path | None) -> list[Path]:
+        return [(data_folder or Path()) / location for location in sorted(self.external)]

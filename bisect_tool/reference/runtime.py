@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
-from bisect_tool.graph.serialised import Serialised
-
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
@@ -20,6 +18,7 @@ import onnxruntime
 from bisect_tool.errors import OUT_OF_MEMORY, SetupError, is_out_of_memory
 from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.protos import declare, declare_rank
+from bisect_tool.graph.serialised import Serialised
 from bisect_tool.graph.slicing import Tensors, assemble, boundary_of, with_needed_producers
 from bisect_tool.graph.tensors import TensorStore
 from bisect_tool.reference.interrupt import holding, interruptibly

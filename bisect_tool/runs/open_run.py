@@ -57,6 +57,11 @@ class OpenRun:
         self.converter: Converter | None = None
         """What runs the target, once that has started."""
 
+    @property
+    def has_users_limit(self) -> bool:
+        """It is kept to the letter, so no rounding or noise is excused."""
+        return bool(self.spec.tolerance or self.criterion)
+
     def announce(self, text: str) -> None:
         self.journal.record("prepare", text)
         self.journal.doing(text)

@@ -1,11 +1,10 @@
 """A refusal that is about a tensor's number of axes, and so about every node that handles the tensor."""
 
 import numpy as np
-import onnx
 
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.patterns import Site
-from bisect_tool.graph.protos import declare
+from bisect_tool.graph.protos import one_node_model
 from bisect_tool.search.probe import Probe
 from bisect_tool.search.prober import Prober
 from bisect_tool.search.result import Answer
@@ -24,13 +23,7 @@ def refused_axes(prober: Prober, probe: Probe) -> int:
     if not (is_refused and len(probe.nodes) == 1 and len(shape) > USUAL_AXES and prober.can(Capability.CONVERTS)):
         return 0
     value = np.ones(np.minimum(shape, 2), np.float32)
-    graph = onnx.helper.make_graph(
-        [onnx.helper.make_node("Neg", ["many_axes"], ["y"])],
-        "axes",
-        [declare("many_axes", value)],
-        [declare("y", value)],
-    )
-    model = onnx.helper.make_model(graph, ir_version=7, opset_imports=[onnx.helper.make_opsetid("", 13)])
+    model = one_node_model("Neg", "many_axes", value)
     fails = prober.vary(probe, model, {"many_axes": value}).failure is not None
     prober.journal.record("cause", f"a Neg of a tensor with {len(shape)} axes", Answer.of(not fails))
     return len(shape) if fails else 0

@@ -11,7 +11,7 @@ from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.describe import attributes_of
 from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.patterns import Site, repeats_of
-from bisect_tool.graph.protos import declare, default_opset
+from bisect_tool.graph.protos import default_opset, one_node_model
 from bisect_tool.search.axes import groups_with_axes, refused_axes
 from bisect_tool.search.classify import classify
 from bisect_tool.search.culprit import Culprit, named
@@ -241,12 +241,8 @@ def refuses_everything(prober: Prober, baseline: Probe) -> Culprit | None:
 
     def trivial(ir_version: int, opset: int, **settings: object) -> Probe:
         value = np.array([[-1, 2, -3, 4]], np.float32)
-        node = onnx.helper.make_node("Relu", ["before_relu"], ["y"], name="relu")
-        graph = onnx.helper.make_graph([node], "trivial", [declare(node.input[0], value)], [declare("y", value)])
-        model = onnx.helper.make_model(
-            graph, ir_version=ir_version, opset_imports=[onnx.helper.make_opsetid("", opset)]
-        )
-        return prober.vary(baseline, model, {node.input[0]: value}, **settings)
+        model = one_node_model("Relu", "before_relu", value, ir_version, opset)
+        return prober.vary(baseline, model, {"before_relu": value}, **settings)
 
     prober.journal.doing("Checking that the target can run anything")
     opset = max(default_opset(source), 7)

@@ -28,10 +28,11 @@ class LaterChecks:
         target = self._first.target
         if not target.spare_workers or self._started in target.background.running:
             return False
-        waiting = list(filter(None, probers))
+        if not (waiting := list(filter(None, probers))):
+            return False
         self._started = Deferred(lambda: [each.baseline(work_ahead=False) for each in waiting])
         target.background.start(self._started)
-        return bool(waiting)
+        return True
 
     def cancel(self) -> None:
         if self._started:

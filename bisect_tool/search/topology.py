@@ -63,10 +63,10 @@ class Topology:
             first = after - WINDOW_CONTEXT
             return first if of_windows and first >= max(WINDOW_CONTEXT, end - first) else 0
 
-        probe = self._part(count, start(good, count))
+        first = start(good, count)
+        probe = self._part(count, first)
         halves = ((low, (low + high) // 2) for low, high in ((good, count), (count, bad)) if high - low > 1)
         start_beside(self._round.prober, probe, (self._part(end, start(low, end)) for low, end in halves))
-        first = start(good, count)
         return self._judge(of_windows if of_windows and first else judge, probe, first, count)
 
     def _judge(self, judge: Judge, probe: Probe, start: int, count: int) -> Answer:

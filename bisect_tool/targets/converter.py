@@ -222,10 +222,9 @@ class Converter(Target):
             "warmups": job.warmups,
         }
         at_run = {switch.option for switch in self.switches if not switch.converts}
-        weight_files = [(job.data_folder or Path()) / location for location in sorted(job.content.external)]
         return request, hash_of(
             job.content.sha256,
-            [(str(file), file.stat().st_mtime_ns) for file in weight_files],
+            [(str(file), file.stat().st_mtime_ns) for file in job.content.external_files(job.data_folder)],
             [(name, file_hash(file)) for name, file in self._given_files(job).items()],
             [(name, value.shape, value.dtype.name) for name, value in (job.converted_at or job.feeds).items()],
             {**settings, "options": {key: value for key, value in settings["options"].items() if key not in at_run}},
