@@ -80,7 +80,8 @@ def shows_fault(folder: Path, reproducer: Reproducer, worker: Worker) -> bool:
     hangs = failure is not None and failure.how is FailureMode.HUNG
     code, said = worker.run_script(folder / SCRIPT, HANG_SECONDS if hangs else SCRIPT_SECONDS)
     if failure is None:
-        return code == 1 and DIFFERS in said
+        # A kernel that writes past its output can also crash the process as it ends, after the comparison.
+        return code not in (0, None) and DIFFERS in said
     if hangs or code is None:
         return hangs and code is None
     if failure.how is FailureMode.CRASHED:

@@ -83,15 +83,15 @@ def test_the_constants_that_a_fusion_needs_are_kept_and_listed():
 
 
 def test_two_faults_both_survive_and_a_scalar_that_neither_needs_goes():
-    text = """g (float[1,2,6,6] x) => (float[1,2,6,6] rest, float[1,2,5,6] y) {
-        rest = Mod<fmod=1>(x, divisor) a = Neg(x) y = Pad(a, pads) }"""
-    model = build(text, divisor=np.float32(0.31415927), pads=np.array([0, 0, -1, 0, 0, 0, 0, 0]))
+    text = """g (float[1,2,6,6] x) => (float[1,2,6,6] rest, float[1,2,9,9] y) {
+        rest = Mod<fmod=1>(x, divisor) a = Neg(x) y = Resize<mode="nearest", nearest_mode="ceil">(a, , , sizes) }"""
+    model = build(text, divisor=np.float32(0.31415927), sizes=np.array([1, 2, 9, 9]))
     original = diagnose(model, "mnn", find_all=True)
     done = scrub(original)
-    assert (len(original.findings), done.returncode) == (2, 0)
-    assert kept_values(done) == ["0, 0, -1, 0, 0, 0, 0, 0"]
+    assert (len(original.findings), done.returncode) == (2, 0), done.stderr
+    assert kept_values(done) == ["1, 2, 9, 9"]
     assert found_in(ZIP, ["0.314159", np.float32(0.31415927).tobytes()]) == []
-    assert sorted(each.operators[0].op_type for each in unpacked(ZIP).findings) == ["Mod", "Pad"]
+    assert sorted(each.operators[0].op_type for each in unpacked(ZIP).findings) == ["Mod", "Resize"]
 
 
 def test_a_refusal_survives():

@@ -2,14 +2,18 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+from bisect_tool.runs.reproducer import shows_fault
+from bisect_tool.search.reproducers import Reproducer
 from bisect_tool.targets.registry import BACKENDS, parse_target
 from bisect_tool.targets.script import script_for
-from bisect_tool.targets.worker.process import WORKER
+from bisect_tool.targets.worker.process import WORKER, WorkerProcess
 
 
 def script_of(backend, **options):
@@ -31,6 +35,29 @@ def test_an_options_value_stays_a_string():
     value = "'\"\nraise SystemExit\nPROPERTIES = 1\nfrom ..base import x\\1"
     text = script_of(BACKENDS["openvino"], device=value)
     assert f"\nDEVICE = {value!r}\n" in text
+
+
+@pytest.mark.parametrize(
+    ("result", "shown"),
+    [
+        ("[np.ones(2)]", False),
+        ("[np.zeros(2)]", True),
+        ("atexit.register(os.abort) and [np.zeros(2)]", True),
+        ("atexit.register(os.abort) and [np.ones(2)]", False),
+        ("os.abort()", False),
+    ],
+)
+def test_wrong_values_count_as_shown_even_if_the_runtime_crashes_as_it_is_unloaded(result, shown):
+    part = f"import atexit\n\n\ndef run(model, inputs, expected):\n    return {result}\n"
+    folder, values = Path.cwd(), {"y": np.ones(2)}
+    (folder / "reproduce.py").write_text(script_of(replace(BACKENDS["onnxruntime"], script=lambda *_: part)))
+    for name in ("inputs.npz", "expected.npz"):
+        np.savez(name, **values)
+    worker = WorkerProcess(Path(sys.executable), "onnxruntime", folder / "scratch")
+    try:
+        assert shows_fault(folder, Reproducer(None, None, values, values, {}, None, 0.001), worker) is shown
+    finally:
+        worker.stop()
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,8 @@ def scrub(result: Result, scratch: Path, diagnose: Diagnose, say: Callable[[str]
             lost = (missing or result.findings)[0]
             kinds = " and ".join(each.kind for each in found.findings) or found.verdict
             instead = f"The scrubbed model's run gives: {(found.reason or kinds).removesuffix('.')}."
+            if missing and any(each.kind is lost.kind for each in found.findings):
+                instead = "The scrubbed model has a finding of that kind too, but its nodes, cause or proof differ."
         assert lost
         if not instead:
             shows = scrubbers[result.findings.index(lost)].shows_unscrubbed(target)
