@@ -18,6 +18,7 @@ class Conversion:
 
     folder: TemporaryFolder
     answer: Json = field(default_factory=dict)
+    timeout: float = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def uncounted(self) -> int:
@@ -32,16 +33,18 @@ class Conversions:
         self._scratch, self._lock = scratch, threading.Lock()
         self._kept: dict[str, Conversion] = {}
 
-    def get(self, key: str, convert: Callable[[Path], Json]) -> Conversion:
+    def get(self, key: str, convert: Callable[[Path], Json], timeout: float) -> Conversion:
         with self._lock:
             conversion = self._kept.pop(key) if key in self._kept else Conversion(TemporaryFolder(self._scratch))
             self._kept[key] = conversion
             if len(self._kept) > KEPT:
                 del self._kept[next(iter(self._kept))]
         with holding(conversion.lock):
+            if "hung" in conversion.answer and conversion.timeout < timeout:  # A deadline may have cut it short.
+                conversion.answer, conversion.folder = {}, TemporaryFolder(self._scratch)
             if not conversion.answer:
                 try:
-                    conversion.answer = convert(conversion.folder.path)
+                    conversion.answer, conversion.timeout = convert(conversion.folder.path), timeout
                 except BaseException:
                     conversion.folder = TemporaryFolder(self._scratch)  # The next try must not find this one's files.
                     raise

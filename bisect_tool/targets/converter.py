@@ -263,7 +263,7 @@ class Converter(Target):
         return {**answer, "conversions": conversions, "notes": caveats + notes + answer.get("notes", [])}
 
     def _converted(self, job: Job, request: Json, key: str) -> Conversion:
-        return self._conversions.get(key, lambda folder: self._convert(job, request, folder))
+        return self._conversions.get(key, lambda folder: self._convert(job, request, folder), job.timeout)
 
     def _convert(self, job: Job, request: Json, folder: Path) -> Json:
         save_model(job.content, folder / MODEL_FILE, job.data_folder)

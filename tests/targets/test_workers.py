@@ -63,6 +63,13 @@ def test_a_setting_of_the_runtime_needs_no_new_conversion():
         assert [converter.run(replace(job, options=each)).conversions for each in tries] == [1, 0, 1]
 
 
+def test_a_conversion_that_was_cut_short_is_no_hang_when_there_is_more_time():
+    with launch("ncnn") as launched:
+        converter, job = launched.converter({}, "fp32", cache=False), job_of("Neg")
+        assert not converter.convert_ahead(replace(job, timeout=0.001))
+        assert converter.run(job).failure is None
+
+
 def test_the_deadline_ends_a_script():
     with launch("mnn") as launched:
         (script := launched.scratch / "slow.py").write_text("import time; time.sleep(60)")
