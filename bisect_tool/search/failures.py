@@ -27,7 +27,7 @@ from bisect_tool.search.side_by_side import in_turn
 from bisect_tool.search.topology import Topology
 from bisect_tool.targets.contract import Capability, Failure, FailureMode
 from bisect_tool.text import counted, printable
-from bisect_tool.thresholds import MOST_SITE_PROBES
+from bisect_tool.thresholds import MOST_SITE_PROBES, NEIGHBOURHOOD
 
 MOST_HINTS = 4
 
@@ -75,11 +75,12 @@ class FailureSearch:
             return Culprit(prober).add(Fact.SURVEY_IMPOSSIBLE, failure=symptom)
         prober.hurried = symptom.how is FailureMode.HUNG
         judge = fails_like(prober.graph, symptom)
-        probe = self._from_words(symptom, judge) if self.hints else None
-        probe = probe or self._from_topology(judge)
+        topology = Topology(self.round)
+        probe = self._from_hints(_hinted(self.round, symptom), topology, judge) if self.hints else None
+        probe = probe or self._from_topology(topology, judge)
         if symptom.how is FailureMode.REFUSED and (probe is None or len(probe.nodes) > MOST_SITE_PROBES):
             judge = fails_like(prober.graph, symptom, strictly=False)
-            probe = self._from_topology(judge) or probe
+            probe = self._from_topology(topology, judge) or probe
         prober.hurried = False
         if probe and symptom.how is FailureMode.HUNG:
             probe = prober.vary(probe)  # With the full time, in case it was merely slow.
@@ -87,22 +88,19 @@ class FailureSearch:
             return Culprit(prober, tuple(self.suspects())).add(Fact.NO_PART_FAILS)
         return self._wrong_shape_in(probe) or self._culprit(probe, judge)
 
-    def _from_words(self, symptom: Failure, judge: Judge) -> Probe | None:
-        """Converters often name the node or its operator, and then one small conversion settles it."""
+    def _from_hints(self, hinted: list[Node], topology: Topology, judge: Judge) -> Probe | None:
+        """Converters often name the node or its operator, and then a few small conversions settle it."""
         prober = self.round.prober
-        said = set(re.findall(r"[a-z][a-z0-9]*", symptom.words.lower()))
-        nodes = [node for node in sorted(self.round.active) if not prober.graph.is_static(node)]
-        by_name = [node for node in nodes if len(node.label) > 3 and node.label in symptom.words]
-        by_operator = [node for node in nodes if node.op_type.lower() in said]
-        for probe in in_turn(
-            prober, (prober.alone([node]) for node in (by_name or _varied(prober, by_operator))[:MOST_HINTS])
-        ):
+        for probe in in_turn(prober, (prober.alone([node]) for node in hinted[:MOST_HINTS])):
             if ask_about(prober, probe, judge) is Answer.BAD:
                 return probe
-        return None
+        before = {node for node in self.round.active if len(hinted) == 1 and not hinted[0] < node}
+        if len(before) <= NEIGHBOURHOOD:  # Bisecting so few costs no more.
+            return None
+        topology.check_shapes(judge)
+        return reduce(prober, hinted, before, judge, (), NEIGHBOURHOOD)
 
-    def _from_topology(self, judge: Judge) -> Probe | None:
-        topology = Topology(self.round)
+    def _from_topology(self, topology: Topology, judge: Judge) -> Probe | None:
         self.suspects = lambda: topology.suspects
         boundary = topology.bisect(lambda probe: Answer.GOOD if self._gets_further(probe) else judge(probe))
         scope = set(boundary.probe.nodes)
@@ -187,6 +185,19 @@ class FailureSearch:
         if candidates:
             prober.journal.record("prove", f"{len(sites):,} of {counted(len(candidates), 'similar site')} fail too")
         return sites
+
+
+def _hinted(round_: Round, symptom: Failure) -> list[Node]:
+    """The nodes that the error names, or else those whose operator it names, or the functions that raised it do."""
+    prober = round_.prober
+    nodes = [node for node in sorted(round_.active) if not prober.graph.is_static(node)]
+    if by_name := [node for node in nodes if len(node.label) > 3 and node.label in symptom.words]:
+        return by_name
+    for text in (symptom.words, " ".join(symptom.raised_in)):
+        said = set(re.findall(r"[a-z][a-z0-9]*", text.lower()))
+        if by_operator := [node for node in nodes if node.op_type.lower() in said]:
+            return _varied(prober, by_operator)
+    return []
 
 
 def _varied(prober: Prober, nodes: list[Node]) -> list[Node]:

@@ -57,7 +57,7 @@ class MismatchSearch:
         int8 = prober.target.precision == "int8"  # Every cut is a little wrong, and so is every survey.
         survey = best_survey(round_) if self.surveys or int8 or not bisects else None
         # With stock settings, the exact run has agreed. What is left is rounding, which no two conversions repeat.
-        is_rounding = survey and prober.target.cure and not survey.faithful and self._is_as_wrong(survey)
+        is_rounding = survey and prober.target.is_stock and not survey.faithful and self._is_as_wrong(survey)
         if survey and (survey.faithful or int8 or is_rounding):
             self.replay = replay_of(round_, survey)
             if culprit := self._from_replay(self.replay):

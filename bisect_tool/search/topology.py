@@ -48,7 +48,7 @@ class Topology:
 
         `roughly` is a quicker judge, for the windows.
         """
-        self._check_shapes(judge)
+        self.check_shapes(judge)
         self._bounds, self._shortest, self._probes = (0, len(self._order)), self._round.baseline, 0
         guess = first_bad(*self._bounds, lambda count, good, bad: self._ask(judge, roughly or judge, count, good, bad))
         unconfirmed = [count for count in guess if count not in self._bounds]
@@ -93,7 +93,7 @@ class Topology:
         nodes = prober.graph.upstream(self._order[start:count], self._folded)
         return prober.probe(nodes, prober.graph.frontier(nodes) or prober.graph.sinks(nodes))
 
-    def _check_shapes(self, judge: Judge) -> None:
+    def check_shapes(self, judge: Judge) -> None:
         """Slices have fixed shapes, which converts more easily, unless the fault needs the dynamic ones."""
         prober = self._round.prober
         if self._checked_shapes or self._round.baseline.model is not prober.graph.model:

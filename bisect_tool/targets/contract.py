@@ -81,6 +81,8 @@ class Failure:
     stage: str
     """`convert`, `run`, or `unavailable` for an experiment that could not be put to the target."""
     words: str
+    raised_in: tuple[str, ...] = ()
+    """The functions in which a converter in Python gave up. Their names often hold the operator's."""
 
     @property
     def is_unavailable(self) -> bool:
@@ -161,6 +163,10 @@ class Target(ABC):
     def spare_workers(self) -> int:
         """How many jobs are worth running beside another one. If any are, `run` may be called from several threads."""
         return 0
+
+    @property
+    def is_stock(self) -> bool:
+        return bool(self.cure)
 
     def convert_ahead(self, job: Job) -> bool:
         """A hint that this job is coming, though its outputs are not known yet. Says whether it is converted now."""

@@ -314,7 +314,8 @@ def _outcome(answer: Json, results: TemporaryFolder, sample: int = 0, cached: bo
     notes, conversions = tuple(dict.fromkeys(answer.get("notes", ()))), answer["conversions"]
     if "words" in answer:
         how = FailureMode.HUNG if "hung" in answer else FailureMode.CRASHED if "died" in answer else FailureMode.REFUSED
-        return Outcome({}, Failure(how, answer["stage"], answer["words"]), {}, notes, conversions, cached)
+        failure = Failure(how, answer["stage"], answer["words"], tuple(answer.get("raised_in", ())))
+        return Outcome({}, failure, {}, notes, conversions, cached)
     readings = answer["places"][sample]
     first, second = (
         FileTensors(results, {name: places[nth] for name, places in readings.items() if len(places) > nth})

@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -50,6 +50,20 @@ def test_a_long_model_is_bisected_mostly_in_windows(place):
     result = search(chain(LONG), PlantedTarget(fusions=[pair]), surveys=False)
     assert (blamed(result), result.findings[0].proved) == ([("fusion", pair)], True)
     assert result.stats.whole_conversions <= 5  # The model on its own, its first half, and both sides of the cut.
+
+
+@settings(max_examples=12)
+@given(place=st.integers(0, 59), hinted=st.integers(0, 59))
+def test_an_error_that_names_an_innocent_node_misleads_nobody(place, hinted):
+    @dataclass
+    class NamesOneNode(PlantedTarget):
+        def run(self, job):
+            outcome = super().run(job)
+            return replace(outcome, failure=outcome.failure and replace(outcome.failure, raised_in=("build_sin_op",)))
+
+    model = chain(60, ["Sin ({})" if at == hinted else "Neg ({})" for at in range(60)])
+    result = search(model, NamesOneNode(failures={f"n{place}": FailureMode.REFUSED}))
+    assert (blamed(result), result.findings[0].proved) == ([("unsupported", [f"n{place}"])], True)
 
 
 def starts_at_the_input(job):

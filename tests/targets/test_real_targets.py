@@ -220,6 +220,20 @@ def test_tflite_refuses_a_model_without_inputs_and_no_node_is_blamed():
     assert (blamed(result), "no inputs" in result.findings[0].summary) == ([("unsupported", [])], True)
 
 
+def test_an_operator_that_only_the_traceback_names_is_found_with_no_bisection():
+    """onnx2tf takes the reshaped tensor for a vector, and says only that an axis is out of range."""
+    start = "  ".join(f"a{n + 1} = Sin (a{n})" for n in range(40))
+    text = f"""g (float[n,5,1,1] a0) => (float[n,2] y) {{ {start}
+        size = Shape (a40)  short = Cast <to=6> (size)  batch = Slice (short, zero, one, zero, one)
+        long = Cast <to=7> (batch)  shape = Concat <axis=-1> (long, five)  rows = Reshape (a40, shape)
+        product = MatMul (rows, w)  logits = Add (product, b)  y = Softmax <axis=1> (logits) }}"""
+    model = build(text, 11, zero=[0], one=[1], five=[5], w=noise(5, 2), b=noise(2))
+    result = diagnose(model, "tflite")
+    [(kind, nodes)] = blamed(result)
+    assert (kind, nodes[0], nodes[-1], result.findings[0].proved) == ("unsupported", "size", "y", True)
+    assert [step.text for step in result.steps if "suspects" in step.text] == []
+
+
 def test_mnn_is_fed_int8():
     result = diagnose(build("g (int8[4] x) => (float[4] y) { y = Cast <to=1> (x) }"), "mnn")
     assert result.verdict == "match"

@@ -31,6 +31,7 @@ HERE = Path(__file__).resolve().parent
 PACKAGE = "bisect_backends"
 MAPPED_BYTES = 2**20
 ANSWER = "answer.json"
+INNERMOST_FRAMES = 3  # Further out, a converter's functions are the same for every operator.
 
 
 def main() -> None:
@@ -199,6 +200,7 @@ def serve(backend: Any, request: Json) -> Json:
     except (Exception, SystemExit) as error:
         traceback.print_exc()
         answer["refused"] = words_of(error)
+        answer["raised_in"] = [frame.name for frame in traceback.extract_tb(error.__traceback__, -INNERMOST_FRAMES)]
     finally:
         os.chdir(home)
     placement = {"fallback": task.fallback, "computed_in": task.computed_in}
