@@ -5,7 +5,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from unittest.mock import MagicMock
 
 import numpy as np
 
@@ -15,6 +14,8 @@ QUANTISE = False
 
 def toolkit() -> Any:
     if "torch" not in sys.modules and not importlib.util.find_spec("torch"):
+        from unittest.mock import MagicMock  # Not above: it brings in asyncio, which would slow every command's start.
+
         # It imports torch, which would bring CUDA along, and uses it only for torch models and the gdq quantiser.
         sys.modules.update(dict.fromkeys(("torch", "torch.nn", "torch.nn.functional"), MagicMock()))
     from rknn.api import RKNN
