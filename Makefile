@@ -18,7 +18,7 @@ test: install
 	$(PYTEST) -m 'not (system or heavy or hardware)'
 
 test-fast: install
-	$(PYTEST) --no-converters -m 'not (converter or system or heavy or hardware)' \
+	$(PYTEST) --no-converters --hypothesis-profile quick -m 'not (converter or system or heavy or hardware)' \
 		-k 'not (test_search_properties and (twin or inside or converted or dumps))' $(FAST)
 
 test-system: install

@@ -8,6 +8,7 @@ from bisect_tool.targets.folders import cache_home
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
+settings.register_profile("quick", settings.get_profile("seeded"), max_examples=8)
 settings.load_profile("seeded")
 
 # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.

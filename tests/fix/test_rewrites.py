@@ -45,7 +45,7 @@ def assert_equivalent(name, model, feeds, *more_feeds):
 
 
 @pytest.mark.parametrize("name", RULES)
-@settings(max_examples=20)
+@settings(max_examples=min(20, settings().max_examples))
 @given(seed=st.integers(0, 2**32))
 def test_it_computes_the_same(name, seed):
     case = CASES[name](Dice(seed))
