@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from bisect_tool.compare.difference import distance, error_of
+from bisect_tool.graph.model import Graph
 from bisect_tool.graph.patterns import Site, repeats_of
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import LazyTensors
@@ -13,8 +14,9 @@ from bisect_tool.search.replay import Replay
 from bisect_tool.search.result import Answer
 from bisect_tool.search.rounds import Round, changes_outputs, reaches_outputs, substituted
 from bisect_tool.search.side_by_side import in_turn
+from bisect_tool.targets.contract import FailureMode
 from bisect_tool.text import counted
-from bisect_tool.thresholds import MOST_OF_IT, MOST_VARIANTS
+from bisect_tool.thresholds import MOST_OF_IT, MOST_SITE_PROBES, MOST_VARIANTS
 
 
 def prove(round_: Round, culprit: Culprit, replay: Replay | None) -> bool:
@@ -145,35 +147,54 @@ def _find_repeats(round_: Round, culprit: Culprit, replay: Replay | None) -> lis
     if candidates:
         prober.journal.doing(f"Trying {counted(len(candidates), 'other site')} of the same pattern")
         sinks = {site: prober.graph.sinks(site) for site in candidates}
-        wrong = _wrong_alone(round_, sinks, threshold)
+        wrong, untried = _wrong_alone(round_, sinks, threshold)
         sites = [site for site in candidates if any(name in wrong for name in sinks[site])]
         if len(sites) <= MOST_VARIANTS:
             own = {site: LazyTensors({name: wrong for name in sinks[site] if name in wrong}) for site in sites}
             sites = [site for site in sites if reaches_outputs(prober, own[site])]
+        rest = f"; {untried:,} could not be tried" if untried else ""
         prober.journal.record(
             "prove",
-            f"{len(sites):,} of {counted(len(candidates), 'similar site')} are wrong too",
-            Answer.BAD if sites else Answer.GOOD,
+            f"{len(sites):,} of {counted(len(candidates), 'similar site')} are wrong too{rest}",
+            Answer.BAD if sites else Answer.UNTESTABLE if untried else Answer.GOOD,
         )
         culprit.repeats = sites
     kept = set(culprit.all_nodes)
     return [name for name in carriers if replay and not kept.isdisjoint(replay.behind(name))]
 
 
-def _wrong_alone(round_: Round, sinks: dict[Site, list[str]], threshold: float) -> Tensors:
-    """Convert many sites at once. Those that feed each other go into separate conversions."""
-    prober = round_.prober
+def _wrong_alone(round_: Round, sinks: dict[Site, list[str]], threshold: float) -> tuple[Tensors, int]:
+    """The sites' wrong outputs, and the number of sites that gave none. Many are converted at once.
+
+    One site that the target refuses would hide all the others in its batch, so that batch is tried again in halves.
+    """
+    prober, wrong, untried, retries = round_.prober, [], 0, 0
+    batches = _batches_apart(prober.graph, sorted(sinks))
+    while batches:
+        halves = []
+        probes = in_turn(prober, (prober.alone([node for site in batch for node in site]) for batch in batches))
+        for batch, probe in zip(batches, probes, strict=True):
+            if probe.failure is None:
+                wrong.append(probe.wrong(threshold))
+            elif len(batch) > 1 and retries < MOST_SITE_PROBES and probe.failure.how is not FailureMode.HUNG:
+                halves += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+                retries += 2
+            else:
+                untried += len(batch)
+        batches = halves
+    return layered(*wrong), untried
+
+
+def _batches_apart(graph: Graph, sites: list[Site]) -> list[list[Site]]:
+    """Sites that feed each other go into separate batches."""
     batches: list[list[Site]] = []
     taken: list[set[object]] = []
-    for site in sorted(sinks):
-        neighbours = {
-            each for node in site for each in (*prober.graph.producers_of(node), *prober.graph.consumers_of(node))
-        }
+    for site in sites:
+        neighbours = {each for node in site for each in (*graph.producers_of(node), *graph.consumers_of(node))}
         free = next((index for index, nodes in enumerate(taken) if nodes.isdisjoint(neighbours)), len(batches))
         if free == len(batches):
             batches.append([])
             taken.append(set())
         batches[free].append(site)
         taken[free].update(site)
-    probes = (prober.alone([node for site in batch for node in site]) for batch in batches)
-    return layered(*(probe.wrong(threshold) for probe in in_turn(prober, probes)))
+    return batches

@@ -66,6 +66,22 @@ def test_an_error_that_names_an_innocent_node_misleads_nobody(place, hinted):
     assert (blamed(result), result.findings[0].proved) == ([("unsupported", [f"n{place}"])], True)
 
 
+@settings(max_examples=10)
+@given(refused=st.sets(st.sampled_from(["n3", "n5", "n7", "n9", "n11"]), min_size=1, max_size=2))
+def test_a_site_that_is_refused_alone_hides_no_other_site(refused):
+    @dataclass
+    class RefusesSomeAlone(PlantedTarget):
+        def run(self, job):
+            self.failures = {} if starts_at_the_input(job) else dict.fromkeys(refused, FailureMode.REFUSED)
+            return super().run(job)
+
+    sites = [f"n{at}" for at in range(1, 12, 2)]
+    result = search(chain(12), RefusesSomeAlone(dict.fromkeys(sites, GROSS)), surveys=False)
+    first = result.findings[0]
+    assert [node for site in first.sites for node in site] == [n for n in sites if n not in refused]
+    assert any(step.text.endswith(f"; {len(refused)} could not be tried") for step in result.steps)
+
+
 def starts_at_the_input(job):
     return "x" in job.feeds
 
