@@ -87,7 +87,8 @@ def _sqnr(pair: Pair) -> float:
 def _bias(pair: Pair) -> float:
     """The share of distinct unequal pairs in which the target is lower. Too few show no bias."""
     unequal = np.flatnonzero(pair.gaps)[:MOST_PAIRS]
-    distinct = np.unique(pair.target[unequal] + 1j * pair.reference[unequal])
+    # With counts, numpy sorts. Without, it hashes, which takes several times as long.
+    distinct, _ = np.unique(pair.target[unequal] + 1j * pair.reference[unequal], return_counts=True)
     return (distinct.real < distinct.imag).mean() if distinct.size >= ENOUGH_PAIRS else 0.5
 
 
