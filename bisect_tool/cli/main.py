@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import typer
 
+from bisect_tool.cli.allocator import reuse_freed_memory
 from bisect_tool.cli.signals import INTERRUPTED, asked_to_stop, catch_endings, exit_now
 from bisect_tool.cli.streams import prepare_streams
 from bisect_tool.errors import OUT_OF_MEMORY, BisectError, UsageError, is_out_of_memory
@@ -24,6 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     given = list(sys.argv[1:] if arguments is None else arguments)
     name = given.pop(0) if given and given[0] in SUBCOMMANDS else None
     gc.set_threshold(OBJECTS_A_COLLECTION)
+    reuse_freed_memory()
     prepare_streams()
     catch_endings()
     try:
