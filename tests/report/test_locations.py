@@ -75,8 +75,9 @@ def test_pnnx_is_quoted_though_it_exits_as_if_all_were_well():
 
 
 def test_the_advice_for_a_left_out_attribute_is_to_write_it():
-    [finding] = diagnose(build("g (float[2,6] x) => (float[2,6] y) { y = LogSoftmax(x) }"), "mnn").findings
-    assert finding.advice[0].startswith("Write axis=-1 on the node")
+    text = "g (float[1,3,6,8] x) => (float[1,3,6,8] y) { y = MaxPool <kernel_shape=[3,3], pads=[1,1,1,1]> (x) }"
+    [finding] = diagnose(build(text), "mnn").findings
+    assert finding.advice[0].startswith("Write strides=[1,1] on the node")
 
 
 NET = """import torch
