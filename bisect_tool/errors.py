@@ -1,5 +1,7 @@
 """The errors that end a command with a message instead of a result."""
 
+import errno
+import os
 import re
 
 OUT_OF_MEMORY = "Memory ran out. A lower --memory keeps more tensors on disk; if that fails too, use a smaller input."
@@ -8,6 +10,8 @@ NO_MEMORY = re.compile(
     r"bad[_ ]alloc|(?:Failed to|Cannot) allocate memory|Arena alloc failed|failed to map segment|can't start new thread"
     r"|pthread_create failed|paging file is too small"
 )
+NO_SPACE = os.strerror(errno.ENOSPC)
+SHORT_WRITE = re.compile(r"\d+ requested and \d+ written")  # All that numpy says when the disk fills under it.
 
 
 class BisectError(Exception):
@@ -24,3 +28,7 @@ class SetupError(BisectError):
 
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or bool(NO_MEMORY.search(str(error)))
+
+
+def says_disk_is_full(said: str) -> bool:
+    return NO_SPACE in said or bool(SHORT_WRITE.search(said))

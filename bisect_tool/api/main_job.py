@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 import bisect_tool
-from bisect_tool.errors import OUT_OF_MEMORY, SetupError, UsageError, is_out_of_memory
+from bisect_tool.errors import NO_SPACE, OUT_OF_MEMORY, SetupError, UsageError, is_out_of_memory, says_disk_is_full
 from bisect_tool.graph.files import whole_path
 from bisect_tool.graph.protos import default_opset
 from bisect_tool.graph.slicing import Tensors
@@ -162,7 +162,8 @@ class MainJob:
                 reason = OUT_OF_MEMORY
             elif isinstance(error, OSError):
                 self.launched.release()
-                reason = f"A file could not be written or read: {printable(str(error.strerror or error), 300)}."
+                cause = NO_SPACE if says_disk_is_full(str(error)) else str(error.strerror or error)
+                reason = f"A file could not be written or read: {printable(cause, 300)}."
             else:
                 self._traceback += traceback.format_exc()
                 reason = f"bisect-model has a bug: {printable(repr(error), 300)}. The traceback is in {LOG}."

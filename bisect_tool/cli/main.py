@@ -11,7 +11,7 @@ import typer
 from bisect_tool.cli.allocator import reuse_freed_memory
 from bisect_tool.cli.signals import INTERRUPTED, asked_to_stop, catch_endings, exit_now
 from bisect_tool.cli.streams import prepare_streams
-from bisect_tool.errors import OUT_OF_MEMORY, BisectError, UsageError, is_out_of_memory
+from bisect_tool.errors import NO_SPACE, OUT_OF_MEMORY, SHORT_WRITE, BisectError, UsageError, is_out_of_memory
 from bisect_tool.text import printable
 
 # Each is a file in this folder with an `app`. Only the one that is asked for is imported.
@@ -42,6 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             _fail(str(error), BAD_USAGE if isinstance(error, UsageError) else INCONCLUSIVE)
         # Python's own exit code, 1, would read as a verdict.
         said = str(error) if isinstance(error, OSError) else f"bisect-model has a bug: {error!r}"
+        said = f"{NO_SPACE}." if SHORT_WRITE.fullmatch(said) else said
         _fail(OUT_OF_MEMORY if is_out_of_memory(error) else said, INCONCLUSIVE)
     sys.exit(0)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import onnx
 
-from bisect_tool.errors import SetupError, UsageError
+from bisect_tool.errors import NO_SPACE, SetupError, UsageError, says_disk_is_full
 from bisect_tool.graph.files import file_hash, save_model
 from bisect_tool.graph.protos import declared_shape, with_weights
 from bisect_tool.graph.serialised import Serialised
@@ -300,8 +300,8 @@ class Converter(Target):
             ending = answer["refused"]
         else:
             return answer
-        if os.strerror(errno.ENOSPC) in ending + chatter or shutil.disk_usage(log.name).free < LOW_DISK_BYTES:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))  # No fault of the model's.
+        if says_disk_is_full(ending + chatter) or shutil.disk_usage(log.name).free < LOW_DISK_BYTES:
+            raise OSError(errno.ENOSPC, NO_SPACE)  # No fault of the model's.
         said = log_excerpt.quote(ending, chatter).replace(request["folder"] + os.sep, "")
         return {**answer, "stage": request["stage"], "words": said.replace(str(self.worker.scratch), ".")}
 

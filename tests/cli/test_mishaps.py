@@ -137,6 +137,15 @@ def test_a_full_disk_is_no_finding(size, own_cache):
     assert ("Traceback" in done.stderr, Path("left").read_text()) == (False, "")
 
 
+def test_a_disk_that_fills_inside_a_numpy_write_is_named_as_the_cause(monkeypatch):
+    def cut_short(*_):
+        raise OSError("1048576 requested and 514016 written")
+
+    monkeypatch.setattr(np, "save", cut_short)
+    result = diagnose(faulty(), "mnn")
+    assert (result.verdict, "No space left" in result.reason) == ("inconclusive", True)
+
+
 def test_a_repeated_run_converts_nothing_but_its_reproducer():
     first, second = (diagnose(faulty(), "mnn") for _ in range(2))
     assert first.stats.conversions > 2
