@@ -9,8 +9,8 @@ from pathlib import Path
 import bisect_tool
 
 PACKAGE = Path(bisect_tool.__file__).parent
-LAYERS = """errors text spec thresholds graph inputs compare reference targets plugin search progress runs
-executors fix convert versions evaluate suite report api testing ui cli __main__ __init__"""
+LAYERS = """errors text spec thresholds graph inputs compare reference rewrite targets plugin search progress runs
+repair executors fix convert versions evaluate suite report api testing ui cli __main__ __init__"""
 
 
 def imports_of(file):
@@ -30,7 +30,7 @@ def test_a_folder_imports_only_from_those_above_it():
 
 
 def test_the_search_knows_no_target_and_the_worker_nothing_of_ours():
-    for file in (PACKAGE / "search").glob("*.py"):
+    for file in (PACKAGE / "search").rglob("*.py"):
         assert not [
             name for name in imports_of(file) if ".backends" in name or name.endswith((".registry", ".converter"))
         ]

@@ -15,18 +15,18 @@ from bisect_tool.convert.result import FORMAT, Conversion
 from bisect_tool.convert.ship_check import drawn_outputs
 from bisect_tool.convert.stock_tools import STOCK_TOOLS
 from bisect_tool.errors import SetupError, UsageError
-from bisect_tool.fix.repair import OUT_OF_TIME, Allowed, Repairer, Stuck
-from bisect_tool.fix.result import Change
-from bisect_tool.fix.variant import Variant
 from bisect_tool.graph.files import save_model
 from bisect_tool.progress import Progress
+from bisect_tool.repair.loop import OUT_OF_TIME, Allowed, Repairer, Stuck
+from bisect_tool.repair.result import Change
+from bisect_tool.repair.variant import Variant
 from bisect_tool.report.ship_readme import ship_readme
 from bisect_tool.report.wording import finding_of
 from bisect_tool.runs.folder import new_folder
 from bisect_tool.runs.open_run import OpenRun
 from bisect_tool.runs.opening import check_free, open_run
-from bisect_tool.search.export import check_export
-from bisect_tool.search.journal import OutOfTime
+from bisect_tool.search.checks.export import check_export
+from bisect_tool.search.probes.journal import OutOfTime
 from bisect_tool.search.result import Finding
 from bisect_tool.spec import PathLike, RunSpec
 from bisect_tool.targets.registry import parse_target

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from bisect_tool.errors import UsageError
 from bisect_tool.fix.output import check_output, write_model
-from bisect_tool.fix.repair import Allowed, Repairer
-from bisect_tool.fix.result import Repair
 from bisect_tool.progress import Progress
+from bisect_tool.repair.loop import Allowed, Repairer
+from bisect_tool.repair.result import Repair
 from bisect_tool.report.wording import finding_of
 from bisect_tool.runs.folder import read_run
 from bisect_tool.runs.opening import open_run

@@ -22,9 +22,9 @@ from bisect_tool.runs.arrays import save_npz
 from bisect_tool.runs.folder import INPUTS, LOG, REPORT, claim_folder, write_report
 from bisect_tool.runs.open_run import OpenRun
 from bisect_tool.runs.reopen import FIRST_INPUTS, save_spec
+from bisect_tool.search.checks.export import check_export
 from bisect_tool.search.diagnosis import Diagnosis
-from bisect_tool.search.export import check_export
-from bisect_tool.search.journal import OutOfTime
+from bisect_tool.search.probes.journal import OutOfTime
 from bisect_tool.search.result import ModelInfo, NodeError, Result, Setup, TargetInfo, Verdict
 from bisect_tool.spec import PathLike
 from bisect_tool.targets.background import Background, Deferred

@@ -10,16 +10,16 @@ import numpy as np
 
 from bisect_tool.compare.choices import Effect
 from bisect_tool.convert.packing import pack
-from bisect_tool.convert.result import Check, Package
+from bisect_tool.convert.result import Comparison, Package
 from bisect_tool.convert.ship_check import Rejected, ShipCheck
 from bisect_tool.convert.unseen import unseen_values
-from bisect_tool.fix.int8 import with_wider_calibration
-from bisect_tool.fix.interface import with_fixed_sizes, with_fixed_switches
-from bisect_tool.fix.repair import Repairer, Stuck
-from bisect_tool.fix.result import Change
-from bisect_tool.fix.variant import Reach, Variant
 from bisect_tool.graph.slicing import Tensors
-from bisect_tool.search.journal import OutOfTime
+from bisect_tool.repair.int8 import with_wider_calibration
+from bisect_tool.repair.loop import Repairer, Stuck
+from bisect_tool.repair.result import Change
+from bisect_tool.repair.variant import Reach, Variant
+from bisect_tool.rewrite.interface import with_fixed_sizes, with_fixed_switches
+from bisect_tool.search.probes.journal import OutOfTime
 from bisect_tool.search.result import Answer
 from bisect_tool.text import listed, quoted, shape_text
 
@@ -28,7 +28,7 @@ MORE_CALIBRATION = 15  # With the input that failed, the next one sets a new max
 WIDER_SHARE = 1 / 3  # Of the time left, for a form that takes more inputs, while a narrower one is still to be tried.
 SEARCH_SECONDS = 30  # Of that, for faults that take a search: enough for one, and a narrower form often has none.
 
-Shipment = tuple[Package, tuple[Check, ...]]
+Shipment = tuple[Package, tuple[Comparison, ...]]
 
 
 @dataclass

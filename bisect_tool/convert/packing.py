@@ -7,9 +7,9 @@ from typing import Any
 
 from bisect_tool.convert.result import FORMAT, Package
 from bisect_tool.convert.stock_tools import STOCK_TOOLS, Converted
-from bisect_tool.fix.variant import Variant
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.specs import input_specs
+from bisect_tool.repair.variant import Variant
 from bisect_tool.targets.backends.base import MODEL_FILE
 from bisect_tool.targets.contract import Job, spec_of
 from bisect_tool.targets.converter import Converter

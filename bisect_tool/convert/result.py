@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bisect_tool.fix.result import Change, Cut
+from bisect_tool.repair.result import Change, Cut
 from bisect_tool.search.result import Finding, Stats
 
 FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Check:
+class Comparison:
     """One run of the shipped folder, compared with the user's model in the reference."""
 
     inputs: str
@@ -49,7 +49,7 @@ class Conversion:
     changes: tuple[Change, ...] = ()
     cuts: tuple[Cut, ...] = ()
     package: Package | None = None
-    checks: tuple[Check, ...] = ()
+    checks: tuple[Comparison, ...] = ()
     packages: dict[str, str] = field(default_factory=dict)
     """The versions of the converter and the runtime."""
     obstacle: str = ""

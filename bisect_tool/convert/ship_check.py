@@ -11,19 +11,19 @@ import numpy as np
 
 from bisect_tool.compare.agreement import Agreement
 from bisect_tool.compare.difference import compare, error_of, is_unnoticeable
+from bisect_tool.compare.rows import match_rows
 from bisect_tool.convert.packing import write_description
-from bisect_tool.convert.result import Check, Package
+from bisect_tool.convert.result import Comparison, Package
 from bisect_tool.convert.unseen import unseen_values
-from bisect_tool.fix.fresh import other_sizes
-from bisect_tool.fix.repair import Repairer
-from bisect_tool.fix.rows import match_rows
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import TemporaryFolder
+from bisect_tool.inputs.fresh import other_sizes
 from bisect_tool.inputs.specs import input_specs
 from bisect_tool.reference.runtime import ReferenceFailure
+from bisect_tool.repair.loop import Repairer
 from bisect_tool.runs.arrays import save_npz
-from bisect_tool.search.journal import OutOfTime
+from bisect_tool.search.probes.journal import OutOfTime
 from bisect_tool.targets.contract import LEAST_TIMEOUT, allowance_for
 from bisect_tool.text import printable, quoted, shape_text
 
@@ -58,7 +58,7 @@ class ShipCheck:
         self._run.journal.check_clock()
         return self._reference(self._standard.interface.feeds(self._standard.graph, feeds))
 
-    def run(self, package: Package, random: np.random.Generator) -> tuple[Check, ...]:
+    def run(self, package: Package, random: np.random.Generator) -> tuple[Comparison, ...]:
         """Raises `Rejected`."""
         cases = list(self._cases(random))
         cases.append(("the first again, as the last call", *cases[0][1:]))
@@ -83,7 +83,7 @@ class ShipCheck:
         for spares in other_sizes(unseen[0][1] if unseen else sample, input_specs(self._run.graph)):
             yield from islice(accepted("another size", iter(spares)), SIZES_A_DIM)
 
-    def _judged(self, case: Case, actual: Tensors) -> Check:
+    def _judged(self, case: Case, actual: Tensors) -> Comparison:
         title, feeds, expected = case
         tolerance, errors, reordered = self._run.tolerance, [0.0], False
         for name, value in expected.items():
@@ -97,7 +97,7 @@ class ShipCheck:
             else:
                 difference = compare(name, value, actual[name], tolerance)
                 raise Rejected(f"On {_sizes(feeds)} ({title}), {quoted(name)} is wrong: {difference}.", feeds)
-        return Check(title, {name: value.shape for name, value in feeds.items()}, max(errors), reordered)
+        return Comparison(title, {name: value.shape for name, value in feeds.items()}, max(errors), reordered)
 
     def _is_excused(self, expected: np.ndarray, actual: np.ndarray) -> bool:
         """As in a match, unless the user set the limit."""

@@ -2,8 +2,8 @@
 
 from statistics import median
 
-from bisect_tool.fix.result import Timing
-from bisect_tool.search.prober import Prober
+from bisect_tool.repair.result import Timing
+from bisect_tool.search.probes.prober import Prober
 from bisect_tool.targets.contract import Job, Latency, spec_of
 
 ROUNDS = 3  # The fewest that show how much the timing itself varies.

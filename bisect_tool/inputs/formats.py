@@ -21,10 +21,6 @@ MAX_TEXT_BYTES = 256 * 2**20
 SEPARATORS = str.maketrans(dict.fromkeys(',;[]"', " ") | {"\N{MINUS SIGN}": "-"})
 
 
-def read_pb(path: Path) -> np.ndarray:
-    return named_pb(path)[1]
-
-
 def named_pb(path: Path) -> tuple[str, np.ndarray]:
     refuse_if_large(path.stat().st_size, path)
     try:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from bisect_tool.report.mistake_text import mistakes_text
-from bisect_tool.search.culprit import named
-from bisect_tool.search.evidence import Evidence, Fact
+from bisect_tool.search.evidence.facts import Evidence, Fact
+from bisect_tool.search.probes.culprit import named
 from bisect_tool.search.result import Cause, Experiment, Support
 from bisect_tool.text import counted, percent
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bisect_tool.search.mistakes import Mistake
+from bisect_tool.search.evidence.mistakes import Mistake
 from bisect_tool.text import quoted
 
 FIT = "Fit the image as the model was trained, which is this run's --fit"

@@ -7,9 +7,9 @@ from bisect_tool.report.cautions import cautions
 from bisect_tool.report.evidence_text import note_text
 from bisect_tool.report.locations import with_sources
 from bisect_tool.report.wording import export_finding, finding_of
+from bisect_tool.search.checks.export import ExportFault
 from bisect_tool.search.diagnosis import Diagnosis
-from bisect_tool.search.export import ExportFault
-from bisect_tool.search.journal import Journal
+from bisect_tool.search.probes.journal import Journal
 from bisect_tool.search.result import Checked, Quantisation, Result, Samples, Verdict
 from bisect_tool.text import counted, printable
 

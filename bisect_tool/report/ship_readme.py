@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from bisect_tool.convert.result import Check, Conversion, Package
+from bisect_tool.convert.result import Comparison, Conversion, Package
 from bisect_tool.report.markdown_text import bullets, code, escaped, fenced, table
 from bisect_tool.targets.backends.ncnn import NO_BATCH_AXIS
 from bisect_tool.text import listed, quoted, shape_text
@@ -87,6 +87,6 @@ def _layout(described: dict[str, Any]) -> str:
     return "channel-last" if described["channel_last"] else "as in ONNX"
 
 
-def _check_row(check: Check) -> tuple[str, str, str]:
+def _check_row(check: Comparison) -> tuple[str, str, str]:
     sizes = ", ".join(f"{name} {shape_text(shape)}" for name, shape in check.shapes.items())
     return check.inputs, sizes, f"{check.error:.2g}"

@@ -8,12 +8,12 @@ from bisect_tool.graph.describe import attributes_of
 from bisect_tool.graph.model import Node
 from bisect_tool.report.evidence_text import causes_of, experiments_of
 from bisect_tool.report.mistake_text import application_advice, application_summary
-from bisect_tool.search.conclusion import conclude
-from bisect_tool.search.culprit import Culprit, named
-from bisect_tool.search.evidence import Fact
-from bisect_tool.search.export import ExportFault
-from bisect_tool.search.mistakes import Mistake
-from bisect_tool.search.prober import Prober
+from bisect_tool.search.checks.export import ExportFault
+from bisect_tool.search.evidence.conclusion import conclude
+from bisect_tool.search.evidence.facts import Fact
+from bisect_tool.search.evidence.mistakes import Mistake
+from bisect_tool.search.probes.culprit import Culprit, named
+from bisect_tool.search.probes.prober import Prober
 from bisect_tool.search.result import Cause, Finding, Kind, Operator
 from bisect_tool.targets.backends.base import CONVERTER_SAID
 from bisect_tool.targets.contract import Capability

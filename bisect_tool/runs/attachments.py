@@ -8,7 +8,7 @@ from bisect_tool.runs.error_folder import Dump, write_error_folder
 from bisect_tool.runs.folder import LOG
 from bisect_tool.runs.reproducer import write_reproducer
 from bisect_tool.search.diagnosis import Diagnosis
-from bisect_tool.search.reproducers import reproducer_for
+from bisect_tool.search.reduce.reproducers import reproducer_for
 from bisect_tool.search.result import Finding
 from bisect_tool.targets.converter import Converter
 from bisect_tool.text import plain_log

@@ -9,8 +9,8 @@ from bisect_tool.inputs.images import FITS, Preprocessing
 from bisect_tool.inputs.samples import Arrays, read_samples
 from bisect_tool.inputs.specs import InputSpec, input_specs, with_shapes
 from bisect_tool.runs.source import Source
-from bisect_tool.search.mistakes import output_orders
-from bisect_tool.search.observed import Observed
+from bisect_tool.search.checks.observed import Observed
+from bisect_tool.search.evidence.mistakes import output_orders
 from bisect_tool.spec import RunSpec
 
 

@@ -21,8 +21,8 @@ from bisect_tool.reference.runtime import Reference
 from bisect_tool.runs.observed import read_observed
 from bisect_tool.runs.source import open_source
 from bisect_tool.search.diagnosis import Diagnosis
-from bisect_tool.search.journal import Journal
-from bisect_tool.search.prober import Prober
+from bisect_tool.search.probes.journal import Journal
+from bisect_tool.search.probes.prober import Prober
 from bisect_tool.spec import RunSpec
 from bisect_tool.targets.contract import Target, weight_count
 from bisect_tool.targets.converter import Converter

@@ -11,7 +11,7 @@ from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.files import save_model
 from bisect_tool.graph.source import without_metadata
 from bisect_tool.runs.arrays import save_npz
-from bisect_tool.search.reproducers import Reproducer
+from bisect_tool.search.reduce.reproducers import Reproducer
 from bisect_tool.search.result import Experiment, Support
 from bisect_tool.targets.contract import FailureMode, Job
 from bisect_tool.targets.converter import Converter

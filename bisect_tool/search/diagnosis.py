@@ -7,21 +7,21 @@ from itertools import chain, islice
 from bisect_tool.compare.metrics import Criterion
 from bisect_tool.inputs.samples import Sample
 from bisect_tool.reference.runtime import ReferenceFailure
-from bisect_tool.search.check import Check
-from bisect_tool.search.checks import Checks
-from bisect_tool.search.culprit import Culprit
-from bisect_tool.search.evidence import Evidence, Fact
-from bisect_tool.search.fresh import is_better_shown_fresh
-from bisect_tool.search.misread import replay_of
-from bisect_tool.search.observed import Observed, check_application
-from bisect_tool.search.probe import Probe
-from bisect_tool.search.prober import Prober
-from bisect_tool.search.quantisation import noise_ranking
-from bisect_tool.search.replay import Replay
+from bisect_tool.search.checks.check import Check
+from bisect_tool.search.checks.fresh import is_better_shown_fresh
+from bisect_tool.search.checks.observed import Observed, check_application
+from bisect_tool.search.checks.sampling import SampleRefused
+from bisect_tool.search.checks.series import Checks
+from bisect_tool.search.checks.traced_size import traced_size
+from bisect_tool.search.evidence.facts import Evidence, Fact
+from bisect_tool.search.probes.culprit import Culprit
+from bisect_tool.search.probes.probe import Probe
+from bisect_tool.search.probes.prober import Prober
+from bisect_tool.search.prove.quantisation import noise_ranking
 from bisect_tool.search.result import Kind, NodeNoise, Verdict
-from bisect_tool.search.sampling import SampleRefused
-from bisect_tool.search.survey import best_survey
-from bisect_tool.search.traced_size import traced_size
+from bisect_tool.search.survey.inner_tensors import best_survey
+from bisect_tool.search.survey.misread import replay_of
+from bisect_tool.search.survey.replay import Replay
 from bisect_tool.spec import RunSpec
 from bisect_tool.targets.contract import Capability
 from bisect_tool.thresholds import MOST_CHECKS_SEARCHED

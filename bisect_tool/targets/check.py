@@ -9,7 +9,7 @@ from pathlib import Path
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.targets import environments
 from bisect_tool.targets.backends.base import Backend
-from bisect_tool.targets.conformance import Check, trials
+from bisect_tool.targets.conformance import Requirement, trials
 from bisect_tool.targets.devices.device import Device
 from bisect_tool.targets.launch import Launch, launch
 from bisect_tool.targets.registry import BACKENDS, TargetChoice
@@ -38,38 +38,38 @@ def check_setup(
     precision: str | None = None,
     converted: Path | None = None,
     announce: Callable[[str], None] = lambda _: None,
-) -> Iterator[Check]:
+) -> Iterator[Requirement]:
     """Each check as it is made. They stop at a fault that leaves nothing more to try."""
     with launch(target, python, device) as launched:
         backend, title = launched.choice.backend, f"reaches {launched.address}"
         try:
             if there := launched.device:
-                yield Check(f"{title}, which is {there.machine}")
+                yield Requirement(f"{title}, which is {there.machine}")
             title = "the converted file fits"
             if converted:
-                yield Check(title, _misfit(converted, backend, there.machine if there else platform.machine()))
+                yield Requirement(title, _misfit(converted, backend, there.machine if there else platform.machine()))
             title = "starts, and runs a model"
             yield from _tried(launched, options or {}, precision or backend.precisions[0], announce)
         except SetupError as error:
-            yield Check(title, str(error))
+            yield Requirement(title, str(error))
 
 
 def ready_targets() -> list[str]:
     return [name for name, backend in BACKENDS.items() if environments.is_installed(TargetChoice(backend))]
 
 
-def check_device(device: str) -> Iterator[Check]:
+def check_device(device: str) -> Iterator[Requirement]:
     with launch("onnxruntime", None, device) as launched:
         try:
             assert launched.device
-            yield Check(f"reaches {launched.address}, which is {launched.device.machine}")
+            yield Requirement(f"reaches {launched.address}, which is {launched.device.machine}")
         except SetupError as error:
-            yield Check(f"reaches {launched.address}", str(error))
+            yield Requirement(f"reaches {launched.address}", str(error))
 
 
 def _tried(
     launched: Launch, options: Mapping[str, str], precision: str, announce: Callable[[str], None]
-) -> Iterator[Check]:
+) -> Iterator[Requirement]:
     converter = launched.converter(options, precision, False, announce)
     device = launched.device
     since = device.ask("date +%s") if device else ""

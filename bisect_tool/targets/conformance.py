@@ -29,16 +29,16 @@ UNKNOWN = "g (float[1,8] x) => (float[1,8] y) { y = NoSuchOperator (x) }"
 
 
 @dataclass(frozen=True)
-class Check:
+class Requirement:
     """One check of a set-up, and what is at fault if it failed."""
 
     title: str
     fault: str | None = None
 
 
-def trials(converter: Converter) -> Iterator[Check]:
+def trials(converter: Converter) -> Iterator[Requirement]:
     """If the first one fails, the rest would only repeat it."""
-    first = Check("runs a model of one node", _wrong(converter, PLAIN))
+    first = Requirement("runs a model of one node", _wrong(converter, PLAIN))
     yield first
     if first.fault:
         return
@@ -52,7 +52,7 @@ def trials(converter: Converter) -> Iterator[Check]:
         rest["reads an inner tensor"] = lambda: _reads_inner(converter)
     if converter.precision != "int8" and "device" not in converter.worker.environment():
         rest["writes a reproducer that runs"] = lambda: _reproduces(converter)
-    yield from (Check(title, trial()) for title, trial in rest.items())
+    yield from (Requirement(title, trial()) for title, trial in rest.items())
 
 
 def _model(text: str) -> onnx.ModelProto:

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.panel import Panel
 from rich.text import Text
 
-from bisect_tool.fix.result import Change, FaultFix, Outcome, Repair, Timing
+from bisect_tool.repair.result import Change, FaultFix, Outcome, Repair, Timing
 from bisect_tool.report import phrases
 from bisect_tool.search.result import Finding, Result
 from bisect_tool.text import counted, listed, printable, quoted

@@ -19,7 +19,7 @@ from bisect_tool.ui.console import make_console
 from bisect_tool.ui.tables import Row, grid
 
 if TYPE_CHECKING:
-    from bisect_tool.targets.conformance import Check
+    from bisect_tool.targets.conformance import Requirement
 
 
 def target_list() -> RenderableType:
@@ -36,7 +36,7 @@ def target_list() -> RenderableType:
     return Group(*parts, Text(places, "dim"))
 
 
-def print_checks(subject: str, checks: "Iterable[Check]") -> bool:
+def print_checks(subject: str, checks: "Iterable[Requirement]") -> bool:
     """Whether all passed."""
     console, passed = make_console(), True
     console.print(Text(printable(subject), "bold"))

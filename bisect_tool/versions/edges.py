@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
 
-from bisect_tool.search.halving import first_bad
+from bisect_tool.search.probes.halving import first_bad
 from bisect_tool.search.result import Answer
 
 Ask = Callable[[str], Answer]

@@ -11,7 +11,6 @@ import onnx
 from packaging.version import Version
 
 from bisect_tool.errors import BisectError, UsageError
-from bisect_tool.fix.mismatch import what_is_wrong
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.protos import default_opset
 from bisect_tool.progress import Progress
@@ -19,7 +18,8 @@ from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.runs.open_run import OpenRun
 from bisect_tool.runs.opening import open_run
 from bisect_tool.runs.reopen import Case, converting_spec_of, reproducer_of
-from bisect_tool.search.probe import Probe
+from bisect_tool.search.probes.probe import Probe
+from bisect_tool.search.probes.wording import what_is_wrong
 from bisect_tool.search.result import Answer, Kind, Release, Releases, Result, Step
 from bisect_tool.targets import environments
 from bisect_tool.targets.registry import parse_target

@@ -10,11 +10,11 @@ from helpers import build, command, diagnose, noise, save
 
 import bisect_tool
 from bisect_tool.compare.tolerance import Tolerance
-from bisect_tool.fix.equivalence import NotEquivalent, prove_equal
-from bisect_tool.fix.same_outputs import prove_same_outputs
-from bisect_tool.fix.variant import Variant
 from bisect_tool.graph.model import Graph
 from bisect_tool.reference.runtime import run_reference
+from bisect_tool.repair.same_outputs import prove_same_outputs
+from bisect_tool.repair.variant import Variant
+from bisect_tool.rewrite.equivalence import NotEquivalent, prove_equal
 from bisect_tool.runs.opening import open_run
 from bisect_tool.spec import RunSpec
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bisect_tool.report.evidence_text import NOTES, causes_of, experiments_of, note_text
-from bisect_tool.search.conclusion import conclude
-from bisect_tool.search.evidence import Evidence, Fact
-from bisect_tool.search.mistakes import Mistake
+from bisect_tool.search.evidence.conclusion import conclude
+from bisect_tool.search.evidence.facts import Evidence, Fact
+from bisect_tool.search.evidence.mistakes import Mistake
 
 
 @pytest.mark.parametrize("fact", Fact)

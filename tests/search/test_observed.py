@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from bisect_tool.errors import UsageError
 from bisect_tool.reference.runtime import run_reference
 from bisect_tool.report.mistake_text import TEXTS
-from bisect_tool.search.mistakes import PADDING, Mistake, output_orders
+from bisect_tool.search.evidence.mistakes import PADDING, Mistake, output_orders
 
 MODEL = build("g (float[1,3,15,15] x) => (float[1,6,13,13] y) { y = Conv(x, w) }", w=noise(6, 3, 3, 3))
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (3, 5, 3), np.uint8)).resize((60, 36))

@@ -22,7 +22,7 @@ from planted import (
     search,
 )
 
-from bisect_tool.search.halving import first_bad, minimise
+from bisect_tool.search.probes.halving import first_bad, minimise
 from bisect_tool.search.result import Answer
 from bisect_tool.targets.contract import Capability, FailureMode
 

@@ -15,10 +15,10 @@ from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.model import Graph
 from bisect_tool.reference.interrupt import check_limits
 from bisect_tool.reference.runtime import Reference
-from bisect_tool.search.prober import Prober
-from bisect_tool.search.replay import Replay
-from bisect_tool.search.rounds import Round
-from bisect_tool.search.survey import best_survey
+from bisect_tool.search.probes.prober import Prober
+from bisect_tool.search.probes.rounds import Round
+from bisect_tool.search.survey.inner_tensors import best_survey
+from bisect_tool.search.survey.replay import Replay
 from bisect_tool.targets.background import Background, Deferred
 from bisect_tool.targets.contract import FailureMode
 

@@ -20,7 +20,7 @@ from bisect_tool.inputs.samples import Sample
 from bisect_tool.reference.runtime import Reference, ReferenceFailure, run_reference
 from bisect_tool.report.result import result_of
 from bisect_tool.search.diagnosis import Diagnosis
-from bisect_tool.search.prober import Prober
+from bisect_tool.search.probes.prober import Prober
 from bisect_tool.spec import RunSpec
 from bisect_tool.targets.contract import Capability, Failure, FailureMode, Job, Outcome, Target
 

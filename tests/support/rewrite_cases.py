@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from helpers import build
 
-from bisect_tool.fix.rewrites import formulas, masks
+from bisect_tool.rewrite.rules import formulas, masks
 
 CASES = {}
 

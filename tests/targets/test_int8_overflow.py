@@ -9,7 +9,7 @@ from converted_files import network
 from helpers import build, diagnose, noise
 
 from bisect_tool.reference.runtime import run_reference
-from bisect_tool.search import reduce
+from bisect_tool.search.reduce import nodes as reduce
 from bisect_tool.targets.contract import Failure, FailureMode, Job, Outcome
 from bisect_tool.targets.quantise.calibration import Calibration
 from bisect_tool.targets.quantise.overflow import needs_7_bit_weights

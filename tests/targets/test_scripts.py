@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from bisect_tool.runs.reproducer import shows_fault
-from bisect_tool.search.reproducers import Reproducer
+from bisect_tool.search.reduce.reproducers import Reproducer
 from bisect_tool.targets.registry import BACKENDS, parse_target
 from bisect_tool.targets.script import script_for
 from bisect_tool.targets.worker.process import WORKER, WorkerProcess

@@ -10,7 +10,7 @@ import pytest
 from helpers import blamed, build, diagnose, noise
 
 from bisect_tool.reference.interrupt import limited_by
-from bisect_tool.search.journal import Journal, OutOfTime
+from bisect_tool.search.probes.journal import Journal, OutOfTime
 from bisect_tool.targets.background import Deferred
 from bisect_tool.targets.contract import Job, spec_of
 from bisect_tool.targets.launch import launch

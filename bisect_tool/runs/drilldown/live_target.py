@@ -23,12 +23,12 @@ from bisect_tool.runs.open_run import OpenRun
 from bisect_tool.runs.opening import open_run, target_name
 from bisect_tool.runs.reopen import spec_of
 from bisect_tool.runs.reproducer import write_reproducer
-from bisect_tool.search.body_runs import bodies_of
-from bisect_tool.search.classify import classify
-from bisect_tool.search.journal import Journal
-from bisect_tool.search.probe import Probe
-from bisect_tool.search.prober import Prober
-from bisect_tool.search.reproducers import Reproducer
+from bisect_tool.search.explain.body_runs import bodies_of
+from bisect_tool.search.probes.journal import Journal
+from bisect_tool.search.probes.probe import Probe
+from bisect_tool.search.probes.prober import Prober
+from bisect_tool.search.reduce.classify import classify
+from bisect_tool.search.reduce.reproducers import Reproducer
 from bisect_tool.search.result import Answer, Kind, Result, Support
 from bisect_tool.targets import environments
 from bisect_tool.targets.converter import Converter

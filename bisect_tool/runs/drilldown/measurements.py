@@ -8,12 +8,12 @@ from bisect_tool.graph.model import Node
 from bisect_tool.graph.nested import Entry
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import LazyTensors
-from bisect_tool.search.misread import FUSED_ACTIVATIONS, replay_of
-from bisect_tool.search.probe import Probe
-from bisect_tool.search.prober import Prober
+from bisect_tool.search.probes.probe import Probe
+from bisect_tool.search.probes.prober import Prober
+from bisect_tool.search.probes.rounds import Round
 from bisect_tool.search.result import NodeError
-from bisect_tool.search.rounds import Round
-from bisect_tool.search.survey import Survey, best_survey
+from bisect_tool.search.survey.inner_tensors import Survey, best_survey
+from bisect_tool.search.survey.misread import FUSED_ACTIVATIONS, replay_of
 
 
 @dataclass(frozen=True, eq=False)

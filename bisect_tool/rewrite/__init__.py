@@ -1,0 +1,1 @@
+"""Changes to a model that keep what it computes. Nothing here knows a target."""

@@ -1,0 +1,137 @@
+"""How the inputs and outputs of a cured model relate to those of the user's, and the changes that alter them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import onnx
+
+from bisect_tool.graph.model import Graph
+from bisect_tool.graph.protos import declared_shape
+from bisect_tool.graph.slicing import Tensors
+from bisect_tool.rewrite.editing import names_in
+from bisect_tool.rewrite.passes.tidy import sweep
+from bisect_tool.rewrite.rule import Sizes
+
+
+@dataclass(frozen=True)
+class Interface:
+    """By default, the cured model takes and gives just what the user's does."""
+
+    floats: Mapping[str, str] = field(default_factory=dict)
+    """The float32 inputs that stand for integer or boolean ones, each with the name of the user's."""
+    sizes: Mapping[str, Sizes] = field(default_factory=dict)
+    """The inputs in which a free dim was fixed. None is a dim that is still free."""
+    values: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The inputs that became constants."""
+
+    def feeds(self, graph: Graph, given: Tensors) -> dict[str, np.ndarray]:
+        """The user's inputs, as the cured model takes them."""
+        cast = {name: given[source].astype(np.float32) for name, source in self.floats.items()}
+        return {name: cast[name] if name in cast else given[name] for name in graph.inputs}
+
+    def accepts(self, given: Tensors) -> bool:
+        pairs = (pair for name, sizes in self.sizes.items() for pair in zip(sizes, given[name].shape, strict=True))
+        same = all(np.array_equal(given[name], value) for name, value in self.values.items())
+        return same and all(fixed in (None, size) for fixed, size in pairs)
+
+
+def with_fixed_sizes(
+    graph: Graph, interface: Interface, samples: Sequence[Tensors], only_batch: bool
+) -> tuple[onnx.ModelProto, Interface] | None:
+    """Fix each free dim that has one size in all samples. None if there is none."""
+    model, sizes = _copy(graph.model), dict(interface.sizes)
+    samples = [{name: each[interface.floats.get(name, name)] for name in graph.inputs} for each in samples]
+    declared = {name: declared_shape(value) or (None,) * samples[0][name].ndim for name, value in graph.inputs.items()}
+    batches = {shape[0] for shape in declared.values() if shape and isinstance(shape[0], str)}
+    for value in (each for each in model.graph.input if each.name in declared):
+        shape = list(declared[value.name])
+        for axis, dim in enumerate(shape):
+            seen = {sample[value.name].shape[axis] for sample in samples}
+            is_batch = not axis or dim in batches or (dim is None and seen == {1})
+            if not isinstance(dim, int) and len(seen) == 1 and (is_batch or not only_batch):
+                shape[axis] = seen.pop()
+        if tuple(shape) != declared[value.name]:
+            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape))
+            sizes[interface.floats.get(value.name, value.name)] = tuple(
+                dim if isinstance(dim, int) else None for dim in shape
+            )
+    return (model, replace(interface, sizes=sizes)) if sizes != interface.sizes else None
+
+
+def with_fixed_switches(
+    graph: Graph, interface: Interface, samples: Sequence[Tensors]
+) -> tuple[onnx.ModelProto, Interface] | None:
+    """Make constants of the single integers and booleans that alone decide an If, and are the same in all samples."""
+    values: dict[str, np.ndarray] = {}
+    for node in (each for each in graph.nodes if each.op_type == "If"):
+        deciding, pending = set(), [node.reads[0]]
+        while pending:
+            if (name := pending.pop()) not in deciding and name not in graph.static:
+                deciding.add(name)
+                pending += graph.producer[name].reads if name in graph.producer else ()
+        given = {name: samples[0][name] for name in graph.inputs if name in deciding}
+        if all(
+            value.size == 1 and value.dtype.kind in "biu" and all(each[name] == value for each in samples)
+            for name, value in given.items()
+        ):
+            values |= given
+    if not values:
+        return None
+    model = _copy(graph.model)
+    _drop_inputs(model, set(values))
+    for name, value in values.items():
+        model.graph.node.insert(
+            0, onnx.helper.make_node("Constant", [], [name], value=onnx.numpy_helper.from_array(value))
+        )
+    return model, replace(interface, values={**interface.values, **values})
+
+
+def with_float_ends(graph: Graph, interface: Interface, values: Tensors) -> tuple[onnx.ModelProto, Interface] | None:
+    """Leave it to the caller to cast integer inputs to floats, and float outputs to integers."""
+    model, floats, taken = _copy(graph.model), dict(interface.floats), names_in(graph.model)
+    graph, changed = Graph(model, graph.data_folder), False
+    outputs = {value.name: value for value in model.graph.output}
+
+    def is_float(name: str) -> bool:
+        return name in values and values[name].dtype == np.float32
+
+    for node in (each for each in graph.nodes if each.op_type == "Cast"):
+        source, result = graph.inputs.get(node.reads[0]), outputs.get(node.writes[0])
+        if source and node.attribute("to") == onnx.TensorProto.FLOAT and _is_whole(source):
+            name = next((new for new, old in floats.items() if old == source.name), f"{source.name}_float")
+            while name in taken and name not in floats:
+                name += "_"
+            if name not in floats:
+                twin = model.graph.input.add(name=name, type=source.type)
+                twin.type.tensor_type.elem_type, floats[name] = onnx.TensorProto.FLOAT, source.name
+            node.proto.input[0] = name
+        elif result and _is_whole(result) and not graph.consumers.get(result.name) and is_float(node.reads[0]):
+            result.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+        else:
+            continue
+        node.proto.op_type, changed = "Identity", True
+        del node.proto.attribute[:]
+    if not changed:
+        return None
+    sweep(model)
+    _drop_inputs(model, set(floats.values()) - {*Graph(model).consumers, *outputs})
+    return model, replace(interface, floats=floats)
+
+
+def _is_whole(value: onnx.ValueInfoProto) -> bool:
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)).kind in "biu"
+
+
+def _copy(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Without the inner shapes, which may no longer hold."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    del copy.graph.value_info[:]
+    return copy
+
+
+def _drop_inputs(model: onnx.ModelProto, names: set[str]) -> None:
+    for position in reversed(range(len(model.graph.input))):
+        if model.graph.input[position].name in names:
+            del model.graph.input[position]

@@ -1,0 +1,35 @@
+"""If(c, then, else) = the branch that a constant c takes, or else Where(c, then, else) with both branches computed."""
+
+import onnx
+
+from bisect_tool.graph.protos import subgraphs_of
+from bisect_tool.rewrite.builder import Builder
+from bisect_tool.rewrite.editing import rename
+from bisect_tool.rewrite.rule import NodeView, require, rewrite
+
+
+@rewrite("if-as-where", "its branches are part of the graph around it", "If")
+def if_as_where(node: NodeView, g: Builder) -> list[str]:
+    branches = dict(subgraphs_of(node.proto))
+    if node.x.is_constant:
+        return _inlined(g, branches["then_branch" if node.x.array.item() else "else_branch"])
+    for name in node.proto.output:
+        # Inference only gives an If's output a size that both branches agree on.
+        sizes = node.scope.type_of(name)[1]
+        require(sizes is not None and None not in sizes, "its branches may give different shapes")
+    condition = g.Reshape(node.x, []) if node.x.rank else node.x
+    pairs = zip(_inlined(g, branches["then_branch"]), _inlined(g, branches["else_branch"]), strict=True)
+    return [g.Where(condition, *pair) for pair in pairs]
+
+
+def _inlined(g: Builder, body: onnx.GraphProto) -> list[str]:
+    require(not body.sparse_initializer, "a branch has sparse weights")
+    require(not any(each.external_data for each in body.initializer), "a branch has external weights")
+    names = {each.name: g.name_of(onnx.numpy_helper.to_array(each)) for each in body.initializer}
+    for inner in body.node:
+        twin = onnx.NodeProto()
+        twin.CopyFrom(inner)
+        rename(twin, names)
+        made = g.add(twin, len(inner.output))
+        names.update((old, new) for old, new in zip(inner.output, made, strict=True) if old)
+    return [names.get(value.name, value.name) for value in body.output]

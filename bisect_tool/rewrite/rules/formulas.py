@@ -1,0 +1,117 @@
+"""Elementwise operators by their formulas, without Where, which several targets lack. With n(x) = min(x, 0):
+
+Elu = relu(x) + a (exp(n(x)) - 1)    PRelu, LeakyRelu = relu(x) + a n(x)    Clip = min(max(x, low), high)
+
+The table below has the rest.
+"""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+from bisect_tool.rewrite.builder import Builder, Operand
+from bisect_tool.rewrite.rule import NodeView, require, rewrite
+
+
+def _elu(g: Builder, x: Operand, alpha: float, inner: Operand = None) -> str:
+    return g.Add(g.Relu(x), g.Mul(g.Sub(g.Exp(g.Min(inner or x, 0)), 1), alpha))
+
+
+def _clip(g: Builder, x: str, low: Operand, high: Operand) -> str:
+    x = x if low is None else g.Max(x, low)
+    return x if high is None else g.Min(x, high)
+
+
+def _hard_sigmoid(g: Builder, x: Operand, alpha: float, beta: float) -> str:
+    return _clip(g, g.Add(g.Mul(x, alpha), beta), 0, 1)
+
+
+def _is(n: NodeView, g: Builder, condition: str) -> str:
+    return g.cast(condition, n.x.dtype)
+
+
+def gelu(g: Builder, x: Operand, by_tanh: bool) -> str:
+    if by_tanh:
+        cubic = g.Add(x, g.Mul(g.Mul(g.Mul(x, x), x), 0.044715))
+        curve = g.Tanh(g.Mul(cubic, math.sqrt(2 / math.pi)))
+    else:
+        curve = g.Erf(g.Mul(x, math.sqrt(0.5)))
+    return g.Mul(x, g.Add(g.Mul(curve, 0.5), 0.5))
+
+
+def _erf(n: NodeView, g: Builder) -> str:
+    """Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7."""
+    t = g.Div(1, g.Add(g.Mul(g.Abs(n.x), 0.3275911), 1))
+    series = g.Mul(t, 1.061405429)
+    for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        series = g.Mul(g.Add(series, coefficient), t)
+    return g.Mul(g.Sign(n.x), g.Sub(1, g.Mul(series, g.Exp(g.Neg(g.Mul(n.x, n.x))))))
+
+
+def _round(n: NodeView, g: Builder) -> str:
+    """Halves go to the even side."""
+    low = g.Floor(n.x)
+    rest, odd = g.Sub(n.x, low), g.Sub(low, g.Mul(g.Floor(g.Mul(low, 0.5)), 2))
+    above, below = _is(n, g, g.Greater(rest, 0.5)), _is(n, g, g.Less(rest, 0.5))
+    return g.Add(low, g.Add(above, g.Mul(odd, g.Sub(1, g.Add(above, below)))))
+
+
+def _shrink(n: NodeView, g: Builder) -> str:
+    low, high = g.Less(n.x, -n.setting("lambd")), g.Greater(n.x, n.setting("lambd"))
+    bias = n.setting("bias")
+    return g.Add(g.Mul(_is(n, g, low), g.Add(n.x, bias)), g.Mul(_is(n, g, high), g.Sub(n.x, bias)))
+
+
+def _power(n: NodeView, g: Builder) -> str:
+    exponent = n.inputs[1].array
+    require(exponent.size == 1 and exponent.ndim <= n.x.rank, "it has several exponents")
+    power = float(exponent.item())
+    require(abs(power) in (0.5, 1, 2, 3, 4, 5, 6), "its exponent is neither a half nor a small whole number")
+    y = g.Sqrt(n.x) if abs(power) == 0.5 else reduce(g.Mul, [n.x.name] * int(abs(power)))
+    return y if power > 0 else g.Div(1, y)
+
+
+def _sum(n: NodeView, g: Builder) -> str:
+    return reduce(g.Add, n.proto.input)
+
+
+FORMULAS: dict[str, Callable[[NodeView, Builder], str]] = {
+    "Abs": lambda n, g: g.Max(n.x, g.Neg(n.x)),
+    "Ceil": lambda n, g: g.Neg(g.Floor(g.Neg(n.x))),
+    "Celu": lambda n, g: _elu(g, n.x, n.setting("alpha"), g.Div(n.x, n.setting("alpha"))),
+    "Clip": lambda n, g: _clip(
+        g, n.x.name, n.optional(1) or n.attributes.get("min"), n.optional(2) or n.attributes.get("max")
+    ),
+    "Cosh": lambda n, g: g.Add(g.Exp(g.Sub(n.x, math.log(2))), g.Exp(g.Sub(-math.log(2), n.x))),
+    "Elu": lambda n, g: _elu(g, n.x, n.setting("alpha")),
+    "Erf": _erf,
+    "Gelu": lambda n, g: gelu(g, n.x, n.setting("approximate") == "tanh"),
+    "HardSigmoid": lambda n, g: _hard_sigmoid(g, n.x, n.setting("alpha"), n.setting("beta")),
+    "HardSwish": lambda n, g: g.Mul(n.x, _hard_sigmoid(g, n.x, 1 / 6, 0.5)),
+    "LeakyRelu": lambda n, g: g.Add(g.Relu(n.x), g.Mul(g.Min(n.x, 0), n.setting("alpha"))),
+    "Max": lambda n, g: g.Neg(reduce(g.Min, map(g.Neg, n.inputs))),
+    "Mean": lambda n, g: g.Div(_sum(n, g), len(n.inputs)),
+    "Min": lambda n, g: g.Neg(reduce(g.Max, map(g.Neg, n.inputs))),
+    "Mish": lambda n, g: g.Mul(n.x, g.Tanh(g.Add(g.Relu(n.x), g.Softplus(g.Neg(g.Abs(n.x)))))),
+    "PRelu": lambda n, g: g.Add(g.Relu(n.x), g.Mul(g.Min(n.x, 0), n.inputs[1])),
+    "Pow": _power,
+    "Reciprocal": lambda n, g: g.Div(1, n.x),
+    "Relu": lambda n, g: g.Max(n.x, 0),
+    "Round": _round,
+    "Selu": lambda n, g: g.Mul(_elu(g, n.x, n.setting("alpha")), n.setting("gamma")),
+    "Shrink": _shrink,
+    "Sigmoid": lambda n, g: g.Div(g.Exp(g.Min(n.x, 0)), g.Add(g.Exp(g.Neg(g.Abs(n.x))), 1)),
+    "Sign": lambda n, g: g.Sub(_is(n, g, g.Greater(n.x, 0)), _is(n, g, g.Less(n.x, 0))),
+    "Sinh": lambda n, g: g.Sub(g.Exp(g.Sub(n.x, math.log(2))), g.Exp(g.Sub(-math.log(2), n.x))),
+    "Softsign": lambda n, g: g.Div(n.x, g.Add(g.Abs(n.x), 1)),
+    "Sub": lambda n, g: g.Add(n.x, g.Neg(n.inputs[1])),
+    "Sum": _sum,
+    "Tan": lambda n, g: g.Div(g.Sin(n.x), g.Cos(n.x)),
+    "ThresholdedRelu": lambda n, g: g.Mul(n.x, _is(n, g, g.Greater(n.x, n.setting("alpha")))),
+}
+
+
+@rewrite("formula", "it is written out in simpler operators", " ".join(FORMULAS))
+def formula(node: NodeView, g: Builder) -> str:
+    require(node.x.dtype.kind == "f", "its input is not a float")
+    return FORMULAS[node.op_type](node, g)

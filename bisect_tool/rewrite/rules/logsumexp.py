@@ -1,0 +1,17 @@
+"""logsumexp(x) = m + log(sum(exp(x - m))), where m = max(x), held finite so that a row of -inf gives -inf."""
+
+import numpy as np
+
+from bisect_tool.rewrite.builder import Builder
+from bisect_tool.rewrite.rule import NodeView, require, rewrite
+from bisect_tool.rewrite.rules.reduce import reduced_axes
+
+
+@rewrite("stable-logsumexp", "the maximum is taken out before Exp, so that it cannot overflow", "ReduceLogSumExp")
+def stable_logsumexp(node: NodeView, g: Builder) -> str:
+    axes = reduced_axes(node)
+    require(axes, "it reduces nothing")
+    require(node.x.dtype.kind == "f", "its input is not a float")
+    peak = g.Max(g.ReduceMax(node.x, axes=axes, keepdims=1), np.finfo(node.x.dtype).min)
+    y = g.Add(g.Log(g.ReduceSum(g.Exp(g.Sub(node.x, peak)), axes=axes, keepdims=1)), peak)
+    return y if node.setting("keepdims") else g.Squeeze(y, axes=axes)

@@ -1,0 +1,29 @@
+"""A pool, one axis at a time: max over k of x[taps[:, k]], or x @ M, where M has 1 / count at each output's taps."""
+
+import numpy as np
+
+from bisect_tool.rewrite.builder import Builder, require_small
+from bisect_tool.rewrite.rule import NodeView, require, rewrite
+from bisect_tool.rewrite.windows import divisors, windows_of
+
+MOST_TAPS = 32  # Each costs a Gather and a Max.
+
+
+@rewrite("pool-by-axis", "it is a Max of Gathers, or a MatMul, along each axis", "AveragePool MaxPool")
+def pool_by_axis(node: NodeView, g: Builder) -> str:
+    y = node.x.name
+    for window in windows_of(node):
+        size, taps = node.x.size(window.axis), window.taps(node.y.size(window.axis))
+        inside = (taps >= 0) & (taps < size)
+        require(inside.any(axis=1).all(), "a window holds nothing but padding")
+        if node.op_type == "MaxPool":
+            require(window.kernel <= MOST_TAPS, f"its kernel is wider than {MOST_TAPS}")
+            taps = np.where(inside, taps, np.where(inside, taps, -1).max(axis=1, keepdims=True))
+            y, *others = (g.Gather(y, column.copy(), axis=window.axis) for column in taps.T)
+            for other in others:
+                y = g.Max(y, other)
+        else:
+            require_small(size * len(taps))
+            reads = (taps[None] == np.arange(size)[:, None, None]).sum(axis=2)
+            y = g.mix(y, node.x.rank, window.axis, reads / divisors(node, window))
+    return y

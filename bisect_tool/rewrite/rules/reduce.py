@@ -1,0 +1,67 @@
+"""A reduction over one axis at a time with its dims kept, in terms of sum, max and product.
+
+L1 = sum(|x|)    L2 = sqrt(sum(x x))    LogSum = log(sum(x))    Min = -max(-x)    over no axes, only those maps are left
+"""
+
+import math
+
+import numpy as np
+
+from bisect_tool.rewrite.builder import Builder
+from bisect_tool.rewrite.rule import NodeView, require, rewrite
+
+GLOBAL = {"GlobalAveragePool": "Mean", "GlobalMaxPool": "Max"}
+KINDS = ("L1", "L2", "LogSum", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+OPERATORS = " ".join([*GLOBAL, *(f"Reduce{kind}" for kind in KINDS)])
+
+
+def reduced_axes(node: NodeView) -> list[int]:
+    rank = node.x.rank
+    if node.op_type in GLOBAL:
+        return list(range(2, rank))
+    everything = range(0 if node.setting("noop_with_empty_axes") else rank)
+    return sorted({axis % rank for axis in node.setting("axes") or everything})
+
+
+@rewrite("plain-reduce", "it reduces one axis at a time, with plain operators", OPERATORS)
+def plain_reduce(node: NodeView, g: Builder) -> str:
+    kind, axes, y = GLOBAL.get(node.op_type, node.op_type.removeprefix("Reduce")), reduced_axes(node), node.x.name
+    require(not axes or node.x.dtype.kind == "f" or kind in ("Max", "Prod", "Sum"), "integers would be rounded twice")
+    if kind in ("L2", "SumSquare"):
+        y = g.Mul(y, y)
+    elif first := {"L1": "Abs", "Min": "Neg"}.get(kind):
+        y = g.op(first, y)
+    for axis in axes:
+        core = {"Max": "Max", "Mean": "Mean", "Min": "Max", "Prod": "Prod"}.get(kind, "Sum")
+        y = g.op(f"Reduce{core}", y, axes=[axis], keepdims=1)
+    if last := {"L2": "Sqrt", "LogSum": "Log", "Min": "Neg"}.get(kind):
+        y = g.op(last, y)
+    return g.Squeeze(y, axes=axes) if axes and not node.setting("keepdims", 1) else y
+
+
+@rewrite("sum-as-mean", "it is the mean times the number of values", "ReduceSum")
+def sum_as_mean(node: NodeView, g: Builder) -> str:
+    axes = reduced_axes(node)
+    require(axes and node.x.dtype.kind == "f", "it sums no floats")
+    count = math.prod(map(node.x.size, axes))
+    return g.Mul(g.ReduceMean(node.x, axes=axes, keepdims=node.setting("keepdims")), count)
+
+
+@rewrite("mean-as-sum", "it is the sum over the number of values", "GlobalAveragePool ReduceMean")
+def mean_as_sum(node: NodeView, g: Builder) -> str:
+    axes = reduced_axes(node)
+    require(axes and node.x.dtype.kind == "f", "it averages no floats")
+    count = math.prod(map(node.x.size, axes))
+    return g.Mul(g.ReduceSum(node.x, axes=axes, keepdims=node.setting("keepdims", 1)), 1 / count)
+
+
+@rewrite("reduce-as-matmul", "it is a MatMul with a column of equal weights", "GlobalAveragePool ReduceMean ReduceSum")
+def reduce_as_matmul(node: NodeView, g: Builder) -> str:
+    x, axes = node.x, reduced_axes(node)
+    require(axes and x.dtype.kind == "f", "it reduces no floats")
+    order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
+    count = math.prod(map(x.size, axes))
+    rows = g.Reshape(x if order == sorted(order) else g.Transpose(x, perm=order), [1, -1, count])
+    y = g.MatMul(rows, np.full((count, 1), 1 if node.op_type == "ReduceSum" else 1 / count, x.dtype))
+    kept = [axis for axis in range(x.rank) if axis not in axes or node.setting("keepdims", 1)]
+    return g.Reshape(y, g.shape([1 if axis in axes else g.size(x, axis) for axis in kept]))

@@ -1,0 +1,1 @@
+"""The ways in which the whole model is run and compared."""

@@ -1,0 +1,244 @@
+"""What a match promises, as a series of checks: every sample, a second call, other sizes, steps and stock settings."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+from bisect_tool.compare.metrics import Criterion
+from bisect_tool.compare.tolerance import Tolerance
+from bisect_tool.errors import SetupError
+from bisect_tool.inputs.feedback import check_pairs, likely_pairs
+from bisect_tool.inputs.samples import Sample
+from bisect_tool.inputs.sizes import FreeDim, at_other_sizes, free_dims, shapes_of, size_text
+from bisect_tool.inputs.specs import input_specs
+from bisect_tool.reference.draws import fixable_nodes, with_fixed_draws
+from bisect_tool.reference.runtime import ReferenceFailure
+from bisect_tool.search.checks.check import Check
+from bisect_tool.search.checks.distribution import wrong_distribution
+from bisect_tool.search.checks.later_checks import LaterChecks
+from bisect_tool.search.checks.sampling import rank_samples
+from bisect_tool.search.checks.steps import first_parting
+from bisect_tool.search.evidence.facts import Evidence, Fact
+from bisect_tool.search.explain.loop import SearchLoop
+from bisect_tool.search.probes.culprit import Culprit
+from bisect_tool.search.probes.prober import Prober
+from bisect_tool.search.result import Answer, Samples
+from bisect_tool.spec import RunSpec
+from bisect_tool.targets.contract import Capability
+from bisect_tool.text import counted, printable, quoted
+
+
+@dataclass
+class Coverage:
+    """What has been compared so far."""
+
+    samples: Samples | None = None
+    sizes: dict[str, None] = field(default_factory=dict)
+    calls: int = 1
+    steps: int = 0
+    parted_at: int | None = None
+    stock: bool = False
+    skipped: list[Evidence] = field(default_factory=list)
+    """What could not be checked."""
+
+
+@dataclass
+class Checks:
+    """Iterating runs the checks, and yields each that does not agree."""
+
+    first: Prober
+    """On the first sample."""
+    spec: RunSpec
+    samples: Sequence[Sample]
+    criterion: Criterion | None
+    coverage: Coverage = field(default_factory=Coverage)
+    plain: Check | None = None
+    """The first call on the worst sample, which a match is reported on."""
+
+    def __post_init__(self) -> None:
+        self._specs = input_specs(self.first.graph)
+
+    def __iter__(self) -> Iterator[Check]:
+        self.first.journal.model_nodes = len(self.first.graph.nodes)
+        if self.spec.feed:
+            check_pairs(self.spec.feed, self.first.reference.outputs, self._specs)
+        if self.first.can(Capability.CONVERTS) and fixable_nodes(self.first.graph):
+            yield from self._fix_draws()
+        later = self._later = LaterChecks(self.first, self.spec)
+        self.first.journal.doing(f"Running {self.first.target.title} on the target")
+        self.first.baseline(once_converted=lambda: later.start([later.stock]))
+        first = self.plain = self._measured(self.first, self.samples[0].name, self.first.target.title)
+        if not first.agrees:
+            later.cancel()
+        if first.baseline.failure:
+            several = len(self.samples) > 1
+            self.coverage.samples = Samples(len(self.samples), 1, 1, first.sample, (first.sample,)) if several else None
+            yield first
+            return
+        _note_fallback(first)
+        if (
+            not self.spec.feed
+            and len(self._specs) > 1
+            and (pairs := likely_pairs(first.baseline.expected, self._specs))
+        ):
+            flags = shlex.join(part for pair in pairs.items() for part in ("--feed", "=".join(pair)))
+            self.coverage.skipped.append(Evidence(Fact.MAY_CARRY_STATE, detail=printable(flags)))
+        if len(self.samples) > 1 and not self.spec.feed:
+            yield from self._other_samples(first)
+        elif not first.agrees:
+            later.start([later.second_call])  # It is needed if the search finds only a tie, or rounding.
+            yield first
+        # A spare worker takes them from the last one backwards.
+        sizes = (next(at_other_sizes(self.first.reference.feeds, dims)) for dims in reversed(self._dims_to_resize()))
+        later.start(chain([later.stock], map(later.resized, sizes)))
+        if self.first.can(Capability.RUNS_AGAIN):
+            yield from self._second_call(first, later.second_call, "a second call")
+            yield from self._other_sizes()
+            yield from self._steps(first)
+        if later.stock:
+            yield from self._stock_settings(first, later.stock)
+
+    def first_only(self) -> Iterator[Check]:
+        self.plain = self._measured(self.first, self.samples[0].name, "a fresh conversion")
+        yield from [] if self.plain.agrees else [self.plain]
+
+    def _measured(self, prober: Prober, sample: str, title: str, *context: Evidence) -> Check:
+        journal = prober.journal
+        journal.doing(f"Running {title} on the target")
+        check = Check(prober, prober.baseline(), self.criterion, sample, list(context))
+        for note in check.baseline.outcome.notes:
+            journal.note(note)
+        self.coverage.sizes[size_text(prober.reference.feeds, self._specs)] = None
+        off = f"{len(check.differing)} of {counted(len(check.baseline.expected), 'output')} off"
+        journal.record("baseline", f"{title}: {check.baseline.failure or off}", Answer.of(check.agrees))
+        return check
+
+    def _settled(self, check: Check, culprit: Culprit) -> Check:
+        return replace(check, loop=SearchLoop(self.spec, [culprit]))
+
+    def _fix_draws(self) -> Iterator[Check]:
+        """The file that is shipped has the random nodes, so the target must run those too, and draw rightly."""
+        as_is = Check(self.first, self.first.baseline(), self.criterion, self.samples[0].name)
+        nodes = fixable_nodes(self.first.graph)
+        self.coverage.sizes[size_text(self.first.reference.feeds, self._specs)] = None
+        if as_is.baseline.failure:
+            yield as_is
+        elif culprit := wrong_distribution(self.first, nodes):
+            yield self._settled(as_is, culprit)
+        self.first.journal.note(Evidence(Fact.DRAWS_FIXED, tuple(nodes)))
+        graph = with_fixed_draws(self.first.graph, self.first.values)
+        self.first = replace(self.first, reference=self.first.reference.on(self.first.reference.feeds, graph))
+
+    def _on_sample(self, prober: Prober, sample: str, title: str) -> Check:
+        check, feeds = self._measured(prober, sample, title), prober.reference.feeds
+        if check.agrees or (first := check.prober.converted_at) is None:
+            return check
+        sizes = {"name": size_text(first.feeds, self._specs), "detail": size_text(feeds, self._specs)}
+        check.context.append(Evidence(Fact.CONVERTED_AT_OTHER_SIZE, **sizes))  # type: ignore[arg-type]
+        if not check.prober.can(Capability.CONVERTS):
+            return check
+        # A fault of this size, whatever the first was, is better searched in slices of fixed shapes.
+        alone = replace(check.prober, converted_at=None)
+        fixed = replace(check, baseline=alone.probe(alone.graph.operators, list(check.baseline.expected)))
+        again = Check(alone, alone.baseline(), self.criterion, sample) if not fixed.agrees else None
+        return again if again and not again.agrees else check
+
+    def _other_samples(self, first: Check) -> Iterator[Check]:
+        order, self.coverage.samples, sizes = rank_samples(first, self.samples)
+        self.coverage.sizes |= dict.fromkeys(sizes)
+        for place, number in enumerate(order[: max(self.coverage.samples.diverging, 1)]):
+            sample = self.samples[number]
+            check = (
+                self._on_sample(self.first.on_sample(sample.load()), sample.name, quoted(sample.name))
+                if number
+                else first
+            )
+            self.plain = check if place == 0 else self.plain
+            if not check.agrees:
+                yield check
+            elif self.coverage.samples.diverging:  # It was wrong after other samples, on the same loaded model.
+                before = self.samples[number - 1].load()
+                same = shapes_of(before) == shapes_of(check.prober.reference.feeds)
+                reference = check.prober.reference
+                called_before = replace(check.prober, earlier=reference.on(before if same else reference.feeds))
+                later = list(self._second_call(check, called_before, "a later call"))
+                yield from later or [self._settled(check, Culprit(check.prober).add(Fact.OUTPUTS_CHANGE_WHEN_REPEATED))]
+
+    def _second_call(self, first: Check, prober: Prober, title: str) -> Iterator[Check]:
+        check = self._measured(prober, first.sample, title)
+        self.coverage.calls = 2
+        # What was wrong on the first call already, such as a tie, is no news.
+        if not check.agrees and (check.baseline.failure or not first.round.reproduces(check.baseline.actual)):
+            yield check
+
+    def _other_sizes(self) -> Iterator[Check]:
+        if free_dims(self.first.reference.feeds, self._specs) and not self.first.can(Capability.RESIZES):
+            self.coverage.skipped.append(Evidence(Fact.ONE_SIZE_A_CONVERSION))
+        for group in self._dims_to_resize():
+            yield from self._resized(group)
+
+    def _dims_to_resize(self) -> list[list[FreeDim]]:
+        """The batch apart from the others. None are, if the samples have several sizes already."""
+        if not self.first.can(Capability.RESIZES) or len(self.coverage.sizes) != 1:
+            return []
+        dims = free_dims(self.first.reference.feeds, self._specs)
+        return [group for batch in (False, True) if (group := [dim for dim in dims if dim.is_batch is batch])]
+
+    def _resized(self, dims: list[FreeDim]) -> Iterator[Check]:
+        name, known = self.samples[0].name, dict(self.coverage.sizes)
+        for feeds in at_other_sizes(self.first.reference.feeds, dims):
+            size = size_text(feeds, self._specs)
+            try:
+                check = self._on_sample(
+                    self._later.resized(feeds), f"{name}, resized to {size}", f"the same file at {size}"
+                )
+            except ReferenceFailure:
+                continue
+            if check.baseline.failure and not self.first.can(Capability.CONVERTS):
+                self.coverage.sizes = known  # The user may have meant their file for one size.
+                self.coverage.skipped.append(Evidence(Fact.FILE_REFUSES_SIZE, detail=size))
+            elif not check.agrees:
+                yield check
+            return
+        for dim in dims if len(dims) > 1 else ():
+            yield from self._resized([dim])
+        if len(dims) == 1:
+            self.coverage.skipped.append(Evidence(Fact.REFERENCE_REFUSES_SIZES, name=dims[0].name))
+
+    def _steps(self, first: Check) -> Iterator[Check]:
+        if self.spec.feed:
+            self.coverage.steps, parted = first_parting(first, self.samples, self.spec)
+            if parted:
+                self.coverage.parted_at = self.coverage.steps
+                yield parted
+
+    def _stock_settings(self, first: Check, prober: Prober) -> Iterator[Check]:
+        spec, stock = self.spec, prober.target
+        precision = prober.baseline(work_ahead=False).outcome.computed_in or stock.precision
+        prober.tolerance = Tolerance.of(precision)
+        prober.tolerance = prober.tolerance.at(max(prober.tolerance.relative, self.first.tolerance.relative))
+        cure = Evidence(Fact.ONLY_WITH_STOCK_SETTINGS, name=precision, detail=stock.cure)
+        check = self._measured(prober, first.sample, stock.title, cure)
+        self.coverage.stock = True
+        if not check.agrees:
+            yield check
+            return
+        others = self.samples[1:] if not spec.feed else ()
+        order, counts, _ = rank_samples(check, self.samples) if others else ([], None, [])
+        for sample in (self.samples[number] for number in order[: counts.diverging if counts else 0]):
+            self.coverage.samples = counts
+            again = self._measured(prober.on_sample(sample.load()), sample.name, quoted(sample.name), cure)
+            yield from [] if again.agrees else [again]
+
+
+def _note_fallback(check: Check) -> None:
+    """Raises if nothing ran where the user asked."""
+    if fallback := check.baseline.outcome.fallback:
+        if fallback.on_cpu == fallback.nodes:
+            raise SetupError(
+                f"{printable(fallback.asked, 80)} was asked for, and the whole model ran on the CPU, so nothing is "
+                "known about it. See that its device and driver are there, and that it has the model's operators."
+            )
+        evidence = Evidence(Fact.PARTLY_ON_CPU, count=fallback.on_cpu, total=fallback.nodes, name=fallback.asked)
+        check.prober.journal.note(evidence)

@@ -1,0 +1,63 @@
+"""A model called step after step, each side on the state that it made itself, until the two part."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from bisect_tool.errors import UsageError
+from bisect_tool.inputs.feedback import next_feeds
+from bisect_tool.inputs.samples import Sample
+from bisect_tool.reference.runtime import ReferenceFailure
+from bisect_tool.search.checks.check import Check
+from bisect_tool.search.evidence.facts import Evidence, Fact
+from bisect_tool.search.explain.loop import SearchLoop
+from bisect_tool.search.probes.culprit import Culprit
+from bisect_tool.search.probes.prober import Prober
+from bisect_tool.search.result import Answer
+from bisect_tool.spec import RunSpec
+from bisect_tool.text import counted
+
+DEFAULT_STEPS = 8
+
+
+def first_parting(first: Check, samples: Sequence[Sample], spec: RunSpec) -> tuple[int, Check | None]:
+    """How many steps were run, and the check of the last if the sides part there. Each step takes the next sample."""
+    journal, steps = first.prober.journal, spec.steps or (len(samples) if len(samples) > 1 else DEFAULT_STEPS)
+    before, own_feeds = first, first.baseline.feeds
+    for step in range(2, steps + 1):
+        journal.doing(f"Step {step:,} of {steps:,}")
+        sample = samples[(step - 1) % len(samples)]
+        data = sample.load() if len(samples) > 1 else None
+        ours = first.prober.on_sample(next_feeds(before.baseline.feeds, data, before.baseline.expected, spec.feed))
+        own_feeds = next_feeds(own_feeds, data, before.baseline.actual, spec.feed)
+        theirs = first.prober.on_sample(own_feeds)
+        try:
+            probe = ours.whole_model_on(own_feeds)
+        except ReferenceFailure as failure:
+            hint = "Give each step's other inputs as a folder of samples."
+            raise UsageError(f"With --feed, the inputs of step {step} do not fit. {failure}\n{hint}") from None
+        before = Check(ours, probe, first.criterion, f"{sample.name}, at step {step}")
+        if not before.agrees:
+            journal.record("baseline", f"each side on its own state: they part at step {step:,}", Answer.BAD)
+            return step, _located(before, theirs, step, spec)
+    journal.record("baseline", f"each side on its own state, for {counted(steps, 'step')}", Answer.GOOD)
+    return steps, None
+
+
+def _located(parted: Check, on_own_state: Prober, step: int, spec: RunSpec) -> Check:
+    """The one call that goes wrong by itself; or else the small error of each call, which the state adds up."""
+    for prober in (parted.prober, on_own_state):
+        single = replace(
+            parted, prober=prober, baseline=prober.baseline(), context=[Evidence(Fact.PARTS_AT_STEP, count=step)]
+        )
+        if not single.agrees:
+            return single
+    prober, error = parted.prober, parted.prober.baseline().error
+    adds_up = Evidence(Fact.STATE_ADDS_UP, count=step, value=error)
+    if error > prober.rounding:
+        prober.tolerance = prober.tolerance.at(error / 2)
+        single = Check(prober, prober.baseline(), None, parted.sample, [adds_up])
+        single.explain(spec)
+        if single.culprits[0].is_fault:
+            return replace(parted, loop=single.loop)
+    culprit = Culprit(prober, evidence=[adds_up]).add(Fact.ONLY_SMALL_ERRORS, value=error)
+    return replace(parted, loop=SearchLoop(spec, [culprit]))

@@ -1,0 +1,1 @@
+"""Each operator of a model, converted and run alone."""

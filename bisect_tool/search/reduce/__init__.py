@@ -1,0 +1,1 @@
+"""From some suspects to the fewest nodes that go wrong, and the smallest model that shows it."""

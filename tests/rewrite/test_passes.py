@@ -1,0 +1,93 @@
+"""The changes to a whole model compute the same, and leave none of what they are there to remove."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from helpers import build, noise
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bisect_tool.graph.model import Graph
+from bisect_tool.reference.runtime import Reference, run_reference
+from bisect_tool.repair.int8 import bias_shift
+from bisect_tool.rewrite.interface import Interface, with_fixed_sizes, with_float_ends
+from bisect_tool.rewrite.invariants import Invariants
+from bisect_tool.rewrite.passes.floats import in_floats
+from bisect_tool.rewrite.passes.tidy import everywhere, tidied
+from bisect_tool.rewrite.rule import NodeView
+from bisect_tool.rewrite.rules import BY_NAME
+
+WHOLE_STEPS = {
+    "arithmetic": "s = Sub (a, b)  m = Mul (s, a)  y = Max (m, b)",
+    "quotient": "y = Div (a, k)",
+    "remainder": "n = Neg (k)  r = Mod (a, k)  y = Mod (r, n)",
+    "logic": "g = Greater (a, b)  e = LessOrEqual (a, k)  o = Xor (g, e)  n = Not (o)  y = Where (n, a, b)",
+    "positions": "m = Cast <to=9> (a)  c = Cast <to=7> (m)  s = CumSum (c, one)  y = Mul (s, c)",
+    "lookup": "s = Add (a, b)  y = Gather (table, s)",
+    "elements": "s = Mod (a, k)  n = Sub (s, one)  y = GatherElements <axis=1> (b, n)",
+    "rounding": "f = Cast <to=1> (a)  h = Mul (f, part)  y = Cast <to=7> (h)",
+}
+
+
+def invariants_of(model, feeds):
+    graph = Graph(model)
+    return Invariants(graph, Reference(graph, feeds, Path(), 2**30).values)
+
+
+@pytest.mark.parametrize("steps", WHOLE_STEPS.values(), ids=WHOLE_STEPS)
+@settings(max_examples=5)
+@given(seed=st.integers(0, 2**32))
+def test_integers_become_floats_throughout(steps, seed):
+    weights = {"k": np.array(3), "one": np.array(1), "table": np.arange(41) ** 2, "part": np.float32(0.7)}
+    old = build(f"g (int64[2,6] a, int64[2,6] b) => (int64[2,6] y) {{ {steps} }}", **weights)
+    feeds, fresh = (
+        dict(zip("ab", each, strict=True)) for each in np.random.default_rng(seed).integers(-9, 9, (2, 2, 2, 6))
+    )
+    invariants = invariants_of(in_floats(invariants_of(old, feeds))[0], feeds)
+    new, interface = with_float_ends(invariants.graph, Interface(), invariants.values)
+    values = invariants_of(new, interface.feeds(Graph(new), fresh)).values
+    np.testing.assert_array_equal(values["y"], run_reference(old, fresh)["y"])
+    assert {values[name].dtype.name for name in Graph(new).producer if name not in Graph(new).static} == {"float32"}
+
+
+def test_windows_are_cut_in_four_dims():
+    steps = "w = Reshape (x, six)  t = Transpose <perm=[0,1,3,2,4,5]> (w)  y = Reshape (t, three)"
+    old = build(f"g (float[N,4,6,5] x) => (float[M,6,5] y) {{ {steps} }}", six=[-1, 2, 2, 2, 3, 5], three=[-1, 6, 5])
+    invariants, fresh = invariants_of(old, {"x": noise(1, 4, 6, 5)}), {"x": noise(3, 4, 6, 5)}
+    values = invariants_of(everywhere(invariants, BY_NAME["low-rank"], invariants.graph.nodes)[0], fresh).values
+    np.testing.assert_array_equal(values["y"], run_reference(old, fresh)["y"])
+    assert max(value.ndim for value in values.values()) == 4
+
+
+def test_tidying_takes_the_branch_that_fixed_sizes_decide():
+    old = build(
+        """g (float[N] x) => (float[N] y) { n = Size (x)  long = Greater (n, two)  m = Max (x, low)
+            r = If <then_branch = t () => (float[N] a) { a = Neg (m) },
+                    else_branch = e () => (float[N] b) { b = Abs (m) }> (long)  y = Identity (r) }""",
+        two=np.array(2),
+        low=np.float32(-np.inf),
+    )
+    feeds = {"x": noise(3)}
+    free = tidied(invariants_of(old, feeds), lambda model: invariants_of(model, feeds))
+    assert [node.op_type for node in free.graph.node] == ["Size", "Greater", "If"]
+    assert with_fixed_sizes(Graph(old), Interface(), [feeds, {"x": noise(1)}], False) is None
+    fixed, interface = with_fixed_sizes(Graph(old), Interface(), [feeds], False)
+    new = tidied(invariants_of(fixed, feeds), lambda model: invariants_of(model, feeds))
+    onnx.checker.check_model(new, full_check=True)
+    assert [(node.op_type, *node.input, *node.output) for node in new.graph.node] == [("Neg", "x", "y")]
+    assert (interface.accepts(feeds), interface.accepts({"x": noise(4)})) == (True, False)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_corrected_bias_undoes_the_mean_error_of_rounded_weights(groups):
+    weights, feeds = noise(4, 4 // groups, 1, 1), {"x": np.abs(noise(1, 4, 5, 5))}
+    text = f"g (float[1,4,5,5] x) => (float[1,4,5,5] y) {{ y = Conv <group={groups}> (x, w, b) }}"
+    exact = build(text, w=weights, b=noise(4))
+    shift = bias_shift(NodeView(exact.graph.node[0], invariants_of(exact, feeds).scope()), feeds["x"])
+    step = np.abs(weights).max(axis=1, keepdims=True) / 127
+    rounded = build(text, w=np.round(weights / step) * step, b=noise(4))
+    lost = run_reference(exact, feeds)["y"] - run_reference(rounded, feeds)["y"]
+    np.testing.assert_allclose(shift, lost.mean(axis=(0, 2, 3)), atol=1e-6)
+    assert np.abs(shift).max() > 1e-4

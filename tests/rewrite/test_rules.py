@@ -1,0 +1,267 @@
+"""Each rewrite computes the same as the node that it replaces, and says why when it cannot."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from helpers import build, noise
+from hypothesis import assume, example, given, settings
+from hypothesis import strategies as st
+from rewrite_cases import CASES, Dice, Fed, contrib, elementwise, guarded, node, one
+
+from bisect_tool.graph.model import Graph
+from bisect_tool.reference.runtime import Reference, run_reference
+from bisect_tool.rewrite.editing import apply_rewrite
+from bisect_tool.rewrite.invariants import Invariants
+from bisect_tool.rewrite.rules import BARRIERS, BY_NAME, REWRITES, formulas
+
+RULES = {rule.name: rule for rule in (*BARRIERS, *REWRITES)}
+Y = ((), "y")
+
+
+def rewritten(name, model, feeds):
+    graph = Graph(model)
+    assert RULES[name].matches(graph.producer["y"].op_type)
+    return apply_rewrite(Invariants(graph, Reference(graph, feeds, Path(), 2**30).values), RULES[name], [Y])
+
+
+def assert_equivalent(name, model, feeds, *more_feeds):
+    done = rewritten(name, model, feeds)
+    assert not done.declined
+    assert done.model != model
+    assert (done.model.graph.input, done.model.graph.output) == (model.graph.input, model.graph.output)
+    for each in (feeds, *more_feeds):
+        old, new = run_reference(model, each), run_reference(done.model, each)
+        assert list(old) == list(new)
+        for key, value in old.items():
+            assert (new[key].dtype, new[key].shape) == (value.dtype, value.shape)
+            if value.dtype.kind == "f":
+                error = 1e-2 if value.dtype == np.float16 else 1e-5
+                np.testing.assert_allclose(new[key], value, rtol=error, atol=error)
+            else:
+                np.testing.assert_array_equal(new[key], value)
+    return done.model
+
+
+@pytest.mark.parametrize("name", RULES)
+@settings(max_examples=min(20, settings().max_examples))
+@given(seed=st.integers(0, 2**32))
+def test_it_computes_the_same(name, seed):
+    case = CASES[name](Dice(seed))
+    assume(rewritten(name, *case).declined.get(Y) != "it has no padding")
+    assert_equivalent(name, *case)
+
+
+@pytest.mark.parametrize("op_type", formulas.FORMULAS)
+@settings(max_examples=4)
+@given(seed=st.integers(0, 2**32))
+@example(seed=1)
+def test_each_formula_computes_the_same(op_type, seed):
+    assert_equivalent("formula", *elementwise(Dice(seed), op_type))
+
+
+def x(*shape):
+    return Fed(noise(*shape))
+
+
+def dynamic(case, axis):
+    """The same model, in which this axis of the first input can have any size."""
+    case[0].graph.input[0].type.tensor_type.shape.dim[axis].dim_param = "n"
+    return case
+
+
+def whole(*values, dtype=np.int64):
+    return np.array(values, dtype)
+
+
+IMAGE, KERNEL, SCALES = x(1, 2, 6, 6), noise(2, 2, 3, 3), np.array([1, 1, 2, 2], np.float32)
+TRUTH = one("Greater", x(3), x(3))
+UNEVEN_IF = build(
+    """g (bool c, float[4] x) => (float[N] y) {
+        y = If <then_branch = t () => (float[4] a) { a = Neg(x) },
+                else_branch = e () => (float[8] b) { b = Concat<axis = 0>(x, x) }> (c) }"""
+)
+REFUSALS = {
+    "barrier-max": (TRUTH, "does not take its type"),
+    "barrier-neg": (TRUTH, "no sign"),
+    "barrier-flat": (one("TopK", x(4), whole(2), outputs=2), "several outputs"),
+    "barrier-copy": (dynamic(one("Relu", x(3)), 0), "can vary in size"),
+    "barrier-before": (one("Not", Fed([True])), "no signed input"),
+    "fold-constant": (dynamic(one("Shape", x(3)), 0), "not a constant"),
+    "explicit-pads": (dynamic(one("Conv", IMAGE, KERNEL, auto_pad="SAME_LOWER", strides=[2, 2]), 3), "can vary"),
+    "spell-defaults": (one("Softmax", x(2, 3), axis=1), "no default"),
+    "all-axes": (one("Pad", x(3), whole(1, 1)), "names no axes"),
+    "positive-indices": (one("Gather", x(3), whole(0, 2)), "not negative"),
+    "full-rank": (one("Add", x(2, 3), noise(1, 3)), "already"),
+    "stable-softplus": (one("Softplus", x(3), opset=1), "opset"),
+    "stable-logsumexp": (one("ReduceLogSumExp", x(3), noop_with_empty_axes=1, opset=18), "reduces nothing"),
+    "stable-variance": (one("Mul", x(3), x(3), then=[node("ReduceMean", "y", "z")]), "not a square"),
+    "separate-pad": (one("MaxPool", IMAGE, kernel_shape=[2, 2], pads=[1] * 4, outputs=2), "indices are used"),
+    "pad-as-slice": (one("Pad", x(3), Fed(whole(-1, 1))), "not a constant"),
+    "gemm-as-matmul": (None, ""),
+    "vector-as-matrix": (one("MatMul", x(2, 3), x(3, 2)), "neither input is a vector"),
+    "batchnorm-as-affine": (
+        one("BatchNormalization", x(2, 1), *(np.ones(1, np.float32) for _ in range(4)), training_mode=1, outputs=3),
+        "stored statistics",
+    ),
+    "broadcast-constants": (one("Add", x(2, 3), x(3)), "no constant"),
+    "formula": (one("Pow", x(3), np.float32(1.7)), "exponent"),
+    "logic": (one("IsInf", x(3), detect_negative=0, detect_positive=0), "detects nothing"),
+    "stable-softmax": (None, ""),
+    "plain-reduce": (one("ReduceMean", Fed(whole(1, 2))), "rounded twice"),
+    "plain-normalisation": (one("LayerNormalization", x(2, 3), noise(3), outputs=2), "further outputs"),
+    "argmax-by-comparison": (dynamic(one("ArgMax", x(3)), 0), "can vary"),
+    "smallest-as-largest": (one("TopK", x(4), whole(2), outputs=2), "largest already"),
+    "explicit-cast": (one("Cast", x(3), to=onnx.TensorProto.DOUBLE), "neither rounds nor compares"),
+    "unsigned-division": (one("Div", x(3), x(3)), "not rounded"),
+    "wide-integers": (one("Add", Fed(whole(1)), whole(2)), "not 8 or 16-bit"),
+    "cast-before-product": (one("Mul", Fed(whole(1)), whole(2)), "needed as an integer"),
+    "plain-quantisation": (
+        one("DequantizeLinear", Fed(whole(1, 2, 3, 4, dtype=np.int8)), noise(2), axis=0, block_size=2, opset=21),
+        "each block",
+    ),
+    "resize-as-gather": (one("Resize", IMAGE, None, SCALES, mode="linear"), "interpolates"),
+    "resize-as-matmul": (dynamic(one("Resize", IMAGE, None, SCALES, mode="linear"), 2), "can vary"),
+    "slice-as-gather": (one("Slice", x(4), Fed(whole(1)), whole(3)), "not a constant"),
+    "split-as-slices": (one("Split", x(4), Fed(whole(1, 3)), outputs=2), "can vary"),
+    "one-hot-by-comparison": (one("OneHot", Fed(whole(1)), Fed(3), noise(2)), "not a constant"),
+    "cumsum-as-matmul": (one("CumSum", x(5000), np.array(0)), "would need a constant of 100 MB"),
+    "det-by-cofactors": (one("Det", x(6, 6)), "more than 5 rows"),
+    "function-body": (one("Tanh", x(3)), "does not define it"),
+    "pool-by-axis": (dynamic(one("MaxPool", IMAGE, kernel_shape=[2, 2]), 2), "can vary"),
+    "plain-kernel": (one("Conv", IMAGE, KERNEL), "neither dilations nor groups"),
+    "transposed-as-conv": (one("ConvTranspose", IMAGE, Fed(KERNEL)), "not a constant"),
+    "flat-elementwise": (dynamic(one("Add", x(2, 3), noise(3)), 0), "can vary"),
+    "scatter-as-gather": (one("ScatterND", x(3), whole([1], [1]), x(2)), "writes a place twice"),
+    "scatter-as-matmul": (one("ScatterND", x(3), whole([1]), x(1), reduction="mul"), "does not add"),
+    "moves-as-gather": (one("Pad", x(3), whole(1, 1), np.float32(2)), "other than zero"),
+    "sampling-as-matmul": (one("GridSample", IMAGE, x(1, 2, 2, 2)), "not a constant"),
+    "einsum-as-sum": (one("Einsum", x(3, 3), equation="ii->i"), "diagonal"),
+    "matmul-as-sum": (one("MatMul", x(300, 300), x(300, 300)), "too much memory"),
+    "if-as-where": ((UNEVEN_IF, {"c": np.array(True), "x": noise(4)}), "different shapes"),
+    "gather-as-slices": (one("Gather", x(99), np.arange(99)[::-1].copy()), "more than 64 Slices"),
+    "gather-as-matmul": (one("Gather", x(3), Fed(whole(1))), "not a constant"),
+    "tile-as-concat": (one("Tile", x(3), whole(300)), "more than 256"),
+    "blocks-as-conv": (dynamic(one("SpaceToDepth", IMAGE, blocksize=2), 1), "can vary"),
+    "flat-concat": (one("Concat", x(2, 3), x(2, 3), axis=0), "matrix already"),
+    "float-mask": (TRUTH, "needed as a boolean"),
+    "unrolled": (
+        one("RNN", x(3, 1, 2), noise(1, 2, 2), noise(1, 2, 2), None, whole(2, dtype=np.int32), hidden_size=2),
+        "end early",
+    ),
+    "dft-as-matmul": (dynamic(one("DFT", x(1, 4, 1)), 1), "can vary"),
+    "stft-as-conv": (one("STFT", x(1, 8, 1), np.array(2), x(4)), "not a constant"),
+    "grid-as-matmul": (one("AffineGrid", x(1, 2, 3), Fed(whole(1, 1, 2, 2)), opset=20), "not a constant"),
+    "lp-pool-as-average": (one("LpPool", IMAGE, kernel_shape=[2, 2], ceil_mode=1, opset=19), "last window"),
+    "mod-by-floor": (one("Mod", Fed(whole(5)), whole(2)), "not the fmod of floats"),
+    "float-exponent": (one("Pow", x(3), np.float32(2)), "to an integer"),
+    "drop-no-op": (one("Add", x(3), np.zeros((2, 3), np.float32)), "changes its input"),
+    "omit-defaults": (one("Softmax", x(2, 3), axis=0), "repeats no default"),
+    "odd-erf": ((build("g (float[3] x) => (float[3] y) { n = Neg (x)  y = Erf (n) }"), {"x": noise(3)}), "negated"),
+    "sum-as-mean": (dynamic(one("ReduceSum", x(3)), 0), "can vary"),
+    "slice-by-rows": (one("Slice", x(5), whole(0), whole(9), whole(0), whole(2)), "do not fill"),
+    "pad-by-concat": (one("MaxPool", IMAGE, kernel_shape=[2, 2], pads=[1] * 4, dilations=[2, 2]), "dilated"),
+    "einsum-as-matmul": (one("Einsum", x(2, 3), x(3, 2), equation="ij,jk->k"), "one input alone"),
+    "reflected-grid": (one("GridSample", IMAGE, x(1, 2, 2, 2)), "does not reflect"),
+    "sampling-as-gather": (one("GridSample", IMAGE, x(1, 2, 2, 2), mode="bicubic"), "cubic"),
+    "low-rank": (one("Relu", IMAGE), "at most 4 dims already"),
+    "drop-nan-guard": (guarded(Dice(0), -np.inf), "can be infinite"),
+    "guarded-softmax": (one("IsNaN", x(3)), "does not guard"),
+    "contrib-formula": (one("Gelu", x(3), opset=20), "not onnxruntime's"),
+    "contrib-normalisation": (one("LayerNormalization", x(2, 3), noise(3)), "not onnxruntime's"),
+    "contrib-attention": (
+        contrib("MultiHeadAttention", x(1, 2, 4), x(1, 2, 3, 2), x(1, 2, 3, 2), num_heads=2),
+        "packed",
+    ),
+    "spare-batch": (one("Softmax", x(2, 3)), "first axis alone"),
+    "reduce-as-matmul": (dynamic(one("ReduceMean", x(3)), 0), "can vary"),
+    "mean-as-sum": (one("ReduceMean", Fed(whole(1, 2))), "no floats"),
+    "squeeze-as-reshape": (one("Squeeze", x(1, 3)), "names no axes"),
+    "widen-1": (one("Add", Fed(whole(1)), whole(2)), "neither float16 nor float32"),
+    **{f"widen-{reach}": (one("Exp", x(3)), "arithmetic nodes follow") for reach in (2, 3, 4, 5, 6, 8)},
+}
+# The reference does not run what these refuse, so their invariants come from the declared types alone.
+UNRUNNABLE = {
+    "gemm-as-matmul": (one("Gemm", Fed(whole([1])), whole([2])), "not floats"),
+    "stable-softmax": (one("Softmax", x()), "scalar"),
+    "stable-softplus": (one("Softplus", Fed(whole(1))), "not a float"),
+}
+for each in UNRUNNABLE:
+    del REFUSALS[each]
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_it_declines_with_a_reason(name):
+    (model, feeds), reason = (REFUSALS | UNRUNNABLE)[name]
+    done = (
+        rewritten(name, model, feeds)
+        if name in REFUSALS
+        else apply_rewrite(Invariants(Graph(model), {}), RULES[name], [Y])
+    )
+    assert reason in done.declined[Y]
+    assert done.model == model
+
+
+@pytest.mark.parametrize(
+    ("name", "case"),
+    [
+        ("explicit-pads", one("Conv", IMAGE, noise(2, 2, 2, 2), auto_pad="SAME_LOWER")),
+        ("barrier-flat", one("Relu", IMAGE)),
+        ("squeeze-as-reshape", one("Squeeze", IMAGE, whole(0))),
+        ("positive-indices", one("Gather", IMAGE, whole(-1, 2), axis=3)),
+        ("broadcast-constants", one("Add", IMAGE, noise(6, 1))),
+    ],
+)
+def test_a_dynamic_size_is_not_baked_in(name, case):
+    assert_equivalent(name, *dynamic(case, 3), {"in0": noise(1, 2, 6, 9)})
+
+
+@pytest.mark.parametrize(
+    ("steps", "reason"),
+    [
+        ("y = Equal (x, x)  z = Where (y, x, zero)", "tests for NaN"),
+        ("y = Equal (x, inf)  z = Where (y, zero, x)", "tests for NaN"),
+        ("y = Equal (x, zero)  s = Sin (x)  q = Div (s, x)  n = Neg (q)  z = Where (y, zero, n)", "guard against"),
+    ],
+)
+def test_a_where_that_stops_a_nan_is_left_alone(steps, reason):
+    model = build(f"g (float[3] x) => (float[3] z) {{ {steps} }}", zero=np.float32(0), inf=np.float32(np.inf))
+    assert reason in rewritten("float-mask", model, {"x": noise(3)}).declined[Y]
+
+
+def test_a_size_that_follows_from_an_inputs_value_is_not_baked_in():
+    model = build("g (float[12] x, int64[2] s) => (int64[A,B] y) { r = Reshape(x, s)  y = ArgMax(r) }")
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("r", onnx.TensorProto.FLOAT, [3, 4]))
+    assert "can vary" in rewritten("argmax-by-comparison", model, {"x": noise(12), "s": whole(3, 4)}).declined[Y]
+
+
+def test_a_weight_that_the_caller_may_replace_is_not_baked_in():
+    model, feeds = one("Resize", IMAGE, None, SCALES)
+    model.graph.input.append(onnx.helper.make_tensor_value_info("in2", onnx.TensorProto.FLOAT, [4]))
+    assert "not a constant" in rewritten("resize-as-gather", model, feeds).declined[Y]
+
+
+def test_sizes_computed_from_fixed_shapes_count_as_constants():
+    text = "g (float[1,1,3,3] x) => (float[1,1,6,6] y) { s = Shape(x)  t = Mul(s, k)  y = Resize(x, , , t) }"
+    model = assert_equivalent("resize-as-gather", build(text, k=whole(1, 1, 2, 2)), {"x": noise(1, 1, 3, 3)})
+    assert [each.op_type for each in model.graph.node] == ["Gather", "Gather"]
+    onnx.checker.check_model(model, full_check=True)
+
+
+def test_an_old_model_gets_constant_nodes_and_no_new_inputs():
+    model = build("g (float[3] x) => (float[3] y) { y = Elu(x) }", opset=8)
+    model.ir_version = 3
+    onnx.checker.check_model(assert_equivalent("formula", model, {"x": noise(3)}), full_check=True)
+
+
+def test_every_rewrite_has_its_place_in_the_order():
+    assert set(BY_NAME) <= set(RULES)
+
+
+def test_an_einsum_keeps_every_size_free():
+    text = (
+        'g (float[B,3,H,W] x, float[B,K,3] t) => (float[B,K,H,W] y) { y = Einsum <equation="bchw,bkc->bkhw"> (x, t) }'
+    )
+    feeds = ({"x": noise(n, 3, n + 1, 5 * n), "t": noise(n, 2 * n, 3)} for n in (1, 3))
+    assert_equivalent("einsum-as-matmul", build(text), *feeds)
