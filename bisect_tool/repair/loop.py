@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from bisect_tool.compare.rows import match_rows
-from bisect_tool.fix.latency import time_models
 from bisect_tool.graph.protos import all_nodes
+from bisect_tool.repair.cutting import cut_before, is_tail
 from bisect_tool.repair.fault_cure import Describe, as_the_user_knows, cure_fault
 from bisect_tool.repair.int8 import with_floats_kept
+from bisect_tool.repair.latency import time_models
 from bisect_tool.repair.remedies import Remedies, with_setting
 from bisect_tool.repair.result import FaultFix, Repair
 from bisect_tool.repair.same_outputs import prove_same_outputs
 from bisect_tool.repair.variant import Reach, Variant
-from bisect_tool.rewrite.cutting import cut_before, is_tail
 from bisect_tool.rewrite.equivalence import Equivalence, NotEquivalent
 from bisect_tool.rewrite.rule import Declined
 from bisect_tool.runs.open_run import OpenRun
