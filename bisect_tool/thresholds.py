@@ -14,9 +14,12 @@ SHORT_ROW = 32  # in a row no longer than a record of boxes and scores. Among 1,
 ENOUGH_ROWS = 8  # To trust each column's own peak in a longer row.
 LEAST_MASK = 1e3  # Masks are -1e4 and beyond. Values this large, and
 MASK_GAP = 100  # this far above all others, set no scale but their own.
-UNNOTICED_ERROR = 10  # Tolerances. In fp32, that is what float16 weights do, which users ship without a thought.
-UNNOTICED_DISTANCE = 2  # Tolerances, over the whole tensor. With float16 weights, a cosine of 0.9998.
-UNNOTICED_TYPICAL_ERROR = 0.5  # Of the tolerance, as a root mean square: only stray values pass the tolerance.
+LEAST_PIXELS = 16  # The far corner of a box lies beyond this, and few other values that are never negative do.
+# Of how far winners stand out from their rows. Float16 can overturn less, so that is a tie; bfloat16 gets no more.
+CLEAR_LEAD = {"fp16": 1e-2, "bf16": 1e-2, "int8": 5e-2}
+MOST_AXES_OF_SCORES = 3  # Batch, position and class. The last of more axes is a picture's width, which has no winner.
+MOST_ROW_COMPARISONS = 2**27  # Pairing is quadratic in the rows that moved, and must end within seconds.
+SAME_FILE = 10  # A user's file is the stock tool's if it is this many times closer to that than to the exact one.
 OTHER_DISTRIBUTION = 3.3  # Two samples of one distribution lie this many standard gaps apart once in 10^9 times.
 SAME_MOMENTS = 0.2  # Of the spread. Noise of the right mean and strength does its job, so its shape is only noted.
 

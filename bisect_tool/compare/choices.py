@@ -7,8 +7,6 @@ from enum import StrEnum
 import numpy as np
 import onnx
 
-from bisect_tool.compare.difference import differs
-from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.model import Node
 
 RANKING = frozenset({"ArgMax", "ArgMin", "Hardmax", "TopK"})
@@ -140,14 +138,6 @@ def contested(node: Node, inputs: Inputs, seen: Inputs | None, due: np.ndarray, 
         for at in (tuple(map(int, row)) for row in np.argwhere(moved)[:SHOWN_CONTESTS])
     )
     return Contested(effect, int(moved.sum()), moved.size, gap, contests)
-
-
-def only_reordered(reference: np.ndarray, target: np.ndarray, tolerance: Tolerance) -> bool:
-    """Whether the two hold the same values once their order along one axis is ignored."""
-    if reference.shape != target.shape:
-        return False
-    orders = ((np.sort(reference, axis), np.sort(target, axis)) for axis in range(reference.ndim))
-    return not differs(reference, target, tolerance) or any(not differs(*pair, tolerance) for pair in orders)
 
 
 def _score_text(scores: np.ndarray | None, at: tuple[int, ...]) -> str:

@@ -1,14 +1,13 @@
 """The difference between a reference tensor and the target's."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from bisect_tool.compare.blockwise import blockwise_error
 from bisect_tool.compare.tolerance import Tolerance, scale_of
 from bisect_tool.text import percent, shape_text
-from bisect_tool.thresholds import UNNOTICED_DISTANCE, UNNOTICED_ERROR, UNNOTICED_TYPICAL_ERROR
 
 # The error of a wrong shape, or of a NaN or Inf out of place. It is finite so that JSON can hold it.
 UNBOUNDED = 1e9
@@ -76,34 +75,13 @@ def error_of(reference: np.ndarray, target: np.ndarray, tolerance: Tolerance) ->
 
 
 def exceeds(error: float, reference: np.ndarray, target: np.ndarray, tolerance: Tolerance) -> bool:
-    """No tolerance, however wide, excuses another shape, integer or NaN."""
+    """No tolerance, however wide, allows another shape, integer or NaN."""
     exact = reference.dtype.kind != "f" or reference.shape != target.shape or error >= UNBOUNDED
     return error > (0 if exact else tolerance.relative)
 
 
 def differs(reference: np.ndarray, target: np.ndarray, tolerance: Tolerance) -> bool:
     return exceeds(error_of(reference, target, tolerance), reference, target, tolerance)
-
-
-def is_unnoticeable(reference: np.ndarray, target: np.ndarray, tolerance: Tolerance, is_rounding: bool) -> bool:
-    """Whether it passes the tolerance only in values that happen to be small or, if it `is_rounding`, in stray ones."""
-    if reference.dtype.kind != "f" or reference.shape != target.shape:
-        return False
-    errors = element_errors(reference, target, replace(tolerance, coarse=True))
-    if errors.max() <= tolerance.relative:
-        return True
-    stray = np.sqrt(np.square(errors, dtype=np.float64).mean()) <= UNNOTICED_TYPICAL_ERROR * tolerance.relative
-    is_slight = is_rounding and stray and errors.max() <= UNNOTICED_ERROR * tolerance.relative
-    return bool(is_slight and (not tolerance.coarse or _says_the_same(reference, target, tolerance)))
-
-
-def _says_the_same(reference: np.ndarray, target: np.ndarray, tolerance: Tolerance) -> bool:
-    """A narrow type's stray errors could matter, unless the whole stays close and each row keeps its winner."""
-    first, second = (np.nan_to_num(np.atleast_1d(each), posinf=0, neginf=0) for each in (reference, target))
-    is_close = np.linalg.norm(first - second) <= UNNOTICED_DISTANCE * tolerance.relative * np.linalg.norm(first)
-    # A runner-up within the tolerance could take the lead in any match.
-    lead = first.max(-1) - np.take_along_axis(first, second.argmax(-1)[..., None], -1)[..., 0]
-    return bool(is_close and (lead <= tolerance.relative * np.abs(first).max(-1)).all())
 
 
 def compare(name: str, reference: np.ndarray, target: np.ndarray, tolerance: Tolerance, worst: int = 5) -> Difference:
@@ -158,4 +136,4 @@ def _gaps_and_scale(
         same = (reference == target) | (np.isnan(reference) & np.isnan(target))
         gaps = np.where(same, 0, np.where(np.isfinite(gaps), gaps, np.inf)).astype(wide)
         magnitude = np.where(np.isfinite(magnitude), magnitude, 0).astype(wide)
-    return gaps, scale_of(magnitude, tolerance)
+    return gaps, scale_of(reference, magnitude, tolerance)

@@ -35,6 +35,9 @@ class Metric:
     passes: Callable[[float, float], bool] = lambda value, threshold: value <= threshold
     worst: float = UNBOUNDED
     """For another shape, or a NaN or Inf out of place."""
+    as_error: Callable[[float], float] = lambda value: value
+    """For a measure in which lower is not closer, one in which it is. That is called `error_name`."""
+    error_name: str = ""
 
     def measure(self, reference: np.ndarray, target: np.ndarray) -> float:
         return self.of(pair_of(reference, target))
@@ -99,13 +102,13 @@ def _at_least(value: float, threshold: float) -> bool:
 METRICS = {
     "abs": Metric(_largest, 1e-3),
     "rel": Metric(_relative, 1e-3),
-    "cosine": Metric(_cosine, 0.999, _at_least, -1),
-    "sqnr": Metric(_sqnr, 40, _at_least, -HIGHEST_SQNR),
+    "cosine": Metric(_cosine, 0.999, _at_least, -1, lambda cosine: 1 - cosine, "1 - cosine"),
+    "sqnr": Metric(_sqnr, 40, _at_least, -HIGHEST_SQNR, lambda level: 10 ** (-level / 20), "noise over signal"),
     "diff1": Metric(lambda pair: pair.gaps.sum() / (np.abs(pair.reference).sum() + TINY_SUM), 3e-3),
     "diff2": Metric(lambda pair: (pair.gaps @ pair.gaps / (pair.reference @ pair.reference + TINY_SUM)) ** 0.5, 3e-3),
     "diff3": Metric(_relative, 3e-3),
     "diff3_2": Metric(_largest, 3e-3),
-    "diff4": Metric(_bias, 1, lambda value, _: 0 < value < 1, 1),
+    "diff4": Metric(_bias, 1, lambda value, _: 0 < value < 1, 1, lambda share: abs(2 * share - 1), "bias by diff4"),
 }
 
 

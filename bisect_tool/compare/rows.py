@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bisect_tool.compare.tolerance import Tolerance, scale_of
-
-MOST_COMPARISONS = 2**27  # Pairing is quadratic in the rows that moved, and must end within seconds.
+from bisect_tool.thresholds import MOST_ROW_COMPARISONS
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,10 @@ class RowMatch:
     """The largest between two matched rows, relative to scale."""
 
 
+def only_reordered(reference: np.ndarray, target: np.ndarray, tolerance: Tolerance) -> bool:
+    return match_rows("", reference, target, tolerance) is not None
+
+
 def match_rows(name: str, reference: np.ndarray, target: np.ndarray, tolerance: Tolerance) -> RowMatch | None:
     """Pair each whole row with one of the other side, along the first axis where that works."""
     if reference.shape != target.shape or not reference.size:
@@ -29,7 +32,7 @@ def match_rows(name: str, reference: np.ndarray, target: np.ndarray, tolerance: 
     exact = reference.dtype.kind != "f"
     sides = [np.nan_to_num(np.atleast_1d(each).astype(np.float64), nan=1e300) for each in (reference, target)]
     magnitude = np.where(np.isfinite(reference), np.abs(sides[0]), 0)
-    scale = np.broadcast_to(1.0 if exact else scale_of(magnitude, tolerance), magnitude.shape)
+    scale = np.broadcast_to(1.0 if exact else scale_of(np.atleast_1d(reference), magnitude, tolerance), magnitude.shape)
     shape = magnitude.shape
     # Matching single values proves little, so the last axis only counts where there is no other to reorder.
     axes = [axis for axis, size in enumerate(shape[:-1]) if size > 1]
@@ -47,7 +50,7 @@ def _pair(ours: np.ndarray, theirs: np.ndarray, scale: np.ndarray, limit: float)
     with np.errstate(over="ignore"):
         in_place = (np.abs(ours - theirs) / scale).max(axis=1)
         moved = np.flatnonzero(in_place > limit)
-        if len(moved) ** 2 * ours.shape[1] > MOST_COMPARISONS:
+        if len(moved) ** 2 * ours.shape[1] > MOST_ROW_COMPARISONS:
             return None
         free, worst = list(moved), float(in_place[in_place <= limit].max(initial=0))
         for row in moved:

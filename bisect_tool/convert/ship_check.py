@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bisect_tool.compare.agreement import Agreement
-from bisect_tool.compare.difference import compare, error_of, is_unnoticeable
+from bisect_tool.compare.difference import compare, error_of
 from bisect_tool.compare.rows import match_rows
 from bisect_tool.convert.packing import write_description
 from bisect_tool.convert.result import Comparison, Package
@@ -52,7 +51,7 @@ class ShipCheck:
         self._is_rounding, self._drawn = repairer.is_rounding, drawn_outputs(standard.graph)
         self._excuses_noise = excuses_noise
         self._reference = standard.prober.reference.session()
-        self._agreement = Agreement(self._run.tolerance, self._run.criterion)
+        self._judge = self._run.judge
 
     def expected(self, feeds: Tensors) -> Tensors:
         self._run.journal.check_clock()
@@ -90,7 +89,7 @@ class ShipCheck:
             if name in self._drawn:
                 if actual[name].ndim != value.ndim or np.isfinite(value).all() > np.isfinite(actual[name]).all():
                     raise Rejected(f"On {_sizes(feeds)}, {quoted(name)} has another rank, or is not finite.", feeds)
-            elif not self._agreement.differs(value, actual[name]) or self._is_excused(value, actual[name]):
+            elif self._judge(value, actual[name]).agrees:
                 errors.append(error_of(value, actual[name], tolerance))
             elif self._allows_ties and (rows := match_rows(name, value, actual[name], tolerance)):
                 errors, reordered = [*errors, rows.error], True
@@ -98,12 +97,6 @@ class ShipCheck:
                 difference = compare(name, value, actual[name], tolerance)
                 raise Rejected(f"On {_sizes(feeds)} ({title}), {quoted(name)} is wrong: {difference}.", feeds)
         return Comparison(title, {name: value.shape for name, value in feeds.items()}, max(errors), reordered)
-
-    def _is_excused(self, expected: np.ndarray, actual: np.ndarray) -> bool:
-        """As in a match, unless the user set the limit."""
-        run = self._run
-        is_usual = (run.precision == "fp32" or self._excuses_noise) and not run.has_users_limit
-        return is_usual and is_unnoticeable(expected, actual, run.tolerance, self._is_rounding or self._excuses_noise)
 
     def _settle_layouts(self, package: Package, feeds: Tensors, expected: Tensors) -> None:
         """The shapes usually tell. Where both layouts fit, one input decides, and all the others then test that."""
@@ -129,7 +122,7 @@ class ShipCheck:
                 readings = [got, np.moveaxis(got, -1, 1)] if 3 <= got.ndim <= 5 else [got]
                 errors = [error_of(want, reading, self._run.tolerance) for reading in readings]
                 each["channel_last"] = errors[-1] < errors[0]
-                right = right and not self._agreement.differs(want, readings[each["channel_last"]])
+                right = right and self._judge(want, readings[each["channel_last"]]).agrees
             if right:
                 break
         write_description(package, self._folder)

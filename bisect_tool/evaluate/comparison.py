@@ -79,7 +79,7 @@ def compare_batch(common: tuple[PortableSpec, OutputReader], batch: Batch) -> li
     results: list[SampleResult | tuple[int, str]] = []
     groups: dict[object, list[tuple[int, Tensors, Tensors]]] = {}
     with cached_worker(portable.session, "comparison", partial(Comparison, portable)) as sides:
-        reader = replace(reader, agreement=sides.run.agreement)
+        reader = replace(reader, judge=sides.run.judge)
         for index, feeds in batch:
             try:
                 expected = sides.reference(feeds)

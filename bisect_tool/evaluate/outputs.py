@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bisect_tool.compare.agreement import Agreement
 from bisect_tool.compare.difference import distance
+from bisect_tool.compare.judge import Judge
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import UsageError
 from bisect_tool.evaluate import boxes
@@ -27,11 +27,11 @@ class OutputReader:
     classes: int | None = None
     top_k: int = 5
     least_score: float = 0.25
-    agreement: Agreement = field(default_factory=lambda: Agreement(Tolerance.of("fp32")))
+    judge: Judge = field(default_factory=lambda: Judge(Tolerance.of("fp32")))
 
     def compare(self, index: int, expected: Tensors, actual: Tensors) -> SampleResult:
-        close = not any(self.agreement.differs(value, actual[name]) for name, value in expected.items())
-        sample = SampleResult(index, close, close, distance(expected, expected, actual, self.agreement.tolerance))
+        close = self.judge.worst(expected, actual).agrees
+        sample = SampleResult(index, close, close, distance(expected, expected, actual, self.judge.tolerance))
         if self.kind == CLASSES:
             ours, theirs = self._ranked(expected), self._ranked(actual)
             agrees = bool(ours and theirs) and ours[0].label == theirs[0].label

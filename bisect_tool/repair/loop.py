@@ -18,7 +18,6 @@ from bisect_tool.repair.variant import Reach, Variant
 from bisect_tool.rewrite.equivalence import Equivalence, NotEquivalent
 from bisect_tool.rewrite.rule import Declined
 from bisect_tool.runs.open_run import OpenRun
-from bisect_tool.search.evidence.facts import Fact
 from bisect_tool.search.probes.culprit import Culprit
 from bisect_tool.search.probes.journal import OutOfTime
 from bisect_tool.search.probes.wording import what_is_wrong
@@ -121,9 +120,6 @@ class Repairer:
                 return self._cut(variant, culprit, finding)
             self.tie = finding
             return variant
-        if self._allowed.settings and culprit.has(Fact.ONLY_INT8_NOISE) and _is_slight(variant):
-            self.is_rounding = True
-            return variant
         if finding.kind in BEYOND_REWRITES or not culprit.nodes or culprit.quantisation:
             self.variant = variant.noting(FaultFix(finding))
             why = BEYOND_REWRITES.get(finding.kind, "The target fails whatever the model is.")
@@ -193,9 +189,3 @@ class Repairer:
         rows = {name: match_rows(name, probe.expected[name], y, probe.tolerance) for name, y in probe.wrong().items()}
         unmatched = tuple(name for name, match in rows.items() if not match)
         return replace(repair, rows=tuple(filter(None, rows.values())), unmatched=unmatched)
-
-
-def _is_slight(variant: Variant) -> bool:
-    """No quantiser keeps every one of a thousand logits within the tolerance. A limit of the user's is kept to."""
-    run, check = variant.run, variant.diagnosis.shown
-    return bool(check and not run.has_users_limit and check.is_unnoticeable(is_rounding=True))

@@ -53,6 +53,7 @@ EXPERIMENTS: dict[str, dict[Fact, tuple[Support, str]]] = {
     },
     "margin": {
         Fact.FAIR_WITHIN_TOLERANCE: (YES, "Its inputs could not be read, but rounding in them explains its choice."),
+        Fact.MORE_THAN_A_TIE: (OPEN, "Apart from the choices, its inputs or the outputs are off too: {detail}."),
     },
     "nudge": {
         Fact.ERROR_STAYS_WHEN_NUDGED: (YES, "With slightly other inputs the error stays, so it is not rounding."),
@@ -205,11 +206,6 @@ NOTES = {
         "{value:.0%} of them are out of place."
     ),
     Fact.PARTLY_ON_CPU: "{name} left {count} of {total:node} to the CPU.",
-    Fact.ROUNDING_UNNOTICED: "A few values are just over the tolerance, too little to notice. No node is at fault.",
-    Fact.STOCK_ROUNDING_UNNOTICED: (
-        "The stock settings round to float16, which moves a few values by up to {value:.1%} of their scale. "
-        "Each row keeps its largest value in the same place."
-    ),
     Fact.FILE_IS_STOCK: "{name} has the stock tool's float16 weights, and was judged with the tolerance for those.",
     Fact.ONE_SIZE_A_CONVERSION: "One file at several sizes, since this target converts for each size.",
     Fact.FILE_REFUSES_SIZE: "Other sizes: the file refuses {detail}.",

@@ -73,19 +73,22 @@ def output_lines(result: Result, most: int = 4) -> list[str]:
 
 
 def metrics_line(result: Result) -> str:
-    """For the output that is furthest off."""
+    """The error and limit under each of the settings, then other measures of the output that is furthest off."""
+    judged = result.checked.worst if result.checked else {}
+    parts = [f"With {printable(settings, 80)}: {each}." for settings, each in judged.items()]
     worst = max(result.outputs, key=lambda each: (each.differs, each.error), default=None)
     if worst is None or not (worst.metrics and 0 < worst.error < UNBOUNDED):
-        return ""
+        return " ".join(parts)
     setup, metrics = result.setup, worst.metrics
-    allowed = f", where {percent(setup.tolerance)} is allowed" if setup.threshold is None else ""
-    parts = [f"Largest error: {percent(worst.error).replace('%', '% of')} the size of its values{allowed}."]
-    parts = parts if worst.dtype.startswith("float") else []
+    parts += [f"For {quoted(worst.tensor)}:"] * (len(result.outputs) > 1)
+    if not judged and worst.dtype.startswith("float"):
+        allowed = f", where {percent(setup.tolerance)} is allowed" if setup.threshold is None else ""
+        parts.append(f"Largest error: {percent(worst.error).replace('%', '% of')} the size of its values{allowed}.")
     for name in dict.fromkeys(("cosine", "sqnr", setup.metric)):
         if name in metrics and name in METRIC_TEXTS:
             judge = f" It decides, against {setup.threshold:g}." if setup.threshold and name == setup.metric else ""
             parts.append(METRIC_TEXTS[name].format(metrics[name]) + judge)
-    return (f"For {quoted(worst.tensor)}. " if len(result.outputs) > 1 else "") + " ".join(parts)
+    return " ".join(parts)
 
 
 def reference_line(result: Result) -> str:

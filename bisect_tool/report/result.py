@@ -9,6 +9,7 @@ from bisect_tool.report.locations import with_sources
 from bisect_tool.report.wording import export_finding, finding_of
 from bisect_tool.search.checks.export import ExportFault
 from bisect_tool.search.diagnosis import Diagnosis
+from bisect_tool.search.probes.culprit import Culprit
 from bisect_tool.search.probes.journal import Journal
 from bisect_tool.search.result import Checked, Quantisation, Result, Samples, Verdict
 from bisect_tool.text import counted, printable
@@ -31,6 +32,8 @@ def result_of(diagnosis: Diagnosis, stopped: str | None = None) -> Result:
     pairs = {name: (baseline.expected[name], baseline.actual[name]) for name in baseline.errors}
     ranking = Quantisation(diagnosis.noise) if diagnosis.noise else None
     further = [each for each in (loop.ranked() if loop else ()) if each not in culprits]
+    if all(map(_only_reorders, culprits)):  # Then another input's tie may matter more.
+        further += [each.culprit for each in diagnosis.ties if not _only_reorders(each.culprit)][:1]
     result = replace(
         result,
         findings=tuple(map(finding_of, culprits)),
@@ -55,8 +58,11 @@ def export_result(fault: ExportFault, journal: Journal) -> Result:
     return _logged(Result(Verdict.DIVERGES, findings=(export_finding(fault),), outputs=fault.outputs), journal)
 
 
+def _only_reorders(culprit: Culprit) -> bool:
+    return culprit.tie is not None and culprit.tie.outputs_reordered
+
+
 def _samples(diagnosis: Diagnosis, shown: str) -> Samples | None:
-    """Those that differ only by rounding that nobody would notice do not count as diverging."""
     counts = diagnosis.checks.coverage.samples
     if counts is None or (diagnosis.shown and not counts.diverging):  # Then another check is at issue.
         return None
@@ -81,7 +87,9 @@ def _checked(diagnosis: Diagnosis) -> Checked:
     if target.stock and (spec.precision or spec.options):
         skipped.append("The stock settings, since you gave --precision or --option.")
     sizes, summary = tuple(covered.sizes), f"{', '.join(parts)}."
-    return Checked(summary, settings, samples, sizes, covered.calls, covered.steps, covered.parted_at, tuple(skipped))
+    worst = {f"the stock settings ({name})" if name else own: each for name, each in covered.worst.items()}
+    steps = covered.steps, covered.parted_at
+    return Checked(summary, settings, samples, sizes, covered.calls, *steps, tuple(skipped), worst)
 
 
 def _logged(result: Result, journal: Journal) -> Result:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
 
-from bisect_tool.compare.agreement import Agreement
+from bisect_tool.compare.judge import Judge
 from bisect_tool.compare.metrics import METRICS, Criterion
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import UsageError
@@ -50,17 +50,12 @@ class OpenRun:
         if spec.metric in METRICS:
             self.criterion = Criterion(spec.metric, spec.tolerance or METRICS[spec.metric].threshold)
         self.tolerance = Tolerance.of(self.precision, None if self.criterion else spec.tolerance)
-        self.agreement = Agreement(self.tolerance, self.criterion)
+        self.judge = Judge(self.tolerance, self.criterion)
         # With no target, a twin runs as the reference does.
         self.options = {"level": "none", **spec.options} if spec.against and not spec.target else dict(spec.options)
         self._dumps = Dumps(graph, spec.dumps, self.precision) if spec.dumps else None
         self.converter: Converter | None = None
         """What runs the target, once that has started."""
-
-    @property
-    def has_users_limit(self) -> bool:
-        """It is kept to the letter, so no rounding or noise is excused."""
-        return bool(self.spec.tolerance or self.criterion)
 
     def announce(self, text: str) -> None:
         self.journal.record("prepare", text)

@@ -4,29 +4,45 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
+from bisect_tool.compare.judge import Judge
 from bisect_tool.compare.metrics import Criterion
+from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.samples import Sample
 from bisect_tool.reference.runtime import ReferenceFailure
-from bisect_tool.search.checks.check import Check
+from bisect_tool.search.checks.check import Check, Stage
 from bisect_tool.search.checks.fresh import is_better_shown_fresh
 from bisect_tool.search.checks.observed import Observed, check_application
 from bisect_tool.search.checks.sampling import SampleRefused
 from bisect_tool.search.checks.series import Checks
 from bisect_tool.search.checks.traced_size import traced_size
 from bisect_tool.search.evidence.facts import Evidence, Fact
+from bisect_tool.search.explain.loop import SearchLoop
 from bisect_tool.search.probes.culprit import Culprit
 from bisect_tool.search.probes.probe import Probe
 from bisect_tool.search.probes.prober import Prober
+from bisect_tool.search.prove.earned import grant, replay_of_steps
 from bisect_tool.search.prove.quantisation import noise_ranking
+from bisect_tool.search.prove.ties import tie_in
 from bisect_tool.search.result import Kind, NodeNoise, Verdict
 from bisect_tool.search.survey.inner_tensors import best_survey
 from bisect_tool.search.survey.misread import replay_of
 from bisect_tool.search.survey.replay import Replay
 from bisect_tool.spec import RunSpec
-from bisect_tool.targets.contract import Capability
 from bisect_tool.thresholds import MOST_CHECKS_SEARCHED
 
 MOST_LISTED_SUSPECTS = 50
+# Of the checks that disagree, the most severe is reported.
+EARNED_ORDER, EARNED_SELECTION, UNEARNED_TIE, NOISE, UNEXPLAINED, FAULT = range(6)
+
+
+@dataclass(frozen=True)
+class EarnedTie:
+    """A check that disagrees only because the target chose otherwise, fairly, on inputs that agree."""
+
+    check: Check
+    culprit: Culprit
+    granted: Tensors
+    """The reference's outputs with those choices put in. The target's agree with them."""
 
 
 @dataclass
@@ -39,21 +55,25 @@ class Diagnosis:
     criterion: Criterion | None = None
     observed: Observed | None = None
     shown: Check | None = field(default=None, init=False)
-    """Of the checks that disagree, the one to report."""
+    """Of the checks that disagree, the one to report. It is an earned tie only if all of them are."""
+    ties: list[EarnedTie] = field(default_factory=list, init=False)
     replay: Replay | None = field(default=None, init=False)
     noise: tuple[NodeNoise, ...] = field(default=(), init=False)
     """For an int8 model that agrees, the nodes whose rounding matters most."""
     _other: Culprit | None = field(default=None, init=False)
     """A finding that is not the target's: the application's, or the export's."""
     _searching: Check | None = field(default=None, init=False)
+    _severity: int = field(default=-1, init=False)
+    """Of `shown`."""
     _all_checked: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
-        self.checks = Checks(self.first, self.spec, self.samples, self.criterion)
+        self._tolerance = self.first.tolerance
+        self.checks = Checks(self.first, self.spec, self.samples, Judge(self.first.tolerance, self.criterion))
         self._disagreeing: Iterator[Check] = iter(self.checks)
 
     def check(self) -> bool:
-        """Whether every check agrees, with no search. If not, `run` goes on from there, and may find mere rounding."""
+        """Whether every check agrees, with no search. If not, `run` goes on from there."""
         return self.next_disagreeing() is None
 
     def next_disagreeing(self) -> Check | None:
@@ -86,6 +106,11 @@ class Diagnosis:
             self.replay = replay_of(plain.round, survey)
             self.noise = noise_ranking(self.replay)[1]
         return self
+
+    @property
+    def is_right(self) -> bool:
+        """After `run`: whether every check agrees, or is one of `ties`."""
+        return self._all_checked and not self._other and self._severity < UNEARNED_TIE
 
     @property
     def reported(self) -> Check | None:
@@ -125,40 +150,60 @@ class Diagnosis:
             ]
 
     def _search(self) -> None:
-        searched, rounding = 0, False
+        searched = 0
         for check in self._disagreeing:
-            if self.shown and (check.is_only_reordered or (self._is_stock(check) and _severity(self.shown) > 0)):
-                continue
-            if (searched := searched + 1) > MOST_CHECKS_SEARCHED:
-                if rounding and self._may_excuse(check) and check.is_unnoticeable(is_rounding=True):
+            if self._severity >= UNEARNED_TIE:  # The verdict stands, and all that is sought is a fault behind it.
+                if (check.stage is Stage.STOCK and self._severity >= NOISE) or check.is_only_reordered:
                     continue
-                self.checks.coverage.skipped.append(Evidence(Fact.NOT_ALL_SEARCHED, count=MOST_CHECKS_SEARCHED))
-                if self.shown and _severity(self.shown) > 0:
+                if searched >= MOST_CHECKS_SEARCHED:
+                    self.checks.coverage.skipped.append(Evidence(Fact.NOT_ALL_SEARCHED, count=MOST_CHECKS_SEARCHED))
                     return
             self._searching = check
-            explained = self._explained(check)
+            if not (tie := self._as_tie_again(check) if self.ties else None):
+                searched += 1
+                check = self._explained(check)
+                tie = self._as_tie(check)
             self._searching = None
-            if explained is None:
-                rounding = True
-            elif self.shown is None or _severity(explained) > _severity(self.shown):
-                self.shown, self.replay = explained, explained.loop.replay if explained.loop else None
-                if not (explained.culprits[0].is_noise or explained.culprits[0].has(Fact.ONLY_INT8_NOISE)):
-                    return
+            self.ties += [_without_inner_tensors(tie)] if tie else []
+            if (severity := _severity(check.culprits[0], tie is not None)) > self._severity:
+                self.shown, self.replay, self._severity = check, check.loop.replay if check.loop else None, severity
+            if severity >= UNEXPLAINED and not check.culprits[0].has(Fact.ONLY_INT8_NOISE):
+                return
 
-    def _explained(self, check: Check) -> Check | None:
-        """The check with its findings, or None if it differs only by rounding that nobody would notice."""
+    def _as_tie(self, check: Check) -> EarnedTie | None:
+        """Of a check that has been searched."""
+        culprit, replay = check.culprits[0], check.loop and check.loop.replay
+        if culprit.kind is not Kind.TIE or check.baseline.failure:
+            return None
+        granted = grant(replay, check.judge) if replay and replay.round.baseline is check.baseline else None
+        if granted is None and (replay := replay_of_steps(check.round)):
+            granted = grant(replay, check.judge)
+        if granted and not granted.judgement.agrees:
+            culprit.add(Fact.MORE_THAN_A_TIE, detail=str(granted.judgement))
+        return EarnedTie(check, culprit, granted.outputs) if granted and granted.judgement.agrees else None
+
+    def _as_tie_again(self, check: Check) -> EarnedTie | None:
+        """A model that has tied once is likely to again, which takes no search to show."""
+        if check.loop or check.baseline.failure:
+            return None
+        check.prober.prepare_slices()
+        replay = replay_of_steps(check.round)
+        granted = grant(replay, check.judge) if replay else None
+        culprit = tie_in(replay) if replay and granted and granted.judgement.agrees else None
+        if not (granted and culprit and culprit.kind is Kind.TIE):
+            return None
+        culprit.evidence += check.context
+        check.loop = SearchLoop(self.spec, [culprit], replay=replay)
+        return EarnedTie(check, culprit, granted.outputs)
+
+    def _explained(self, check: Check) -> Check:
+        """The check with its findings."""
         prober, fresh = check.prober, check.prober.target.fresh
-        if fresh and self._is_stock_file(check):
-            ours = self._on_fresh(check, extras=True)
-            prober.journal.note(Evidence(Fact.FILE_IS_STOCK, name=prober.target.title))
+        if self.checks.is_stock_file and not check.loop and (ours := self._on_fresh(check, extras=True)).shown:
             for culprit in ours.culprits:
                 culprit.add(Fact.ONLY_FRESH_SAME_OUTPUTS, name=prober.target.title)
-            return replace(check, loop=ours.shown.loop) if ours.shown else None
-        if self._is_stock(check) and self._may_excuse(check) and check.is_unnoticeable(is_rounding=True):
-            # The exact run has been judged, so this is rounding, and needs no search.
-            prober.journal.note(Evidence(Fact.STOCK_ROUNDING_UNNOTICED, value=check.baseline.error))
-            return None
-        check.explain(self.spec, not fresh and self._may_excuse(check) and check.is_unnoticeable(is_rounding=True))
+            return replace(check, loop=ours.shown.loop)
+        check.explain(self.spec)
         own = check.culprits[0]
         if fresh and not (own.is_fault and own.probe) and not own.has(Fact.STATE_ADDS_UP):
             ours = self._on_fresh(check, extras=own.kind is Kind.UNEXPLAINED)
@@ -166,49 +211,35 @@ class Diagnosis:
             if ours.baseline and is_better_shown_fresh(own, check.baseline, found, ours.baseline) and ours.shown:
                 assert ours.shown.loop and check.loop
                 ours.shown.loop.replay = check.loop.replay or ours.shown.loop.replay
-                check.loop, own = ours.shown.loop, ours.culprits[0]
-        is_rounding = own.kind is Kind.DRIFT or not prober.can(Capability.SLICES)
-        if (
-            own.kind in (Kind.DRIFT, Kind.UNEXPLAINED)
-            and self._may_excuse(check)
-            and check.is_unnoticeable(is_rounding)
-        ):
-            prober.journal.note(Evidence(Fact.ROUNDING_UNNOTICED))
-            return None
+                check.loop = ours.shown.loop
         return check
-
-    def _may_excuse(self, check: Check) -> bool:
-        """A limit that the user set is kept to the letter."""
-        return self.first.target.precision == "fp32" and not (self.spec.tolerance or self.criterion)
-
-    def _is_stock(self, check: Check) -> bool:
-        return check.prober.target is self.first.target.stock
-
-    def _is_stock_file(self, check: Check) -> bool:
-        """Whether the user's file gives what the stock settings give, and so is to be judged as those are."""
-        fresh = check.prober.target.fresh
-        if self.spec.precision or self.spec.options or check.baseline.failure or not (fresh and fresh.stock):
-            return False
-        stock, exact = (check.prober.on(each).baseline() for each in (fresh.stock, fresh))
-        if stock.failure or exact.failure:
-            return False
-        from_stock, from_exact = (replace(check.baseline, expected=each.actual).error for each in (stock, exact))
-        return from_stock < min(from_exact, check.baseline.error) / 10
 
     def _on_fresh(self, check: Check, extras: bool) -> "Diagnosis":
         """The same search on a fresh conversion. `extras` adds the other checks to the one at hand."""
         assert check.prober.target.fresh
         sample = Sample(check.sample, lambda: dict(check.prober.reference.feeds))
         spec = replace(self.spec, feed={}, steps=None)
-        ours = Diagnosis(check.prober.on(check.prober.target.fresh), spec, [sample], self.criterion)
+        fresh = replace(check.prober.on(check.prober.target.fresh), tolerance=self._tolerance)
+        ours = Diagnosis(fresh, spec, [sample], self.criterion)
         if not extras:
             ours._disagreeing = ours.checks.first_only()
         return ours.run()
 
 
-def _severity(check: Check) -> int:
-    """0 for a tie that only changes the order, and 3 for a fault."""
-    culprit = check.culprits[0]
+def _severity(culprit: Culprit, is_earned: bool) -> int:
+    is_reordered = culprit.tie is not None and culprit.tie.outputs_reordered
+    if is_earned:
+        return EARNED_ORDER if is_reordered else EARNED_SELECTION
     if culprit.is_fault or culprit.kind is Kind.UNEXPLAINED:
-        return 3 if culprit.is_fault else 2
-    return 0 if culprit.tie and culprit.tie.outputs_reordered else 1
+        return FAULT if culprit.is_fault else UNEXPLAINED
+    return UNEARNED_TIE if is_reordered else NOISE
+
+
+def _without_inner_tensors(tie: EarnedTie) -> EarnedTie:
+    """Those of many checks would fill the memory. The reference computes them again if they are asked for."""
+    check = tie.check
+    assert check.loop
+    prober = replace(check.prober, reference=check.prober.reference.on(check.prober.reference.feeds))
+    is_own = tie.culprit.prober is check.prober
+    culprit = replace(tie.culprit, prober=prober, probe=None, seen={}) if is_own else tie.culprit
+    return EarnedTie(replace(check, prober=prober, loop=SearchLoop(check.loop.spec, [culprit])), culprit, tie.granted)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bisect_tool.compare.choices import Contest, Effect
 from bisect_tool.compare.difference import Difference
+from bisect_tool.compare.judge import Judgement
 from bisect_tool.graph.source import ModuleGroup, Source
 
 
@@ -244,6 +245,8 @@ class Checked:
     """With `--feed`."""
     parted_at_step: int | None = None
     not_checked: tuple[str, ...] = ()
+    worst: dict[str, Judgement] = field(default_factory=dict)
+    """By the settings: the largest error of all their checks, and its limit."""
 
 
 @dataclass(frozen=True)
@@ -340,5 +343,6 @@ class Result:
     @property
     def only_order_changed(self) -> bool:
         """The outputs differ, and only because ties put the same things in another order."""
-        reorders = (each.effect is Effect.ORDER and each.tie and each.tie.outputs_reordered for each in self.findings)
+        ties = [*self.findings, *(each for each in self.further if each.tie)]
+        reorders = (each.effect is Effect.ORDER and each.tie and each.tie.outputs_reordered for each in ties)
         return bool(self.findings) and self.complete and all(reorders)

@@ -91,10 +91,10 @@ def _check(
 
     def faults_of(expected: Tensors, actual: Tensors) -> Iterator[Fault]:
         for name, value in expected.items():
-            if not criteria and run.agreement.differs(value, actual[name]):
-                yield f"Output {quoted(name)} differs.", None
+            if not criteria and not (judgement := run.judge(value, actual[name])).agrees:
+                yield f"Output {quoted(name)} differs: {judgement}.", None
             for each in criteria:
-                if not each.accepts(value, actual[name]):
+                if not replace(run.judge, criterion=each)(value, actual[name]).agrees:
                     measured = METRICS[each.name].measure(value, actual[name])
                     yield f"{each.name.upper()} is {measured:.3g}, and its threshold {each.threshold:g}.", each
 

@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from bisect_tool.compare.blockwise import blockwise_error
-from bisect_tool.compare.choices import is_fair, only_reordered
-from bisect_tool.compare.difference import compare, differs, element_errors, error_of, is_unnoticeable
+from bisect_tool.compare.choices import is_fair
+from bisect_tool.compare.difference import compare, differs, element_errors, error_of
 from bisect_tool.compare.patterns import error_pattern
+from bisect_tool.compare.rows import only_reordered
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.model import Graph
 
@@ -127,6 +128,13 @@ def test_reordered_rows_are_told_from_other_rows():
     assert not only_reordered(rows, np.concatenate([rows[:, 1:], rows[:, 1:2]], axis=1), USUAL)
 
 
+def test_rows_that_swap_their_labels_are_not_reordered():
+    rows = np.float32([[10, 20, 0.9, 1], [30, 40, 0.8, 2], [50, 60, 0.7, 3]])
+    swapped = rows.copy()
+    swapped[:2, 3] = 2, 1
+    assert not only_reordered(rows, swapped, USUAL)
+
+
 def test_in_a_narrow_type_a_logit_near_zero_has_no_scale_of_its_own():
     logits = np.float32([[9, -7, 0.03, 5]])
     rounded = np.float32([[9, -7, 0, 5]])
@@ -155,20 +163,11 @@ def test_a_mask_sets_no_scale(seed, mask, shape):
     assert not differs(logits, logits * np.float32(1.00001), USUAL)
 
 
-def test_one_stray_value_is_unnoticeable_only_if_it_is_rounding_and_small():
-    values = np.abs(noise(1, 64, 7, 7))
-    peak = values.max()
-    assert is_unnoticeable(values, moved(values, np.s_[0, 0, 0, 0], 0.002 * peak), USUAL, is_rounding=True)
-    assert not is_unnoticeable(values, moved(values, np.s_[0, 0, 0, 0], 0.002 * peak), USUAL, is_rounding=False)
-    assert not is_unnoticeable(values, moved(values, np.s_[0, 0, 0, 0], 0.2 * peak), USUAL, is_rounding=True)
-    assert not is_unnoticeable(values, values + 0.002 * peak, USUAL, is_rounding=True)
-
-
-def test_float16_rounding_is_noticeable_once_it_changes_a_winner():
-    scores, narrow = np.zeros((60, 500), np.float32), Tolerance.of("fp16")
-    scores[:, 0], scores[0, :2] = 1, (0.49, 0.51)
-    assert is_unnoticeable(scores, moved(scores, np.s_[0, 1], 0.04), narrow, is_rounding=True)
-    assert not is_unnoticeable(scores, moved(scores, np.s_[0, 0], 0.04), narrow, is_rounding=True)
+def test_a_nearly_dead_channel_may_carry_the_noise_of_the_live_ones():
+    features = np.abs(noise(1, 256, 7, 7, scale=5))
+    features[0, 3] *= 1e-3
+    assert not differs(features, moved(features, np.s_[0, 3, 0, 0], 4e-5 * features.max()), USUAL)
+    assert differs(features, moved(features, np.s_[0, 3, 0, 0], 4e-4 * features.max()), USUAL)
 
 
 @given(
@@ -190,11 +189,3 @@ def test_a_large_tensor_has_the_same_error_block_by_block(shape, seed, precision
     assert (blockwise_error(reference, target, tolerance) is None) == bool(odd)
     expected = element_errors(reference, target, tolerance).max()
     assert error_of(reference, target, tolerance) == pytest.approx(expected, rel=1e-5)
-
-
-@pytest.mark.parametrize(("runner_up", "unnoticeable"), [(0.99, True), (0.9, False)])
-def test_rounding_may_change_a_rows_winner_only_at_a_near_tie(runner_up, unnoticeable):
-    reference = np.float32([[1, runner_up, *np.linspace(0.4, 0.6, 998)]])
-    target = reference.copy()
-    target[0, 0] = 0.85
-    assert is_unnoticeable(reference, target, Tolerance.of("int8"), is_rounding=True) == unnoticeable

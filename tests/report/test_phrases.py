@@ -23,7 +23,7 @@ def test_a_share_reads_without_exponents(share, text):
 def test_each_metric_that_is_shown_says_what_it_means():
     result = run_of(wrong_operator)
     line = phrases.metrics_line(result)
-    assert f"Largest error: {percent(result.outputs[0].error)} of the size of its values, where 0.1% is allowed" in line
+    assert f"largest error {percent(result.outputs[0].error)}, limit 0.1%" in line
     assert "diff" not in line and set(phrases.METRIC_TEXTS) == set(METRICS)
     judged = phrases.metrics_line(replace(result, setup=replace(result.setup, metric="diff1", threshold=0.003)))
     assert "the summed difference" in judged and judged.endswith("It decides, against 0.003.")

@@ -116,13 +116,17 @@ def _plant(graph, node, formula):
         graph.node.append(step)
 
 
-def search(model, target, feeds=None, memory=2**28, surveys=True, more_samples=(), **settings):
+def search(*arguments, **settings):
+    return diagnose(*arguments, then=result_of, **settings)
+
+
+def diagnose(model, target, feeds=None, memory=2**28, surveys=True, more_samples=(), then=lambda it: it, **settings):
     with tempfile.TemporaryDirectory() as scratch:
         reference = Reference(Graph(model), feeds or {"x": noise(8, WIDTH)}, Path(scratch), memory)
         spec = RunSpec(Path("planted.onnx"), strategy="auto" if surveys else "bisect", **settings)
         prober = Prober(reference, replace(target), Tolerance.of(target.precision))
         samples = [Sample(f"sample {at}", each.copy) for at, each in enumerate([reference.feeds, *more_samples])]
-        return result_of(Diagnosis(prober, spec, samples).run())
+        return then(Diagnosis(prober, spec, samples).run())
 
 
 def model_of(steps, outputs, rows=8, **weights):

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bisect_tool.compare.choices import STEPPING, only_reordered
+from bisect_tool.compare.choices import STEPPING
 from bisect_tool.compare.difference import Difference, compare
 from bisect_tool.compare.metrics import all_metrics
+from bisect_tool.compare.rows import only_reordered
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import SetupError
 from bisect_tool.graph.model import Graph

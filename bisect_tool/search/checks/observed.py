@@ -8,8 +8,9 @@ from itertools import islice, product
 
 import numpy as np
 
-from bisect_tool.compare.choices import STEPPING, only_reordered
+from bisect_tool.compare.choices import STEPPING
 from bisect_tool.compare.difference import compare, differs, distance
+from bisect_tool.compare.rows import only_reordered
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.images import Preprocessing, channel_axis
 from bisect_tool.search.evidence.facts import Evidence, Fact

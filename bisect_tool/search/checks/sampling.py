@@ -1,7 +1,7 @@
 """Many samples through the reference and the target, to count those that diverge and to rank them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from bisect_tool.compare.difference import distance
@@ -28,7 +28,9 @@ class SampleRefused(ReferenceFailure):
         self.feeds = feeds
 
 
-def rank_samples(first: Check, samples: Sequence[Sample]) -> tuple[list[int], Samples, list[str]]:
+def rank_samples(
+    first: Check, samples: Sequence[Sample], record: Callable[[Check], None]
+) -> tuple[list[int], Samples, list[str]]:
     """The samples' numbers with the likeliest to show a fault first, their counts, and the sizes that they have.
 
     The largest error can be a harmless tie. So samples in which only the order changed come last, and each way to
@@ -38,6 +40,7 @@ def rank_samples(first: Check, samples: Sequence[Sample]) -> tuple[list[int], Sa
     rows, sizes = [], dict[str, None]()
     for number, probe in enumerate(_probes(first, samples)):
         check = replace(first, baseline=probe)
+        record(check)
         gap = 0.0 if probe.failure else distance(probe.expected, probe.expected, probe.actual, prober.tolerance)
         severity = 3 if probe.failure else 0 if check.agrees else 1 if check.is_only_reordered else 2
         rows.append((-severity, -gap, number, tuple(check.differing)))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from bisect_tool.compare.metrics import Criterion
+from bisect_tool.compare.judge import Judge, Judgement, worst_of
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import SetupError
 from bisect_tool.inputs.feedback import check_pairs, likely_pairs
@@ -14,7 +14,7 @@ from bisect_tool.inputs.sizes import FreeDim, at_other_sizes, free_dims, shapes_
 from bisect_tool.inputs.specs import input_specs
 from bisect_tool.reference.draws import fixable_nodes, with_fixed_draws
 from bisect_tool.reference.runtime import ReferenceFailure
-from bisect_tool.search.checks.check import Check
+from bisect_tool.search.checks.check import Check, Stage
 from bisect_tool.search.checks.distribution import wrong_distribution
 from bisect_tool.search.checks.later_checks import LaterChecks
 from bisect_tool.search.checks.sampling import rank_samples
@@ -27,6 +27,7 @@ from bisect_tool.search.result import Answer, Samples
 from bisect_tool.spec import RunSpec
 from bisect_tool.targets.contract import Capability
 from bisect_tool.text import counted, printable, quoted
+from bisect_tool.thresholds import SAME_FILE
 
 
 @dataclass
@@ -41,6 +42,8 @@ class Coverage:
     stock: bool = False
     skipped: list[Evidence] = field(default_factory=list)
     """What could not be checked."""
+    worst: dict[str, Judgement] = field(default_factory=dict)
+    """By the type of the stock settings, and under the empty name for the run's own."""
 
 
 @dataclass
@@ -51,13 +54,16 @@ class Checks:
     """On the first sample."""
     spec: RunSpec
     samples: Sequence[Sample]
-    criterion: Criterion | None
+    judge: Judge
     coverage: Coverage = field(default_factory=Coverage)
     plain: Check | None = None
     """The first call on the worst sample, which a match is reported on."""
+    is_stock_file: bool = False
+    """The user's file gives what the stock settings give, and so is judged as those are."""
 
     def __post_init__(self) -> None:
         self._specs = input_specs(self.first.graph)
+        self._stage, self._stock_type = Stage.FIRST_SAMPLE, ""
 
     def __iter__(self) -> Iterator[Check]:
         self.first.journal.model_nodes = len(self.first.graph.nodes)
@@ -68,6 +74,7 @@ class Checks:
         later = self._later = LaterChecks(self.first, self.spec)
         self.first.journal.doing(f"Running {self.first.target.title} on the target")
         self.first.baseline(once_converted=lambda: later.start([later.stock]))
+        self._allow_for_stock_file()
         first = self.plain = self._measured(self.first, self.samples[0].name, self.first.target.title)
         if not first.agrees:
             later.cancel()
@@ -85,6 +92,7 @@ class Checks:
             flags = shlex.join(part for pair in pairs.items() for part in ("--feed", "=".join(pair)))
             self.coverage.skipped.append(Evidence(Fact.MAY_CARRY_STATE, detail=printable(flags)))
         if len(self.samples) > 1 and not self.spec.feed:
+            self._stage = Stage.OTHER_SAMPLES
             yield from self._other_samples(first)
         elif not first.agrees:
             later.start([later.second_call])  # It is needed if the search finds only a tie, or rounding.
@@ -93,10 +101,13 @@ class Checks:
         sizes = (next(at_other_sizes(self.first.reference.feeds, dims)) for dims in reversed(self._dims_to_resize()))
         later.start(chain([later.stock], map(later.resized, sizes)))
         if self.first.can(Capability.RUNS_AGAIN):
+            self._stage = Stage.SECOND_CALL
             yield from self._second_call(first, later.second_call, "a second call")
+            self._stage = Stage.SOUGHT_INPUTS
             yield from self._other_sizes()
             yield from self._steps(first)
         if later.stock:
+            self._stage = Stage.STOCK
             yield from self._stock_settings(first, later.stock)
 
     def first_only(self) -> Iterator[Check]:
@@ -106,7 +117,9 @@ class Checks:
     def _measured(self, prober: Prober, sample: str, title: str, *context: Evidence) -> Check:
         journal = prober.journal
         journal.doing(f"Running {title} on the target")
-        check = Check(prober, prober.baseline(), self.criterion, sample, list(context))
+        prober.tolerance = self.judge.tolerance
+        check = Check(prober, prober.baseline(), self.judge, sample, list(context), stage=self._stage)
+        self._record(check)
         for note in check.baseline.outcome.notes:
             journal.note(note)
         self.coverage.sizes[size_text(prober.reference.feeds, self._specs)] = None
@@ -114,12 +127,37 @@ class Checks:
         journal.record("baseline", f"{title}: {check.baseline.failure or off}", Answer.of(check.agrees))
         return check
 
+    def _record(self, check: Check) -> None:
+        if judgement := check.judgement:
+            worst, settings = self.coverage.worst, self._stock_type
+            worst[settings] = worst_of([judgement, worst.get(settings, judgement)])
+
+    def _stock_judge(self, stock: Prober) -> tuple[str, Judge]:
+        """The type that the stock settings compute in, and the judge for that. A wider limit of the user's holds."""
+        precision = stock.baseline(work_ahead=False).outcome.computed_in or stock.target.precision
+        own, usual = self.judge.tolerance.relative, Tolerance.of(precision)
+        return precision, replace(self.judge, tolerance=Tolerance.of(precision, own) if own > usual.relative else usual)
+
+    def _allow_for_stock_file(self) -> None:
+        prober, baseline, fresh = self.first, self.first.baseline(), self.first.target.fresh
+        if self.spec.precision or self.spec.options or baseline.failure or not (fresh and fresh.stock):
+            return
+        if baseline.error * SAME_FILE <= prober.tolerance.relative:
+            return
+        stock, exact = prober.on(fresh.stock), prober.on(fresh)
+        if stock.baseline().failure or exact.baseline().failure:
+            return
+        from_stock, from_exact = (replace(baseline, expected=each.baseline().actual).error for each in (stock, exact))
+        if from_stock * SAME_FILE < min(from_exact, baseline.error):
+            self.is_stock_file, self.judge = True, self._stock_judge(stock)[1]
+            prober.journal.note(Evidence(Fact.FILE_IS_STOCK, name=prober.target.title))
+
     def _settled(self, check: Check, culprit: Culprit) -> Check:
         return replace(check, loop=SearchLoop(self.spec, [culprit]))
 
     def _fix_draws(self) -> Iterator[Check]:
         """The file that is shipped has the random nodes, so the target must run those too, and draw rightly."""
-        as_is = Check(self.first, self.first.baseline(), self.criterion, self.samples[0].name)
+        as_is = Check(self.first, self.first.baseline(), self.judge, self.samples[0].name)
         nodes = fixable_nodes(self.first.graph)
         self.coverage.sizes[size_text(self.first.reference.feeds, self._specs)] = None
         if as_is.baseline.failure:
@@ -141,11 +179,11 @@ class Checks:
         # A fault of this size, whatever the first was, is better searched in slices of fixed shapes.
         alone = replace(check.prober, converted_at=None)
         fixed = replace(check, baseline=alone.probe(alone.graph.operators, list(check.baseline.expected)))
-        again = Check(alone, alone.baseline(), self.criterion, sample) if not fixed.agrees else None
+        again = replace(check, prober=alone, baseline=alone.baseline(), context=[]) if not fixed.agrees else None
         return again if again and not again.agrees else check
 
     def _other_samples(self, first: Check) -> Iterator[Check]:
-        order, self.coverage.samples, sizes = rank_samples(first, self.samples)
+        order, self.coverage.samples, sizes = rank_samples(first, self.samples, self._record)
         self.coverage.sizes |= dict.fromkeys(sizes)
         for place, number in enumerate(order[: max(self.coverage.samples.diverging, 1)]):
             sample = self.samples[number]
@@ -169,7 +207,8 @@ class Checks:
         check = self._measured(prober, first.sample, title)
         self.coverage.calls = 2
         # What was wrong on the first call already, such as a tie, is no news.
-        if not check.agrees and (check.baseline.failure or not first.round.reproduces(check.baseline.actual)):
+        is_known = not (first.agrees or check.baseline.failure) and first.round.reproduces(check.baseline.actual)
+        if not (check.agrees or is_known):
             yield check
 
     def _other_sizes(self) -> Iterator[Check]:
@@ -208,25 +247,24 @@ class Checks:
 
     def _steps(self, first: Check) -> Iterator[Check]:
         if self.spec.feed:
-            self.coverage.steps, parted = first_parting(first, self.samples, self.spec)
+            self.coverage.steps, parted = first_parting(first, self.samples, self.spec, self._record)
             if parted:
                 self.coverage.parted_at = self.coverage.steps
                 yield parted
 
     def _stock_settings(self, first: Check, prober: Prober) -> Iterator[Check]:
         spec, stock = self.spec, prober.target
-        precision = prober.baseline(work_ahead=False).outcome.computed_in or stock.precision
-        prober.tolerance = Tolerance.of(precision)
-        prober.tolerance = prober.tolerance.at(max(prober.tolerance.relative, self.first.tolerance.relative))
-        cure = Evidence(Fact.ONLY_WITH_STOCK_SETTINGS, name=precision, detail=stock.cure)
+        self._stock_type, self.judge = self._stock_judge(prober)
+        cure = Evidence(Fact.ONLY_WITH_STOCK_SETTINGS, name=self._stock_type, detail=stock.cure)
         check = self._measured(prober, first.sample, stock.title, cure)
         self.coverage.stock = True
         if not check.agrees:
             yield check
+        if check.baseline.failure:
             return
         others = self.samples[1:] if not spec.feed else ()
-        order, counts, _ = rank_samples(check, self.samples) if others else ([], None, [])
-        for sample in (self.samples[number] for number in order[: counts.diverging if counts else 0]):
+        order, counts, _ = rank_samples(check, self.samples, self._record) if others else ([], None, [])
+        for sample in (self.samples[number] for number in order[: counts.diverging if counts else 0] if number):
             self.coverage.samples = counts
             again = self._measured(prober.on_sample(sample.load()), sample.name, quoted(sample.name), cure)
             yield from [] if again.agrees else [again]

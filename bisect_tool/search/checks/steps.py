@@ -1,13 +1,14 @@
 """A model called step after step, each side on the state that it made itself, until the two part."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from bisect_tool.compare.judge import Judge
 from bisect_tool.errors import UsageError
 from bisect_tool.inputs.feedback import next_feeds
 from bisect_tool.inputs.samples import Sample
 from bisect_tool.reference.runtime import ReferenceFailure
-from bisect_tool.search.checks.check import Check
+from bisect_tool.search.checks.check import Check, Stage
 from bisect_tool.search.evidence.facts import Evidence, Fact
 from bisect_tool.search.explain.loop import SearchLoop
 from bisect_tool.search.probes.culprit import Culprit
@@ -19,7 +20,9 @@ from bisect_tool.text import counted
 DEFAULT_STEPS = 8
 
 
-def first_parting(first: Check, samples: Sequence[Sample], spec: RunSpec) -> tuple[int, Check | None]:
+def first_parting(
+    first: Check, samples: Sequence[Sample], spec: RunSpec, record: Callable[[Check], None]
+) -> tuple[int, Check | None]:
     """How many steps were run, and the check of the last if the sides part there. Each step takes the next sample."""
     journal, steps = first.prober.journal, spec.steps or (len(samples) if len(samples) > 1 else DEFAULT_STEPS)
     before, own_feeds = first, first.baseline.feeds
@@ -35,7 +38,8 @@ def first_parting(first: Check, samples: Sequence[Sample], spec: RunSpec) -> tup
         except ReferenceFailure as failure:
             hint = "Give each step's other inputs as a folder of samples."
             raise UsageError(f"With --feed, the inputs of step {step} do not fit. {failure}\n{hint}") from None
-        before = Check(ours, probe, first.criterion, f"{sample.name}, at step {step}")
+        before = Check(ours, probe, first.judge, f"{sample.name}, at step {step}", stage=Stage.STEPS)
+        record(before)
         if not before.agrees:
             journal.record("baseline", f"each side on its own state: they part at step {step:,}", Answer.BAD)
             return step, _located(before, theirs, step, spec)
@@ -55,7 +59,7 @@ def _located(parted: Check, on_own_state: Prober, step: int, spec: RunSpec) -> C
     adds_up = Evidence(Fact.STATE_ADDS_UP, count=step, value=error)
     if error > prober.rounding:
         prober.tolerance = prober.tolerance.at(error / 2)
-        single = Check(prober, prober.baseline(), None, parted.sample, [adds_up])
+        single = Check(prober, prober.baseline(), Judge(prober.tolerance), parted.sample, [adds_up])
         single.explain(spec)
         if single.culprits[0].is_fault:
             return replace(parted, loop=single.loop)

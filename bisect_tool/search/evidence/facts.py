@@ -52,6 +52,7 @@ class Fact(Enum):
     SAME_CHOICE_ALONE = auto()
     BREAKS_TIES_OTHERWISE = auto()
     NOT_TRIED_ALONE = auto()
+    MORE_THAN_A_TIE = auto()
     # Running again
     DRAWS_RANDOM_NUMBERS = auto()
     RIGHT_WHEN_REPEATED = auto()
@@ -143,8 +144,6 @@ class Fact(Enum):
     DRAWS_FIXED = auto()
     OTHER_SHAPE_OF_DISTRIBUTION = auto()
     PARTLY_ON_CPU = auto()
-    ROUNDING_UNNOTICED = auto()
-    STOCK_ROUNDING_UNNOTICED = auto()
     FILE_IS_STOCK = auto()
     # What was not checked
     ONE_SIZE_A_CONVERSION = auto()

@@ -7,10 +7,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from bisect_tool.compare.agreement import Agreement
 from bisect_tool.compare.choices import choice_of, is_stepping
 from bisect_tool.compare.difference import differs, error_of
-from bisect_tool.compare.metrics import Criterion
+from bisect_tool.compare.judge import Judge
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import LazyTensors
@@ -26,26 +25,25 @@ class Round:
     prober: Prober
     active: frozenset[Node]
     baseline: Probe
-    criterion: Criterion | None = None
+    judge: Judge | None = None
+    """Of the whole model's outputs, where that is not the prober's tolerance."""
     granted: frozenset[Node] = frozenset()
     """Findings that the target cannot be run without. Their errors go into every substitution instead."""
     granted_errors: tuple[Tensors, Tensors] = (NOTHING, NOTHING)
-    excuses_drift: bool = False
-    """If it is rounding that adds up, it is a match, and nobody will read where the rounding comes from."""
 
     def without(self, nodes: Iterable[Node]) -> "Round":
         active = self.active.difference(nodes)
         self.prober.journal.doing("Converting the model with the finding cut out")
-        return Round(self.prober, active, self.prober.probe(active, self.prober.graph.frontier(active)), self.criterion)
+        return Round(self.prober, active, self.prober.probe(active, self.prober.graph.frontier(active)), self.judge)
 
     def granting(self, nodes: Iterable[Node], whole: Tensors, offsets: Tensors) -> "Round":
         errors = layered(whole, self.granted_errors[0]), layered(offsets, self.granted_errors[1])
-        return Round(self.prober, self.active, self.baseline, self.criterion, self.granted.union(nodes), errors)
+        return Round(self.prober, self.active, self.baseline, self.judge, self.granted.union(nodes), errors)
 
     def agrees(self, probe: Probe) -> bool:
-        agreement = Agreement(self.prober.tolerance, self.criterion)
-        return not probe.failure and not any(
-            agreement.differs(probe.expected[n], probe.actual[n]) for n in probe.errors
+        judge = self.judge or Judge(self.prober.tolerance)
+        return not probe.failure and all(
+            judge(probe.expected[name], probe.actual[name]).agrees for name in probe.errors
         )
 
     @property

@@ -37,8 +37,6 @@ def small_errors(replay: Replay) -> Culprit | None:
     effects = {}
     for op_type, tensors in list(by_operator.items())[:MOST_VARIANTS]:
         operator, above_rounding = printable(op_type, 40), replay.own[tensors[0]] > prober.rounding
-        if replay.round.excuses_drift and not above_rounding:
-            continue
         prober.journal.doing(f"Checking how much of the error comes from {operator}")
         explained, effects[op_type] = shares.of(tensors)
         prober.journal.record("prove", f"the errors of {len(tensors):,} {operator} explain {explained:.0%}")
@@ -48,8 +46,6 @@ def small_errors(replay: Replay) -> Culprit | None:
     small = [name for tensors in by_operator.values() for name in tensors if replay.own[name] <= prober.gross]
     if not small or shares.of(small)[0] < MOST_OF_IT:
         return None
-    if replay.round.excuses_drift:
-        return Culprit(prober).add(Fact.ONLY_SMALL_ERRORS, value=max(replay.own[name] for name in small))
     ranked = sorted(effects, key=effects.__getitem__, reverse=True)
     culprit = Culprit(prober, _largest(replay, shares, [by_operator[each] for each in ranked]))
     culprit.contributors = tuple(Contributor(each, len(by_operator[each]), round(effects[each], 3)) for each in ranked)

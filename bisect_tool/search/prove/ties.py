@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from bisect_tool.compare.choices import Effect, choice_of, contested, only_reordered
+from bisect_tool.compare.choices import Effect, choice_of, contested
 from bisect_tool.compare.difference import compare, error_of
+from bisect_tool.compare.rows import only_reordered
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import LazyTensors
@@ -60,7 +61,7 @@ def tie_at(round_: Round, node: Node, seen: Tensors, exact: bool) -> Culprit:
     found = contested(node, inputs, its_inputs, prober.values[choice], seen[choice])
     baseline = round_.baseline
     reordered = found.effect is Effect.ORDER and all(
-        only_reordered(baseline.expected[name], baseline.actual[name], prober.tolerance) for name in baseline.errors
+        only_reordered(baseline.expected[name], baseline.actual[name], prober.tolerance) for name in baseline.wrong()
     )
     noise = None if its_inputs is None else _noise(inputs, its_inputs)
     culprit = Culprit(prober, (node,), alone if alone.answer() is Answer.BAD else None, effect=found.effect)
