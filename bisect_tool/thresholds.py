@@ -42,6 +42,22 @@ MAGNIFIES = 3  # A node is worth naming if it makes an inherited error this much
 ENOUGH_SURVEYED = 0.5  # Of the tensors. With fewer, bisection does better.
 MOST_UNREAD_NODES = 12  # A fused LayerNorm has nine. More nodes with no tensor read between them are only suspects.
 
+# Rewrites, and the ranges that prove their preconditions
+# Sums, products and quotients of smaller floats are taken not to pass this. It lies below a mask of -1e30, which is
+# therefore followed exactly, and adding it to the lowest float32 does not overflow.
+ORDINARY_MAGNITUDE = 2.0**96
+LONGEST_AXIS = 2**23  # A free dim is taken to be no longer, so that float32 can count along two of them.
+RANGE_MARGIN = 1e-4  # Of a bound, for the rounding of a long sum or of a kernel's polynomial.
+MOST_CONSTANT_BYTES = 16 * 2**20  # A cure must not outweigh a typical mobile model.
+MOST_PRODUCTS = 2**24  # Held at once by a rewrite: 64 MB in float32.
+MOST_SLICES = 64  # For one Gather. Each is a node, and past this a MatMul is the smaller graph.
+MOST_COPIES = 256  # Inputs of one Concat.
+MOST_POOL_TAPS = 32  # Each costs a Gather and a Max.
+MOST_SCATTER_REPEATS = 16  # Each costs a Gather of the whole tensor.
+MOST_DET_ROWS = 5  # The nodes more than double with each row.
+MOST_UNROLLED_STEPS = 128  # A step of an LSTM takes about thirty nodes.
+WIDENED_NODES = (1, 2, 3, 4, 5, 6, 8)  # The longest spans a normalisation, from its square to its quotient.
+
 # int8
 LEVELS = 256
 BEYOND_ROUNDING = 4  # Times the error of rounding every tensor and weight to 8 bits, which is a pessimistic model.

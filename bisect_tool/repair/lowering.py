@@ -54,7 +54,8 @@ class Lowering:
             return True
 
         for rule in LOWERINGS:
-            model, count = everywhere(invariants, rule, invariants.graph.nodes)
+            done = everywhere(invariants, rule, invariants.graph.nodes)
+            model, count = done.model, done.count
             if not count:
                 continue
             prober.journal.doing(f"Trying a rewrite: {rule.summary}")
@@ -94,4 +95,5 @@ class Lowering:
             return rules[key_of(node.proto)].apply(node, g)
 
         nodes = sorted(node for each in blockers for node in each.nodes)
-        return everywhere(invariants, Rewrite("lower", "", frozenset(), own_rewrite), nodes)
+        done = everywhere(invariants, Rewrite("lower", "", frozenset(), own_rewrite), nodes)
+        return done.model, done.count

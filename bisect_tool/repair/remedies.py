@@ -133,8 +133,8 @@ class Remedies:
         if not any(has_integers(variant.invariants, node) for node in variant.graph.operators):
             return None
         tidy = _tidy(variant) or variant
-        model, count = in_floats(tidy.invariants)
-        cured = tidy.changed(model) if count else tidy
+        done = in_floats(tidy.invariants)
+        cured = tidy.changed(done.model) if done.count else tidy
         ends = self._for_convert and with_float_ends(cured.graph, cured.interface, cured.invariants.values)
         cured = cured.changed(ends[0], interface=ends[1]) if ends else cured
         if _integer_nodes(cured) >= _integer_nodes(tidy):
@@ -170,7 +170,8 @@ def _operators(blockers: Sequence[Blocker]) -> str:
 
 
 def _tidy(variant: Variant) -> Variant | None:
-    model = tidied(variant.invariants, variant.invariants_of)
+    done = tidied(variant.invariants, variant.invariants_of)
+    model = done.model if done.count else None
     change = Change("rewrite", "Constants are folded, and nodes that change nothing are left out.")
     return variant.changed(model, *([] if change in variant.changes else [change])) if model else None
 
@@ -179,7 +180,8 @@ def _at_every_node(variant: Variant, name: str, nodes: Sequence[Node] = ()) -> V
     rule = BY_NAME[name]
     if not any(rule.matches(node.op_type) for node in variant.graph.operators):
         return None
-    model, count = everywhere(variant.invariants, rule, nodes or variant.graph.operators)
+    done = everywhere(variant.invariants, rule, nodes or variant.graph.operators)
+    model, count = done.model, done.count
     kinds = {node.op_type for node in nodes or variant.graph.operators if rule.matches(node.op_type)}
     which = f"{kinds.pop()} node" if len(kinds) == 1 else "node"
     return variant.changed(model, Change("rewrite", f"{counted(count, which)}: {rule.summary}.")) if count else None

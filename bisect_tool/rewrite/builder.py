@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import onnx
 
+from bisect_tool.inputs.limits import FINITE, NOT_EMPTY, NOT_NAN, Limits, Range
 from bisect_tool.reference.runtime import ReferenceFailure, run_reference
-from bisect_tool.rewrite.rule import Declined, NodeView, Value, require
-from bisect_tool.text import size_text
+from bisect_tool.rewrite.views import Declined, NodeView, Value, require
+from bisect_tool.text import quoted, size_text
+from bisect_tool.thresholds import MOST_CONSTANT_BYTES
 
-MOST_CONSTANT_BYTES = 16 * 2**20  # A cure must not outweigh a typical mobile model.
 END = 2**31 - 1  # Of a slice. Several runtimes hold indices in 32 bits.
 
 # A number takes the type of the node's first input, and a list is int64. None leaves an optional input out.
@@ -26,8 +27,9 @@ def require_small(elements: int) -> None:
 class Builder:
     """Collects the nodes and constants that replace one node. An attribute such as `g.Add` adds that operator."""
 
-    def __init__(self, source: NodeView, taken: set[str]) -> None:
-        """`taken` has every name in the model, and gets the new ones."""
+    def __init__(self, source: NodeView, taken: set[str], limits: Limits | None = None) -> None:
+        """`taken` has every name in the model, and gets the new ones. `limits` are by default the model's own."""
+        self.limits = limits
         self._source, self._taken = source, taken
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, np.ndarray] = {}
@@ -36,6 +38,33 @@ class Builder:
         if not op_type[0].isupper():
             raise AttributeError(op_type)
         return partial(self.op, op_type)
+
+    def require_within(self, value: Value, wanted: Range, reason: str) -> None:
+        """A precondition. It is proved from the graph, or else tightens `limits`, or else declines the rewrite."""
+        limits = value.scope.limits_for(value.name, wanted, self.limits)
+        require(limits is not None, f"{quoted(value.name)} {reason}")
+        self.limits = limits
+
+    def require_finite(self, *values: Value) -> None:
+        """For a formula that multiplies them by zeros, or subtracts them from themselves."""
+        for value in values:
+            self.require_within(value, FINITE, "may hold NaN or Inf")
+
+    def require_not_nan(self, *values: Value) -> None:
+        for value in values:
+            self.require_within(value, NOT_NAN, "may hold NaN")
+
+    def may_lose_nan(self, *values: Value) -> None:
+        """For a formula that may give a number where the node gives NaN, as Max and Relu do on some CPUs.
+
+        That only matters if a later node would have noticed. Otherwise the original's output is NaN there.
+        """
+        if self._source.scope.is_tested_for_nan(self._source.y.name):
+            self.require_not_nan(*values)
+
+    def require_not_empty(self, *values: Value) -> None:
+        for value in values:
+            self.require_within(value, NOT_EMPTY, "may be empty")
 
     def op(self, op_type: str, /, *operands: Operand, **settings: Any) -> str:
         return self.several(op_type, 1, *operands, **settings)[0]

@@ -8,6 +8,7 @@ import onnx
 
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.protos import all_nodes, reads_of, subgraphs_of
+from bisect_tool.inputs.limits import Limits
 from bisect_tool.rewrite.builder import Builder
 from bisect_tool.rewrite.invariants import Invariants, Path, Place, body_at, key_of
 from bisect_tool.rewrite.rule import Declined, NodeView, Rewrite, Value, require
@@ -30,31 +31,35 @@ class Edited:
     made: dict[Place, list[Place]]
     """For each node that was rewritten, the nodes that now stand for it."""
     declined: dict[Place, str]
+    limits: Limits
+    """Those on the inputs within which it equals the old model."""
 
 
 def apply_rewrite(invariants: Invariants, rule: Rewrite, places: Iterable[Place]) -> Edited:
     source = invariants.graph.model
-    taken = names_in(source)
+    taken, limits = names_in(source), invariants.limits
     edits: dict[Path, list[_Edit]] = defaultdict(list)
     made: dict[Place, list[Place]] = {}
     declined: dict[Place, str] = {}
     for path, key in places:
         scope = invariants.scope(path)
+        builder = Builder(node_view := NodeView(scope.nodes[key], scope), taken, limits)
         try:
-            edit = _edit_of(NodeView(scope.nodes[key], scope), rule, taken, source.ir_version)
+            edit = _edit_of(node_view, rule, builder, source.ir_version)
             require(all(edit.replaced.isdisjoint(each.replaced) for each in edits[path]), "it is rewritten already")
         except Declined as reason:
             declined[path, key] = str(reason)
             continue
         edits[path].append(edit)
+        limits = builder.limits or limits
         made[path, key] = [(path, key_of(node)) for node in edit.nodes]
     if not made:
-        return Edited(source, made, declined)
+        return Edited(source, made, declined, limits)
     model = onnx.ModelProto()
     model.CopyFrom(source)
     for path in sorted(edits, key=len, reverse=True):
         _splice(body_at(model, path), edits[path])
-    return Edited(model, made, declined)
+    return Edited(model, made, declined, limits)
 
 
 def names_in(model: onnx.ModelProto) -> set[str]:
@@ -64,13 +69,12 @@ def names_in(model: onnx.ModelProto) -> set[str]:
     return names
 
 
-def _edit_of(node_view: NodeView, rule: Rewrite, taken: set[str], ir_version: int) -> _Edit:
+def _edit_of(node_view: NodeView, rule: Rewrite, builder: Builder, ir_version: int) -> _Edit:
     if rule.contrib:
         standard = not node_view.proto.domain and onnx.defs.has(node_view.op_type, node_view.opset)
         require(node_view.proto.domain in ("", "com.microsoft") and not standard, "it is not onnxruntime's operator")
     elif rule.operators:
         node_view.schema  # noqa: B018  # Another domain may use a standard name for something else.
-    builder = Builder(node_view, taken)
     result = rule.apply(node_view, builder)
     if not isinstance(result, Mapping):
         results = [builder.name_of(result)] if isinstance(result, str | Value) else result

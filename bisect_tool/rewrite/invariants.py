@@ -1,6 +1,7 @@
 """What is true of a model's tensors whatever its inputs are. A rewrite may bake in nothing else."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import cache, cached_property
 
 import numpy as np
 import onnx
@@ -10,7 +11,10 @@ from bisect_tool.graph.model import SHAPE_OPS, Graph, Node
 from bisect_tool.graph.nested import NestedGraph, Scope
 from bisect_tool.graph.protos import declared_shape, default_opset, subgraphs_of
 from bisect_tool.graph.slicing import DATA_DEPENDENT_OPS, Tensors
-from bisect_tool.rewrite.rule import Sizes
+from bisect_tool.inputs.limits import Limits, Range
+from bisect_tool.rewrite.ranges.propagation import Ranges, range_of_constant
+from bisect_tool.rewrite.ranges.widest import widest_limits
+from bisect_tool.rewrite.views import Sizes
 
 # The values of their inputs after the first decide the shapes of their outputs.
 SHAPED_BY_SETTINGS = """
@@ -54,23 +58,87 @@ def _scopes(scope: Scope, path: Path = ()) -> Iterator[tuple[Path, Scope]]:
 class Invariants:
     """What holds for one model in every run, for each of its graphs."""
 
-    def __init__(self, graph: Graph, values: Tensors) -> None:
-        """`values` are the tensors of one run. They give types and ranks, and more only where nothing can vary."""
-        self.graph, self.values = graph, values
+    def __init__(
+        self, graph: Graph, values: Tensors, limits: Limits | None = None, must_accept: Limits | None = None
+    ) -> None:
+        """`values` are the tensors of one run. They give types and ranks, and more only where nothing can vary.
+
+        The runs are those within `limits`. A rewrite may tighten these as far as `must_accept`, if that is given.
+        """
+        self.graph, self.values, self.must_accept = graph, values, must_accept
+        self.limits: Limits = limits or {}
         self.fixed_shapes, self.fixed_values = _fixed(graph)
-        self._bodies = {path: BodyInvariants(self, scope) for path, scope in _scopes(NestedGraph(graph).roots[0])}
+        scopes = dict(_scopes(NestedGraph(graph).roots[0]))
+        self._bodies = {path: BodyInvariants(self, scope, path) for path, scope in scopes.items()}
+        self._ranges: dict[frozenset[tuple[str, Range]], Ranges] = {}
 
     def scope(self, path: Path = ()) -> "BodyInvariants":
         return self._bodies[path]
+
+    def ranges_within(self, limits: Limits) -> Ranges:
+        return self._ranges.setdefault(frozenset(limits.items()), Ranges(limits))
+
+    def limits_for(self, needs: Mapping[tuple[Path, str], Range], within: Limits | None = None) -> Limits | None:
+        """The widest limits under which each tensor is proved to be in its range, or None if there are none.
+
+        They lie `within` the given ones, by default `self.limits`, and hold `must_accept`.
+        """
+
+        def proves(limits: Limits) -> bool:
+            ranges = self.ranges_within(limits)
+            return all(ranges.of(self.scope(path), name) <= wanted for (path, name), wanted in needs.items())
+
+        within = self.limits if within is None else within
+        if proves(within):
+            return within
+        types = {name: dtype for name in self.graph.inputs if (dtype := self.scope().type_of(name)[0])}
+        return widest_limits(proves, within, self.must_accept, types) if self.must_accept else None
 
 
 class BodyInvariants:
     """The questions that a rewrite asks about the tensors that one graph can see."""
 
-    def __init__(self, invariants: Invariants, scope: Scope) -> None:
-        self._invariants, self._scope = invariants, scope
+    def __init__(self, invariants: Invariants, scope: Scope, path: Path) -> None:
+        self._invariants, self._scope, self.path = invariants, scope, path
         self.opset = default_opset(invariants.graph.model)
+        self.graph = scope.graph
         self.nodes = {key_of(node.proto): node.proto for node in scope.graph.nodes}
+        self._constant_ranges: dict[str, Range | None] = {}
+        self._types = cache(self._type_of)
+
+    def body(self, node: onnx.NodeProto, attribute: str) -> "BodyInvariants":
+        return self._invariants.scope((*self.path, (key_of(node), attribute)))
+
+    def owner_of(self, name: str) -> "BodyInvariants":
+        """This graph, or the one around it that the tensor is captured from."""
+        is_own = self._scope.owner_of(name) is self._scope
+        return self if is_own else self._invariants.scope(self.path[:-1]).owner_of(name)
+
+    def range_of(self, name: str) -> Range:
+        """It holds the tensor for all inputs within the limits."""
+        return self._invariants.ranges_within(self._invariants.limits).of(self, name)
+
+    def limits_for(self, name: str, wanted: Range, within: Limits | None) -> Limits | None:
+        return self._invariants.limits_for({(self.path, name): wanted}, within)
+
+    def is_tested_for_nan(self, name: str) -> bool:
+        """Whether a NaN in it can decide a later node's result, other than by making that NaN."""
+        return bool(self.path) or name in self._tested
+
+    @cached_property
+    def _tested(self) -> set[str]:
+        tested: set[str] = set()
+        for node in reversed([node for node in self.graph.nodes if node.op_type not in SHAPE_OPS]):
+            gives_floats = all((dtype := self.type_of(name)[0]) and dtype.kind == "f" for name in node.writes)
+            if not gives_floats or self.graph.has_body(node) or not tested.isdisjoint(node.writes):
+                tested.update(node.reads)
+        return tested
+
+    def constant_range(self, name: str) -> Range | None:
+        if name not in self._constant_ranges:
+            value = self.constant(name)
+            self._constant_ranges[name] = None if value is None else range_of_constant(value)
+        return self._constant_ranges[name]
 
     def readers(self, name: str) -> list[onnx.NodeProto]:
         return [node.proto for node in self._scope.graph.consumers.get(name, ())]
@@ -98,6 +166,9 @@ class BodyInvariants:
         return constant_of(node.attribute[0]) if node and node.op_type == "Constant" else None
 
     def type_of(self, name: str) -> tuple[np.dtype | None, Sizes | None]:
+        return self._types(name)
+
+    def _type_of(self, name: str) -> tuple[np.dtype | None, Sizes | None]:
         invariants, owner = self._invariants, self._scope.owner_of(name)
         is_weight = name in owner.graph.initializers
         seen = None if is_weight else invariants.values.get(name)

@@ -45,7 +45,7 @@ def test_integers_become_floats_throughout(steps, seed):
     feeds, fresh = (
         dict(zip("ab", each, strict=True)) for each in np.random.default_rng(seed).integers(-9, 9, (2, 2, 2, 6))
     )
-    invariants = invariants_of(in_floats(invariants_of(old, feeds))[0], feeds)
+    invariants = invariants_of(in_floats(invariants_of(old, feeds)).model, feeds)
     new, interface = with_float_ends(invariants.graph, Interface(), invariants.values)
     values = invariants_of(new, interface.feeds(Graph(new), fresh)).values
     np.testing.assert_array_equal(values["y"], run_reference(old, fresh)["y"])
@@ -56,7 +56,7 @@ def test_windows_are_cut_in_four_dims():
     steps = "w = Reshape (x, six)  t = Transpose <perm=[0,1,3,2,4,5]> (w)  y = Reshape (t, three)"
     old = build(f"g (float[N,4,6,5] x) => (float[M,6,5] y) {{ {steps} }}", six=[-1, 2, 2, 2, 3, 5], three=[-1, 6, 5])
     invariants, fresh = invariants_of(old, {"x": noise(1, 4, 6, 5)}), {"x": noise(3, 4, 6, 5)}
-    values = invariants_of(everywhere(invariants, BY_NAME["low-rank"], invariants.graph.nodes)[0], fresh).values
+    values = invariants_of(everywhere(invariants, BY_NAME["low-rank"], invariants.graph.nodes).model, fresh).values
     np.testing.assert_array_equal(values["y"], run_reference(old, fresh)["y"])
     assert max(value.ndim for value in values.values()) == 4
 
@@ -70,11 +70,11 @@ def test_tidying_takes_the_branch_that_fixed_sizes_decide():
         low=np.float32(-np.inf),
     )
     feeds = {"x": noise(3)}
-    free = tidied(invariants_of(old, feeds), lambda model: invariants_of(model, feeds))
+    free = tidied(invariants_of(old, feeds), lambda model: invariants_of(model, feeds)).model
     assert [node.op_type for node in free.graph.node] == ["Size", "Greater", "If"]
     assert with_fixed_sizes(Graph(old), Interface(), [feeds, {"x": noise(1)}], False) is None
     fixed, interface = with_fixed_sizes(Graph(old), Interface(), [feeds], False)
-    new = tidied(invariants_of(fixed, feeds), lambda model: invariants_of(model, feeds))
+    new = tidied(invariants_of(fixed, feeds), lambda model: invariants_of(model, feeds)).model
     onnx.checker.check_model(new, full_check=True)
     assert [(node.op_type, *node.input, *node.output) for node in new.graph.node] == [("Neg", "x", "y")]
     assert (interface.accepts(feeds), interface.accepts({"x": noise(4)})) == (True, False)

@@ -8,12 +8,11 @@ import math
 from functools import partial
 
 import numpy as np
-import onnx
 
 from bisect_tool.graph.model import Node
 from bisect_tool.rewrite.builder import Builder, Operand
 from bisect_tool.rewrite.invariants import Invariants
-from bisect_tool.rewrite.passes.tidy import everywhere
+from bisect_tool.rewrite.passes.tidy import Rewritten, everywhere
 from bisect_tool.rewrite.rule import Declined, NodeView, Rewrite, Value, require
 from bisect_tool.rewrite.rules.masks import OPERATORS as COMPARISONS
 from bisect_tool.rewrite.rules.masks import may_be_nan
@@ -43,8 +42,8 @@ ON_FIRST = (
 )
 
 
-def in_floats(invariants: Invariants) -> tuple[onnx.ModelProto, int]:
-    """The model, with the same inputs and outputs, and how many nodes changed."""
+def in_floats(invariants: Invariants) -> Rewritten:
+    """The model keeps its inputs and outputs."""
     nodes = [
         node for node in invariants.graph.operators if has_integers(invariants, node) and _is_exact(invariants, node)
     ]

@@ -1,23 +1,34 @@
 """Folding constants, taking the branches that are decided, and dropping what changes nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 import onnx
 import onnx.inliner
 
 from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.protos import all_nodes
+from bisect_tool.inputs.limits import Limits
 from bisect_tool.rewrite.builder import Builder
 from bisect_tool.rewrite.editing import apply_rewrite, keep_only, rename
 from bisect_tool.rewrite.invariants import Invariants, constant_of, key_of
-from bisect_tool.rewrite.plans import InvariantsOf
 from bisect_tool.rewrite.rule import NodeView, Replacement, Rewrite, require, rewrite
 from bisect_tool.rewrite.rules import BY_NAME
 
 
-def tidied(invariants: Invariants, invariants_of: InvariantsOf) -> onnx.ModelProto | None:
-    """None if there is nothing to do."""
-    original = model = invariants.graph.model
+@dataclass(frozen=True)
+class Rewritten:
+    """A model after a pass. It equals the old one within `limits`, and is the old one if `count` is 0."""
+
+    model: onnx.ModelProto
+    limits: Limits
+    count: int
+    """Of the nodes that changed."""
+
+
+def tidied(invariants: Invariants, invariants_of: Callable[[onnx.ModelProto], Invariants]) -> Rewritten:
+    model, limits = invariants.graph.model, invariants.limits
+    total = len(model.functions)
     if model.functions:
         invariants = invariants_of(model := _inlined(model))
     while True:
@@ -27,19 +38,19 @@ def tidied(invariants: Invariants, invariants_of: InvariantsOf) -> onnx.ModelPro
         quantised = [node for node in graph.nodes if node.op_type.endswith("uantizeLinear") and graph.is_static(node)]
         kept = {*quantised, *graph.downstream((node.writes[0] for node in quantised), set(graph.nodes))}
         nodes = [node for node in graph.operators if node not in kept or not graph.is_static(node)]
-        changed, count = everywhere(invariants, _simplest, (node for node in nodes if _is_needed(invariants, node)))
-        model = changed if count else model
-        if not (decided and count):
-            return None if model is original else model
+        done = everywhere(invariants, _simplest, (node for node in nodes if _is_needed(invariants, node)))
+        model, total = done.model if done.count else model, total + done.count
+        if not (decided and done.count):
+            return Rewritten(model, limits, total)
         invariants = invariants_of(model)
 
 
-def everywhere(invariants: Invariants, rule: Rewrite, nodes: Iterable[Node]) -> tuple[onnx.ModelProto, int]:
-    """The model with the rewrite at each of `nodes` that takes it, and how many did."""
+def everywhere(invariants: Invariants, rule: Rewrite, nodes: Iterable[Node]) -> Rewritten:
+    """The model with the rewrite at each of `nodes` that takes it."""
     done = apply_rewrite(invariants, rule, [((), key_of(node.proto)) for node in nodes if rule.matches(node.op_type)])
     if done.made:
         sweep(done.model)
-    return done.model, len(done.made)
+    return Rewritten(done.model, done.limits, len(done.made))
 
 
 def _is_needed(invariants: Invariants, node: Node) -> bool:
@@ -57,6 +68,10 @@ def _simplest(node: NodeView, g: Builder) -> Replacement:
     if node.op_type == "If":
         require(node.x.is_constant, "its condition can vary")
         return BY_NAME["if-as-where"].apply(node, g)
+    if node.op_type == "Identity" and node.scope.is_output(node.y.name):
+        # An output needs a node and a name of its own.
+        is_own = node.x.writer and not node.scope.is_output(node.x.name)
+        require(is_own, "its output is an input or another output")
     require(BY_NAME["drop-no-op"].matches(node.op_type), "it changes its input")
     return BY_NAME["drop-no-op"].apply(node, g)
 

@@ -4,12 +4,11 @@ import numpy as np
 
 from bisect_tool.rewrite.builder import Builder
 from bisect_tool.rewrite.rule import NodeView, require, rewrite
-from bisect_tool.rewrite.rules.reduce import reduced_axes
 
 
 @rewrite("stable-logsumexp", "the maximum is taken out before Exp, so that it cannot overflow", "ReduceLogSumExp")
 def stable_logsumexp(node: NodeView, g: Builder) -> str:
-    axes = reduced_axes(node)
+    axes = node.reduced_axes
     require(axes, "it reduces nothing")
     require(node.x.dtype.kind == "f", "its input is not a float")
     peak = g.Max(g.ReduceMax(node.x, axes=axes, keepdims=1), np.finfo(node.x.dtype).min)

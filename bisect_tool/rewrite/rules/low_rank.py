@@ -13,7 +13,7 @@ from bisect_tool.rewrite.builder import Builder, Operand
 from bisect_tool.rewrite.rule import NodeView, Sizes, Value, require, rewrite
 from bisect_tool.rewrite.rules.broadcast import BROADCASTING
 from bisect_tool.rewrite.rules.formulas import FORMULAS
-from bisect_tool.rewrite.rules.reduce import KINDS, reduced_axes
+from bisect_tool.rewrite.rules.reduce import KINDS
 
 MOST_RANK = 4
 ELEMENTWISE = {*BROADCASTING.split(), *FORMULAS, "Cast", "Cos", "Exp", "Floor", "Identity", "IsNaN", "Log", "Neg"}
@@ -119,7 +119,7 @@ def _sliced(node: NodeView, g: Builder) -> list[Operand]:
 
 
 def _reduced(node: NodeView, g: Builder) -> list[Operand]:
-    axes, sizes, y = reduced_axes(node), list(node.x.sizes), node.x.name
+    axes, sizes, y = node.reduced_axes, list(node.x.sizes), node.x.name
     repeatable = node.op_type.removeprefix("Reduce") not in ("LogSum", "SumSquare")
     require(axes and (len(axes) == 1 or (repeatable and node.x.dtype.kind == "f")), "it cannot go axis by axis")
     for axis in axes:

@@ -9,7 +9,8 @@ through, so a Where that may be there to stop one is left alone.
 import numpy as np
 
 from bisect_tool.rewrite.builder import Builder
-from bisect_tool.rewrite.rule import NodeView, Scope, Value, require, rewrite
+from bisect_tool.rewrite.rule import NodeView, Value, require, rewrite
+from bisect_tool.rewrite.views import Scope
 
 OPERATORS = "Equal Greater GreaterOrEqual Less LessOrEqual"
 MAKE_NAN = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Mod", "Pow", "Reciprocal", "Sqrt"})

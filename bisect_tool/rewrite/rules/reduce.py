@@ -15,17 +15,9 @@ KINDS = ("L1", "L2", "LogSum", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 OPERATORS = " ".join([*GLOBAL, *(f"Reduce{kind}" for kind in KINDS)])
 
 
-def reduced_axes(node: NodeView) -> list[int]:
-    rank = node.x.rank
-    if node.op_type in GLOBAL:
-        return list(range(2, rank))
-    everything = range(0 if node.setting("noop_with_empty_axes") else rank)
-    return sorted({axis % rank for axis in node.setting("axes") or everything})
-
-
 @rewrite("plain-reduce", "it reduces one axis at a time, with plain operators", OPERATORS)
 def plain_reduce(node: NodeView, g: Builder) -> str:
-    kind, axes, y = GLOBAL.get(node.op_type, node.op_type.removeprefix("Reduce")), reduced_axes(node), node.x.name
+    kind, axes, y = GLOBAL.get(node.op_type, node.op_type.removeprefix("Reduce")), node.reduced_axes, node.x.name
     require(not axes or node.x.dtype.kind == "f" or kind in ("Max", "Prod", "Sum"), "integers would be rounded twice")
     if kind in ("L2", "SumSquare"):
         y = g.Mul(y, y)
@@ -41,7 +33,7 @@ def plain_reduce(node: NodeView, g: Builder) -> str:
 
 @rewrite("sum-as-mean", "it is the mean times the number of values", "ReduceSum")
 def sum_as_mean(node: NodeView, g: Builder) -> str:
-    axes = reduced_axes(node)
+    axes = node.reduced_axes
     require(axes and node.x.dtype.kind == "f", "it sums no floats")
     count = math.prod(map(node.x.size, axes))
     return g.Mul(g.ReduceMean(node.x, axes=axes, keepdims=node.setting("keepdims")), count)
@@ -49,7 +41,7 @@ def sum_as_mean(node: NodeView, g: Builder) -> str:
 
 @rewrite("mean-as-sum", "it is the sum over the number of values", "GlobalAveragePool ReduceMean")
 def mean_as_sum(node: NodeView, g: Builder) -> str:
-    axes = reduced_axes(node)
+    axes = node.reduced_axes
     require(axes and node.x.dtype.kind == "f", "it averages no floats")
     count = math.prod(map(node.x.size, axes))
     return g.Mul(g.ReduceSum(node.x, axes=axes, keepdims=node.setting("keepdims", 1)), 1 / count)
@@ -57,7 +49,7 @@ def mean_as_sum(node: NodeView, g: Builder) -> str:
 
 @rewrite("reduce-as-matmul", "it is a MatMul with a column of equal weights", "GlobalAveragePool ReduceMean ReduceSum")
 def reduce_as_matmul(node: NodeView, g: Builder) -> str:
-    x, axes = node.x, reduced_axes(node)
+    x, axes = node.x, node.reduced_axes
     require(axes and x.dtype.kind == "f", "it reduces no floats")
     order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
     count = math.prod(map(x.size, axes))

@@ -3,7 +3,7 @@
 from bisect_tool.rewrite.builder import Builder
 from bisect_tool.rewrite.rule import NodeView, require, rewrite
 from bisect_tool.rewrite.rules.low_rank import reformed
-from bisect_tool.rewrite.rules.reduce import KINDS, reduced_axes
+from bisect_tool.rewrite.rules.reduce import KINDS
 
 OPERATORS = " ".join(["Concat Gather Slice Softmax Split Transpose", *(f"Reduce{kind}" for kind in KINDS)])
 
@@ -17,6 +17,6 @@ def spare_batch(node: NodeView, g: Builder) -> list[str]:
     elif node.op_type == "Slice":
         axes = [axis % rank for axis in node.setting("axes", [0])]
     else:
-        axes = reduced_axes(node) if node.op_type.startswith("Reduce") else [node.axis]
+        axes = node.reduced_axes if node.op_type.startswith("Reduce") else [node.axis]
     require(0 in axes and not (node.op_type == "Gather" and node.x.is_constant), "it leaves the first axis alone")
     return reformed(node, g)

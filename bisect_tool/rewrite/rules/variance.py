@@ -5,7 +5,6 @@ Where no root follows, mean(x^2) = mean((x / m)^2) m m, which overflows only if 
 
 from bisect_tool.rewrite.builder import Builder
 from bisect_tool.rewrite.rule import Declined, NodeView, require, rewrite
-from bisect_tool.rewrite.rules.reduce import reduced_axes
 
 
 @rewrite(
@@ -16,7 +15,7 @@ def stable_variance(node: NodeView, g: Builder) -> dict[str, str]:
     squares = other == x if node.op_type == "Mul" else other.is_constant and other.array.ravel().tolist() == [2]
     require(squares and x.dtype.kind == "f" and node.y.rank == x.rank, "it is not a square")
     mean = node.y.only_reader
-    if mean is None or mean.op_type not in ("ReduceMean", "ReduceSum") or not (axes := reduced_axes(mean)):
+    if mean is None or mean.op_type not in ("ReduceMean", "ReduceSum") or not (axes := mean.reduced_axes):
         raise Declined("the square does not go to one mean or sum alone")
     scale = g.Max(g.ReduceMax(g.Abs(x), axes=axes, keepdims=1), 1)
     small = g.Div(x, scale)
