@@ -58,6 +58,20 @@ MOST_DET_ROWS = 5  # The nodes more than double with each row.
 MOST_UNROLLED_STEPS = 128  # A step of an LSTM takes about thirty nodes.
 WIDENED_NODES = (1, 2, 3, 4, 5, 6, 8)  # The longest spans a normalisation, from its square to its quotient.
 
+# Operators at their edges
+LARGEST_EDGE = 1e4  # Far past where Exp overflows, and a mask's size. Beyond it float32 keeps under three decimals.
+SMALLEST_EDGE = 1e-3  # Its square is below the epsilon of a normalisation.
+EDGE_SCALE = 0.1  # The least scale of an output, as a share of inputs up to 1. Sigmoid(-20) has no digits to keep.
+SATURATED = 1e36  # Runtimes clamp Exp's input near 87, so from here on a value is as good as Inf.
+MOST_SETTINGS = 10  # A constant up to this long can be axes, steps, pads or an exponent, and is part of a signature.
+LARGE_SETTING = 5  # No axis reaches it. From here on a number is a size, and sizes seldom decide what a target has.
+MOST_UNCROPPED = 16  # Elements along an axis. Longer ones are cut short,
+PACKING = 8  # and keep their remainder by this, since runtimes choose kernels by how channels pack.
+MOST_ALONE_WEIGHTS = 2**23  # With more, one node takes about as long to convert as its model.
+MOST_TOGETHER = 24  # Signatures in one conversion. With more, one of them usually fails, and all must be halved.
+MOST_TOGETHER_ELEMENTS = 2**21  # As many still run about as fast as a converted model loads.
+MOST_SLOW_CONVERSIONS = 3  # For latent faults, on a target where each may take a minute.
+
 # int8
 LEVELS = 256
 BEYOND_ROUNDING = 4  # Times the error of rounding every tensor and weight to 8 bits, which is a pessimistic model.

@@ -1,12 +1,26 @@
-"""Other places where a graph repeats a group of nodes."""
+"""A node's signature, and other places where a graph repeats a group of nodes."""
 
-from collections.abc import Collection, Iterator, Sequence
-
-import onnx
+import hashlib
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 
 from bisect_tool.graph.model import Graph, Node
 
 Site = tuple[Node, ...]
+Signature = tuple[Hashable, ...]
+
+
+def signature_of(node: Node, tensor: Callable[[str], Hashable] | None = None, numbers: bool = True) -> Signature:
+    """What nodes that a converter treats alike share: the operator, its attributes, and what `tensor` says of each.
+
+    Without `numbers`, only the attributes that name a mode count with their values.
+    """
+    proto = node.proto
+    attributes = sorted(
+        (each.name, hashlib.sha256(each.SerializeToString() if numbers else each.s).hexdigest())
+        for each in proto.attribute
+    )
+    names = (*proto.input, *(name for name in node.reads if name not in proto.input), "", *proto.output)
+    return proto.domain, node.op_type, *attributes, *((name and tensor(name) for name in names) if tensor else ())
 
 
 def repeats_of(graph: Graph, group: Sequence[Node], within: Collection[Node]) -> list[Site]:
@@ -23,12 +37,9 @@ def repeats_of(graph: Graph, group: Sequence[Node], within: Collection[Node]) ->
     return sites
 
 
-def _mode(node: Node) -> tuple[object, ...]:
+def _mode(node: Node) -> Signature:
     """Sizes and coefficients may differ between two sites of one fault. Named modes may not."""
-    attributes = {
-        (each.name, each.s if each.type == onnx.AttributeProto.STRING else b"") for each in node.proto.attribute
-    }
-    return node.proto.domain, node.op_type, attributes
+    return signature_of(node, numbers=False)
 
 
 def _match(graph: Graph, group: Sequence[Node], last: Node) -> Site | None:

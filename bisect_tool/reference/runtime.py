@@ -189,15 +189,16 @@ class Reference:
         other._sessions = other._sessions if graph else self._sessions
         return other
 
-    def first_failing_node(self) -> Node | None:
-        """For a sample that the whole model is refused on."""
+    def partial_values(self) -> Tensors:
+        """The tensors that can be computed, of a sample that the whole model may be refused on."""
         known = dict(self.feeds)
         for start in range(0, len(self.graph.nodes), MOST_WINDOW_NODES):
-            nodes = self.graph.nodes[start : start + MOST_WINDOW_NODES]
-            known |= self._run_window(nodes, known, tolerant=True)
-            if failing := next((node for node in nodes if known.keys().isdisjoint(node.writes)), None):
-                return failing
-        return None
+            known |= self._run_window(self.graph.nodes[start : start + MOST_WINDOW_NODES], known, tolerant=True)
+        return known
+
+    def first_failing_node(self) -> Node | None:
+        known = self.partial_values().keys()
+        return next((node for node in self.graph.nodes if known.isdisjoint(node.writes)), None)
 
     def inputs_of(self, node: Node, values: Tensors) -> list[np.ndarray]:
         """The node's inputs in order, weights included."""

@@ -7,14 +7,14 @@ import onnx
 from bisect_tool.graph.slicing import Slice
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.repair.cure_search import invariants_reader
+from bisect_tool.repair.operator_check import Blocker, OperatorCheck
+from bisect_tool.repair.operator_forms import Form, forms_in
 from bisect_tool.rewrite.builder import Builder
 from bisect_tool.rewrite.equivalence import NotEquivalent, prove_equal
 from bisect_tool.rewrite.invariants import Invariants, key_of
 from bisect_tool.rewrite.passes.tidy import everywhere
 from bisect_tool.rewrite.rule import NodeView, Replacement, Rewrite
 from bisect_tool.rewrite.rules import REWRITES
-from bisect_tool.search.operators.check import Blocker, OperatorCheck
-from bisect_tool.search.operators.signatures import Form, forms_in
 
 MOST_DEPTH = 2  # Rewrites of a rewrite's nodes, as in Resize to Gather to MatMul. Each level multiplies the probes.
 MOST_PROVED_FIRST = 2**18  # Input values. With more, a proof costs more than a conversion, so it waits for that.

@@ -9,6 +9,7 @@ from bisect_tool.graph.model import Node
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.repair.int8 import with_corrected_biases
 from bisect_tool.repair.lowering import Lowering
+from bisect_tool.repair.operator_check import FAINT_ROUNDINGS, Blocker, OperatorCheck
 from bisect_tool.repair.result import Change
 from bisect_tool.repair.variant import Reach, Variant
 from bisect_tool.rewrite.interface import with_float_ends
@@ -16,7 +17,6 @@ from bisect_tool.rewrite.passes.floats import has_integers, in_floats
 from bisect_tool.rewrite.passes.tidy import everywhere, tidied
 from bisect_tool.rewrite.rules import BY_NAME
 from bisect_tool.rewrite.rules.low_rank import MOST_RANK
-from bisect_tool.search.operators.check import FAINT_ROUNDINGS, Blocker, OperatorCheck
 from bisect_tool.search.result import Answer
 from bisect_tool.targets.converter import Converter
 from bisect_tool.text import counted, listed, printable, quoted

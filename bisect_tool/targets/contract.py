@@ -156,6 +156,9 @@ class Target(ABC):
     cure = ""
     """Of a stock target: the flags that make it exact."""
 
+    converts_quickly = False
+    """Whether dozens of conversions of small models take only seconds."""
+
     background = Background()
     """For jobs that start before they are needed."""
 
@@ -179,6 +182,13 @@ class Target(ABC):
     def run_many(self, job: Job, samples: Sequence[Mapping[str, np.ndarray]]) -> list[Outcome]:
         """The job on each of `samples`, which have the shapes of its feeds."""
         return [self.run(replace(job, feeds=sample)) for sample in samples]
+
+    def remember(self, question: str, answer: list[float]) -> None:
+        """Keep for later runs what holds of this target and its settings, whatever the model."""
+        return
+
+    def recall(self, question: str) -> list[float] | None:
+        return None
 
     def time(self, job: Job, runs: int) -> Latency | Failure:
         return UNAVAILABLE

@@ -58,6 +58,7 @@ class Converter(Target):
         self.capabilities = Capability.SLICES | Capability.CONVERTS | Capability.RUNS_AGAIN
         if backend.reads_inner or precision == "int8":
             self.capabilities |= Capability.READS_INNER
+        self.converts_quickly = pool.can_have_spares
         self.reset = backend.reset or self.reset
         if backend.resizes:
             self.capabilities |= Capability.RESIZES
@@ -166,6 +167,20 @@ class Converter(Target):
         if answer.get("stage") == "run" and len(samples) > 1:  # One sample's failure is not the others'.
             return [outcome for sample in samples for outcome in self.run_many(job, [sample])]
         return [_outcome(answer, results, number) for number in range(len(samples))]
+
+    def remember(self, question: str, answer: list[float]) -> None:
+        if self.cache:
+            nothing = TemporaryFolder(self.worker.scratch)
+            self.cache.store(self._key_of(question), {"answer": answer}, nothing.path)
+
+    def recall(self, question: str) -> list[float] | None:
+        if not (self.cache and self.cache.has(self._key_of(question))):
+            return None
+        nothing = TemporaryFolder(self.worker.scratch)
+        return (self.cache.fetch(self._key_of(question), nothing.path) or {}).get("answer")
+
+    def _key_of(self, question: str) -> str:
+        return hash_of(self._identity, self.options, self.precision, question)
 
     def time(self, job: Job, runs: int) -> Latency | Failure:
         self.background.wait()

@@ -1,16 +1,15 @@
 """Why a model does not convert or run: the nodes that the target refuses, or dies on."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 
 from bisect_tool.errors import SetupError, UsageError
-from bisect_tool.graph.describe import attributes_of
 from bisect_tool.graph.model import Graph, Node
-from bisect_tool.graph.patterns import Site, repeats_of
+from bisect_tool.graph.patterns import Signature, Site, repeats_of, signature_of
 from bisect_tool.graph.protos import default_opset, one_node_model
 from bisect_tool.search.bisect.axes import groups_with_axes, refused_axes
 from bisect_tool.search.bisect.topology import Topology
@@ -173,15 +172,15 @@ class FailureSearch:
     def _repeats(self, probe: Probe, judge: Judge, candidates: list[Site]) -> list[Site]:
         """Sites with the same attributes, types and shapes share one probe."""
         prober = self.round.prober
-        answers = {_form(prober, probe.nodes): Answer.BAD}
-        new: dict[str, Site] = {}
+        answers: dict[Hashable, Answer] = {_signatures(prober, probe.nodes): Answer.BAD}
+        new: dict[Hashable, Site] = {}
         for site in candidates:
-            if (form := _form(prober, site)) not in answers and len(new) < MOST_SITE_PROBES:
-                new.setdefault(form, site)
-        for form, alone in zip(new, in_turn(prober, map(prober.alone, new.values())), strict=True):
-            prober.journal.doing(f"Trying the same pattern at {named(new[form])}")
-            answers[form] = judge(alone)
-        sites = [site for site in candidates if answers.get(_form(prober, site)) is Answer.BAD]
+            if (key := _signatures(prober, site)) not in answers and len(new) < MOST_SITE_PROBES:
+                new.setdefault(key, site)
+        for key, alone in zip(new, in_turn(prober, map(prober.alone, new.values())), strict=True):
+            prober.journal.doing(f"Trying the same pattern at {named(new[key])}")
+            answers[key] = judge(alone)
+        sites = [site for site in candidates if answers.get(_signatures(prober, site)) is Answer.BAD]
         if candidates:
             prober.journal.record("prove", f"{len(sites):,} of {counted(len(candidates), 'similar site')} fail too")
         return sites
@@ -208,7 +207,7 @@ def _varied(prober: Prober, nodes: list[Node]) -> list[Node]:
 
     kinds: dict[object, Node] = {}
     for node in nodes:
-        kinds.setdefault((node.op_type, ranks(node), repr(attributes_of(node.proto))), node)
+        kinds.setdefault((signature_of(node), ranks(node)), node)
     others = sorted(list(kinds.values())[1:], key=lambda node: -max(ranks(node), default=0))
     return list(dict.fromkeys([*nodes[:1], *others, *nodes]))
 
@@ -220,18 +219,13 @@ def _misshapen(probe: Probe) -> Answer:
     return Answer.BAD if wrong else Answer.GOOD
 
 
-def _form(prober: Prober, site: Site) -> str:
-    def tensor(name: str) -> object:
+def _signatures(prober: Prober, site: Site) -> tuple[Signature, ...]:
+    def tensor(name: str) -> Hashable:
         if name not in prober.values:
-            return list(prober.graph.initializers[name].dims) if name in prober.graph.initializers else None
+            return tuple(prober.graph.initializers[name].dims) if name in prober.graph.initializers else None
         return prober.values[name].shape, prober.values[name].dtype.name, name in prober.graph.static
 
-    return repr(
-        [
-            (node.label if prober.graph.has_body(node) else attributes_of(node.proto), [*map(tensor, node.reads)])
-            for node in site
-        ]
-    )
+    return tuple(signature_of(node, tensor) for node in site)
 
 
 def _refuses_without_inputs(prober: Prober, relu: Probe) -> Culprit | None:

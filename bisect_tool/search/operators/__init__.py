@@ -1,1 +1,1 @@
-"""Each operator of a model, converted and run alone."""
+"""Each operator of a model, converted alone and run at its edges."""

@@ -1,114 +1,348 @@
-"""What a target has, learnt by experiment: one node of each form in a model is converted alone.
+"""What a target gets wrong, learnt by experiment: one node of each signature in a model runs alone, at its edges.
 
-That finds every operator that blocks a conversion in one go, where a search of the whole model finds the first.
+That finds every operator that blocks a conversion in one go, and those that are wrong only on inputs unlike the sample.
 """
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import or_
+from pathlib import Path as FilePath
+
+import onnx
 
 from bisect_tool.graph.model import Node
-from bisect_tool.graph.slicing import Slice
-from bisect_tool.reference.runtime import ReferenceFailure, run_reference
-from bisect_tool.rewrite.invariants import Invariants
-from bisect_tool.search.operators.signatures import Form, alone_model, elements_of, forms_in, is_simple, side_by_side
+from bisect_tool.graph.patterns import Signature
+from bisect_tool.graph.slicing import Slice, boundary_of
+from bisect_tool.inputs.limits import Limits, Range
+from bisect_tool.reference.runtime import ReferenceFailure
+from bisect_tool.rewrite.invariants import Invariants, Path, Place
+from bisect_tool.search.operators.alone import Alone, alone_of
+from bisect_tool.search.operators.batches import Trial, screen
+from bisect_tool.search.operators.context import is_wrong_in_model, neighbours_of
+from bisect_tool.search.operators.edges import Edge, Family, edges_of
+from bisect_tool.search.operators.errors import compared
+from bisect_tool.search.operators.sites import Site, sites_in
 from bisect_tool.search.probes.probe import Probe
 from bisect_tool.search.probes.prober import Prober
-from bisect_tool.search.probes.side_by_side import in_turn
 from bisect_tool.search.probes.wording import what_is_wrong
-from bisect_tool.targets.background import Deferred
-from bisect_tool.targets.contract import UNAVAILABLE, Job, Outcome, spec_of
-from bisect_tool.text import listed, printable
+from bisect_tool.targets.contract import Capability, Failure
+from bisect_tool.text import counted, listed
+from bisect_tool.thresholds import ROUNDING
 
-TOGETHER = 12  # Nodes in one conversion. With more, one of them usually fails, and all must be halved.
-FEWEST_TOGETHER = 3
-FAINT_ROUNDINGS = 10  # Times a node's honest rounding. Beyond it a node is suspect, though harmless alone.
-
-
-@dataclass(frozen=True)
-class Answer:
-    """What the target made of a small model."""
-
-    error: float
-    """Infinite if it failed."""
-    fails: bool = False
-    text: str = ""
-
-
-@dataclass(frozen=True)
-class Blocker:
-    """The nodes of one form, which the target refuses or gets wrong."""
-
-    form: Form
-    nodes: tuple[Node, ...]
-    alone: Slice
-    """The smallest of them, as a model."""
-    answer: Answer
+# What a pass is remembered by. Other edges, or another way to judge them, make it worthless.
+SOURCES = sorted(FilePath(__file__).parent.glob("*.py"))
+KINDS_OF_EDGE = {
+    "both signs": "negative values",
+    "zeros": "zeros",
+    "small and large values": "values above",
+    "Inf": "Inf",
+    "NaN": "NaN",
+    "negative indices": "negative indices",
+    "large integers": "integers",
+    "crowded boxes": "boxes",
+    "other sizes": "size",
+    "empty tensors": "empty",
+}
 
 
-class OperatorCheck:
-    """Asks the target about each form once, however many models it is asked about."""
+@dataclass(frozen=True, eq=False)
+class OperatorFault:
+    """The nodes of one signature, which the target refuses or gets wrong."""
 
-    def __init__(self, prober: Prober) -> None:
-        self.prober = prober
-        self.answers: dict[Form, Answer] = {}
+    signature: Signature
+    sites: tuple[Site, ...]
+    """Those whose ranges do not rule the fault out."""
+    trial: Trial
+    wrong: dict[Edge, Probe]
+    """The edges that show it, which are all of one family."""
+    limit: float
 
-    def blockers(self, invariants: Invariants, limit: float) -> list[Blocker]:
-        """The forms that fail, or whose error is over `limit`."""
-        forms, parts = forms_in(invariants), {}
-        for form, nodes in forms.items():
-            is_right = form in self.answers and self.answers[form].error <= limit
-            if not is_right and (
-                alone := alone_model(invariants, min(nodes, key=lambda each: elements_of(invariants, each)))
-            ):
-                parts[form] = alone
-        new = [form for form in parts if form not in self.answers]
-        # Most forms are right, and a conversion costs about the same for a few nodes as for one.
-        simple = [form for form in new if is_simple(invariants, forms[form][0], parts[form])]
-        groups = [simple[start : start + TOGETHER] for start in range(0, len(simple), TOGETHER)]
-        while groups := [group for group in groups if len(group) >= FEWEST_TOGETHER]:
-            probes = in_turn(
-                self.prober, (self._probe(side_by_side([parts[form] for form in each])) for each in groups)
-            )
-            failed = [
-                group for group, probe in zip(groups, probes, strict=True) if not self._settle(group, parts, probe)
-            ]
-            groups = [half for group in failed for half in (group[: len(group) // 2], group[len(group) // 2 :])]
-        left = [form for form in new if form not in self.answers]
-        self.answers |= zip(left, self.ask_each(parts[form] for form in left), strict=True)
-        wrong = (form for form in parts if self.answers[form].error > limit)
-        return [Blocker(form, tuple(forms[form]), parts[form], self.answers[form]) for form in wrong]
+    @property
+    def places(self) -> tuple[Place, ...]:
+        return tuple(site.place for site in self.sites)
 
-    def _settle(self, forms: list[Form], parts: dict[Form, Slice], probe: Probe) -> bool:
-        """Answer for those that are right side by side in one model. False if that model does not run."""
-        for place, form in enumerate(() if probe.failure else forms):
-            errors = [probe.errors.get(f"n{place}_{each.name}", math.inf) for each in parts[form].model.graph.output]
-            if max(errors) <= self.prober.rounding * FAINT_ROUNDINGS:
-                self.answers[form] = Answer(max(errors))
-        return not probe.failure
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(site.node for site in self.sites)
 
-    def _probe(self, part: Slice, options: dict[str, str] | None = None) -> Probe:
-        prober = self.prober
-        names = listed(dict.fromkeys(printable(node.op_type, 40) for node in part.model.graph.node), 4)
-        prober.journal.doing(f"Converting {names} alone")
-        try:
-            expected = run_reference(part.model, part.feeds, prober.graph.data_folder)
-        except ReferenceFailure:
-            return Probe((), part.model, part.feeds, {}, Outcome(failure=UNAVAILABLE), prober.tolerance)
-        job = Job(part.model, part.feeds, [spec_of(name, value) for name, value in expected.items()], options=options)
-        return Probe((), part.model, part.feeds, expected, Deferred(lambda: prober.run(job)), prober.tolerance.inside())
+    @property
+    def alone(self) -> Slice:
+        """One of the nodes as a small model, with its free dims and constants, and ordinary feeds."""
+        return self.trial.alone.part
 
-    def ask(self, part: Slice) -> Answer:
-        return _answer(self._probe(part))
+    @property
+    def ranges(self) -> Limits:
+        """Of `alone`'s inputs, over all nodes of the signature."""
+        return self.trial.alone.ranges
 
-    def ask_each(self, parts: Iterable[Slice], options: dict[str, str] | None = None) -> Iterator[Answer]:
-        return map(_answer, in_turn(self.prober, (self._probe(part, options) for part in parts)))
+    @property
+    def family(self) -> Family:
+        return next(iter(self.wrong)).family
+
+    @property
+    def is_of_sizes(self) -> bool:
+        """Whether it would go if the free dims were fixed."""
+        return self.family in (Family.ANY_SIZE, Family.SIZES)
+
+    @property
+    def edge(self) -> str:
+        """Such as "negative values". Empty if it is refused outright, or wrong on the sample's own values."""
+        return "" if self.family is Family.ORDINARY and self.failure else next(iter(self.wrong)).words
+
+    @property
+    def probe(self) -> Probe:
+        return next(iter(self.wrong.values()))
+
+    @property
+    def failure(self) -> Failure | None:
+        """Its `words` are the converter's or the runtime's own."""
+        return self.probe.failure
+
+    @property
+    def error(self) -> float:
+        """Infinite for a failure, another shape or integer, and a NaN or Inf out of place."""
+        return max(self.trial.errors[edge] for edge in self.wrong)
+
+    @property
+    def alone_needs(self) -> Limits | None:
+        """Ranges of `alone`'s inputs, and perhaps outputs, under which none of the wrong edges can occur."""
+        needs: dict[str, Range] = {}
+        for edge in self.wrong:
+            tensors = {**edge.feeds, **edge.expected}
+            if all(allowed.holds(tensors[name]) for name, allowed in needs.items()):
+                if edge.needs is None:
+                    return None
+                needs |= {name: needs.get(name, Range()) & allowed for name, allowed in edge.needs.items()}
+        return needs
+
+    @property
+    def needs(self) -> dict[tuple[Path, str], Range] | None:
+        """The same at every site, for `Invariants.limits_for`. None if no range rules the fault out."""
+        if (own := self.alone_needs) is None or len(self.trial.alone.nodes) > 1:
+            return None
+        needs: dict[tuple[Path, str], Range] = {}
+        for site in self.sites:
+            for name, allowed in _renamed(own, self.trial.alone.site, site).items():
+                needs[site.body.path, name] = needs.get((site.body.path, name), Range()) & allowed
+        return needs
 
 
-def _answer(probe: Probe) -> Answer:
-    if probe.failure and probe.failure.is_unavailable:
-        return Answer(0)  # It cannot be judged alone.
-    if probe.failure or len(probe.errors) < len(probe.expected):
-        return Answer(math.inf, True, what_is_wrong(probe))
-    exact = [name for name in probe.wrong() if probe.expected[name].dtype.kind != "f"]
-    return Answer(math.inf if exact else probe.error, False, "the target gives wrong values for it")
+@dataclass
+class _Model:
+    """What has been tried of one model, on one target."""
+
+    trials: dict[Signature, Trial] = field(default_factory=dict)
+    sites: dict[Signature, list[Site]] = field(default_factory=dict)
+    unchecked: dict[Node, str] = field(default_factory=dict)
+
+
+class OperatorChecks:
+    """Asks a target about each signature once, however many models it is asked about."""
+
+    def __init__(self, most_conversions: float = math.inf) -> None:
+        """`most_conversions` is for each model. What they do not cover is `unchecked`."""
+        self._most_conversions = most_conversions
+        self._trials: dict[Hashable, Trial | None] = {}
+        self._models: dict[tuple[Hashable, Invariants], _Model] = {}
+        self._real: dict[tuple[Trial, Family], OperatorFault | str] = {}
+
+    def faults(self, prober: Prober, invariants: Invariants, limit: float | None = None) -> list[OperatorFault]:
+        """Where the prober's target fails, or errs by more than `limit`: by default, more than rounding ever does."""
+        prober, limit, last = _plain(prober), limit or prober.gross, prober.journal.conversions + self._most_conversions
+        model, faults = self._model(prober, invariants), []
+        for signature, trial in model.trials.items():
+            is_suspect = max(trial.errors.values(), default=0) > limit
+            if not trial.errors or (is_suspect and not trial.probes and prober.journal.conversions >= last):
+                model.unchecked |= {site.node: "it would take too many conversions" for site in model.sites[signature]}
+            elif wrong := _wrong_edges(prober, trial, limit):
+                fault = OperatorFault(signature, tuple(model.sites[signature]), trial, wrong, limit)
+                faults += [replace(fault, sites=sites)] if (sites := _open_sites(fault)) else []
+        # A node with a body is wrong because a node inside it is.
+        inside = {path[:depth] for fault in faults for path, _ in fault.places for depth in range(len(path) + 1)}
+        holders = {(path[:-1], path[-1][0]) for path in inside if path}
+        return [fault for fault in faults if holders.isdisjoint(fault.places)]
+
+    def problem(
+        self,
+        prober: Prober,
+        fault: OperatorFault,
+        model: onnx.ModelProto,
+        limits: Limits | None = None,
+        sizes: bool = True,
+    ) -> str:
+        """What the target gets wrong of `model`, which stands in for `fault.alone`, on the same edges. Empty if nothing.
+
+        `limits` narrow the inputs, and without `sizes` the free dims keep theirs. Families of edges that have cures
+        of their own are left to the next call of `faults`: integers beyond int32, and those where the node was wrong too.
+        """
+        prober, alone, trial = _plain(prober), fault.trial.alone, fault.trial
+        narrowed = replace(alone, ranges={name: r & (limits or {}).get(name, r) for name, r in alone.ranges.items()})
+        edges = trial.edges if narrowed.ranges == alone.ranges else edges_of(narrowed, prober.can(Capability.RESIZES))
+        apart = {edge.family for edge, error in trial.errors.items() if error > fault.limit}
+        apart = {each for each in (*apart, Family.BEYOND_INT32) if each > max(fault.family, Family.VALUES)}
+        if fault.family is Family.ORDINARY:  # It showed nothing about its other edges.
+            apart = {Family.BEYOND_INT32}
+        apart |= set() if sizes else {Family.ANY_SIZE, Family.SIZES, Family.EMPTY}
+        first, *others = (edge for edge in edges if edge.family not in apart)
+        # The reference judges nudged inputs by the node itself, so only the target gets the stand-in.
+        stand_in = Trial(narrowed, [first, *others], model=model)
+        screen(prober, [stand_in], give_up=fault.limit)
+        for edge, probe in _wrong_edges(prober, stand_in, fault.limit, first_only=True).items():
+            return what_is_wrong(probe) + (f", for {edge.words}" if edge.words else "")
+        return ""
+
+    def is_real(self, prober: Prober, fault: OperatorFault) -> bool:
+        """For a model that the target gets right on the sample: whether the fault is more than one of cutting."""
+        return self.in_context(prober, fault) is not None
+
+    def in_context(self, prober: Prober, fault: OperatorFault) -> OperatorFault | None:
+        """The fault if it is real, perhaps as it shows with neighbours. `prober` is on the model that it is in."""
+        key = fault.trial, fault.family
+        if key not in self._real:
+            self._real[key] = _in_context(prober, fault, self._most_conversions < math.inf)
+        found = self._real[key]
+        if isinstance(found, OperatorFault):
+            return replace(found, sites=fault.sites)
+        model = self._model(prober, fault.sites[0].body.invariants)
+        model.unchecked |= dict.fromkeys(fault.nodes if found else (), found)
+        return None
+
+    def unchecked(self, prober: Prober, invariants: Invariants) -> dict[Node, str]:
+        """The nodes that did not run at all their edges, each with the reason. `is_real` can add some."""
+        return dict(self._model(prober, invariants).unchecked)
+
+    def summary(self, prober: Prober, invariants: Invariants) -> str:
+        """Such as "12 operator signatures alone, at their edges (both signs, zeros)"."""
+        model = self._model(prober, invariants)
+        trials = [each for key, each in model.trials.items() if model.sites[key][0].node not in model.unchecked]
+        words = " ".join({edge.words for trial in trials for edge in trial.edges})
+        kinds = listed((kind for kind, sign in KINDS_OF_EDGE.items() if sign in words), len(KINDS_OF_EDGE))
+        return f"{counted(len(trials), 'operator signature')} alone" + (f", at their edges ({kinds})" if kinds else "")
+
+    def _model(self, prober: Prober, invariants: Invariants) -> _Model:
+        prober, target = _plain(prober), prober.target
+        settings = target.precision, *sorted(target.options.items())
+        if known := self._models.get((settings, invariants)):
+            return known
+        if len(self._models) > 8:  # Each holds a model and its tensors.
+            del self._models[next(iter(self._models))]
+        prober.journal.doing("Listing the model's operators")
+        sites, left = sites_in(invariants, prober.reference)
+        model, new = _Model({}, sites, dict.fromkeys(left, "the sample gives it no tensors to run on")), {}
+        for signature, group in sites.items():
+            prober.journal.check_clock()
+            site = min(group, key=lambda each: (not each.elements, each.elements))
+            ranges = _ranges_over(group, site)
+            key = settings, signature, *ranges.values(), site if site.body.graph.function_of(site.node) else None
+            if key not in self._trials:
+                self._trials[key] = trial = _trial(prober, alone_of(site, ranges))
+                if trial:
+                    new[trial] = None if trial.alone.has_body else _question(key)
+            if trial := self._trials[key]:
+                model.trials[signature] = trial
+            else:
+                model.unchecked |= {each.node: "it cannot be made into a small model" for each in group}
+        for trial, question in list(new.items()):
+            if question and len(errors := target.recall(question) or ()) == len(trial.edges):
+                trial.errors = dict(zip(trial.edges, errors, strict=True))
+                del new[trial]
+        screen(prober, [trial for trial in model.trials.values() if not trial.errors], self._most_conversions)
+        for trial, question in new.items():
+            errors = [trial.errors.get(edge, math.inf) for edge in trial.edges]
+            if question and max(errors) <= 10 * ROUNDING["fp32"]:
+                target.remember(question, errors)
+        self._models[settings, invariants] = model
+        return model
+
+
+def _plain(prober: Prober) -> Prober:
+    return replace(prober, converted_at=None, earlier=None) if prober.converted_at or prober.earlier else prober
+
+
+def _question(key: Hashable) -> str:
+    return repr((key, [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in SOURCES]))
+
+
+def _trial(prober: Prober, alone: Alone | None) -> Trial | None:
+    try:
+        edges = edges_of(alone, prober.can(Capability.RESIZES)) if alone else []
+    except ReferenceFailure:
+        return None
+    return Trial(alone, edges) if alone and edges and edges[0].family is Family.ORDINARY else None
+
+
+def _renamed(ranges: Limits, source: Site, site: Site) -> dict[str, Range]:
+    names = zip((*source.node.reads, *source.outputs), (*site.node.reads, *site.outputs), strict=True)
+    return {theirs: ranges[ours] for ours, theirs in names if ours in ranges}
+
+
+def _ranges(site: Site, names: Iterable[str]) -> dict[str, Range]:
+    return {name: Range() if site.body.is_constant(name) else site.body.scope.range_of(name) for name in names}
+
+
+def _ranges_over(sites: Sequence[Site], like: Site) -> dict[str, Range]:
+    each = [_renamed(_ranges(site, site.node.reads), site, like) for site in sites]
+    return {name: reduce(or_, (ranges[name] for ranges in each)) for name in like.node.reads}
+
+
+def _open_sites(fault: OperatorFault) -> tuple[Site, ...]:
+    def is_ruled_out(site: Site, needs: Limits) -> bool:
+        theirs = _renamed(needs, fault.trial.alone.site, site)
+        return all(site.body.scope.range_of(name) <= allowed for name, allowed in theirs.items())
+
+    needs = fault.alone_needs
+    return tuple(site for site in fault.sites if not (needs and is_ruled_out(site, needs)))
+
+
+def _wrong_edges(prober: Prober, trial: Trial, limit: float, first_only: bool = False) -> dict[Edge, Probe]:
+    """Those of the first family that has any. Each suspect runs again by itself, since a neighbour may be to blame."""
+    for family in Family:
+        wrong = {}
+        for edge in _suspects(trial, family, limit):
+            if edge not in trial.probes:
+                trial.probes[edge] = prober.probe_of(trial.part, edge.feeds, edge.expected)
+            probe = trial.probes[edge]
+            seen = compared(trial.alone, edge, probe.actual, limit)
+            trial.errors[edge] = seen.error
+            if seen.error > limit:
+                outcome = replace(probe.outcome, values=seen.actual)
+                wrong[edge] = replace(probe, nodes=trial.alone.nodes, result=outcome, tolerance=seen.tolerance)
+                if first_only:
+                    break
+        if wrong:
+            return wrong
+    return {}
+
+
+def _suspects(trial: Trial, family: Family, limit: float) -> Iterator[Edge]:
+    """An edge that has not run is one. So are the ordinary feeds beside any other, to tell what the edge adds."""
+    is_suspect = {edge: trial.errors.get(edge, math.inf) > limit for edge in trial.edges}
+    is_suspect[trial.edges[0]] = any(is_suspect.values())
+    return (edge for edge in trial.edges if edge.family is family and is_suspect[edge])
+
+
+def _in_context(prober: Prober, fault: OperatorFault, sparing: bool) -> OperatorFault | str:
+    """The real fault, or why the node's edges stay unchecked, which is empty if they were checked after all."""
+    if fault.family is Family.ANY_SIZE:  # The checks of the whole model at other sizes would show it.
+        return "alone it runs at one size only"
+    if fault.family is not Family.ORDINARY:
+        return fault
+    site, alone = fault.trial.alone.site, "alone the target refuses it" if fault.failure else "it is wrong only alone"
+    if sparing:
+        return "it would take too many conversions"
+    if neighbours := neighbours_of(site):
+        ranges = _ranges(site, boundary_of(sorted([site.node, *neighbours])))
+        if trial := _trial(prober, alone_of(site, ranges, neighbours)):
+            screen(_plain(prober), [trial], give_up=fault.limit)
+            wrong = _wrong_edges(_plain(prober), trial, fault.limit)
+            together = replace(fault, trial=trial, wrong=wrong)
+            if not wrong:
+                return ""
+            if together.family is not Family.ORDINARY:
+                return _in_context(prober, together, sparing)
+    if fault.failure:
+        return alone
+    is_wrong = is_wrong_in_model(prober, fault.sites, fault.limit) if fault.trial.alone.is_own else None
+    return alone if is_wrong is False else fault

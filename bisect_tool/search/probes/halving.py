@@ -1,6 +1,7 @@
-"""The two searches that everything else is built on. They know nothing of graphs."""
+"""The searches that everything else is built on. They know nothing of graphs."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
@@ -8,6 +9,7 @@ from bisect_tool.search.result import Answer
 from bisect_tool.thresholds import MOST_UNTESTABLE
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 def first_bad(good: int, bad: int, ask: Callable[[int, int, int], Answer]) -> tuple[int, int]:
@@ -68,3 +70,24 @@ def minimise(
 
 def _without_earlier_chunks(items: list[T], before: int, chunk: int) -> Iterator[list[T]]:
     return (items[: max(end - chunk, 0)] + items[end:] for end in range(before, 0, -chunk))
+
+
+def in_halves(
+    batches: list[list[T]],
+    attempt: Callable[[list[list[T]]], Iterable[R]],
+    is_refused: Callable[[R], bool],
+    retries: float = math.inf,
+) -> Iterator[tuple[list[T], R]]:
+    """Batches with their results. One item that is refused would hide the others, so its batch is tried in halves.
+
+    Invariant: each item comes once. It comes with a refusal only if it is alone, or the `retries` are used up.
+    """
+    while batches:
+        halves = []
+        for batch, result in zip(batches, attempt(batches), strict=True):
+            if len(batch) > 1 and retries > 0 and is_refused(result):
+                halves += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+                retries -= 2
+            else:
+                yield batch, result
+        batches = halves

@@ -14,6 +14,7 @@ from bisect_tool.search.result import Answer
 from bisect_tool.targets.background import Deferred
 from bisect_tool.targets.contract import (
     Failure,
+    FailureMode,
     Outcome,
 )
 
@@ -69,3 +70,8 @@ class Probe:
     def differences(self, threshold: float | None = None) -> tuple[Difference, ...]:
         limit = self.tolerance.at(threshold)
         return tuple(compare(name, self.expected[name], self.actual[name], limit) for name in self.errors)
+
+
+def is_refused(probe: Probe) -> bool:
+    """Whether it failed in a way that is quick to look into. A hang costs a whole timeout each time."""
+    return probe.failure is not None and probe.failure.how is not FailureMode.HUNG

@@ -14,7 +14,7 @@ from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import SetupError
 from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.protos import Shape, declared_shape
-from bisect_tool.graph.slicing import Tensors, cut, expose
+from bisect_tool.graph.slicing import Slice, Tensors, cut, expose
 from bisect_tool.graph.tensors import LazyTensors
 from bisect_tool.inputs.sizes import shapes_of
 from bisect_tool.inputs.specs import InputSpec
@@ -227,6 +227,11 @@ class Prober:
         expected = run_reference(part.model, part.feeds, self.graph.data_folder)
         return self._probe([node], self._job(part.model, part.feeds, expected), expected, Capability.SLICES)
 
+    def probe_of(self, part: Slice, feeds: Tensors, expected: Tensors) -> Probe:
+        """A model of the caller's making, converted at its own feeds and run on `feeds`."""
+        job = replace(self._job(part.model, feeds, expected), converted_at=part.feeds, earlier=())
+        return self._probe((), job, expected, Capability.CONVERTS)
+
     def run(self, job: Job, needs: Capability | None = None) -> Outcome:
         if needs and not self.can(needs):
             return Outcome(failure=UNAVAILABLE)
@@ -264,7 +269,7 @@ class Prober:
         if self.earlier and job.earlier is None:
             before = _feeds_from(self.earlier, job.feeds)
             job = replace(job, earlier=[before if before and shapes_of(before) == shapes_of(job.feeds) else job.feeds])
-        first = self.first_feeds(job.model, job.feeds)
+        first = job.converted_at or self.first_feeds(job.model, job.feeds)
         graph = self.graph
         return replace(
             job, data_folder=graph.data_folder, timeout=timeout, converted_at=first, serialised=graph.serialised

@@ -1,6 +1,6 @@
 """Whether a wrong group accounts for the outputs: put its behaviour into the reference, and look for the baseline."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from bisect_tool.compare.difference import distance, error_of
 from bisect_tool.graph.model import Graph
@@ -10,11 +10,12 @@ from bisect_tool.graph.tensors import LazyTensors
 from bisect_tool.reference.runtime import NOTHING, layered
 from bisect_tool.search.evidence.facts import Fact
 from bisect_tool.search.probes.culprit import Culprit, named
+from bisect_tool.search.probes.halving import in_halves
+from bisect_tool.search.probes.probe import Probe, is_refused
 from bisect_tool.search.probes.rounds import Round, changes_outputs, reaches_outputs, substituted
 from bisect_tool.search.probes.side_by_side import in_turn
 from bisect_tool.search.result import Answer
 from bisect_tool.search.survey.replay import Replay
-from bisect_tool.targets.contract import FailureMode
 from bisect_tool.text import counted
 from bisect_tool.thresholds import MOST_OF_IT, MOST_SITE_PROBES, MOST_VARIANTS
 
@@ -164,25 +165,15 @@ def _find_repeats(round_: Round, culprit: Culprit, replay: Replay | None) -> lis
 
 
 def _wrong_alone(round_: Round, sinks: dict[Site, list[str]], threshold: float) -> tuple[Tensors, int]:
-    """The sites' wrong outputs, and the number of sites that gave none. Many are converted at once.
+    """The sites' wrong outputs, and the number of sites that gave none. Many are converted at once."""
+    prober = round_.prober
 
-    One site that the target refuses would hide all the others in its batch, so that batch is tried again in halves.
-    """
-    prober, wrong, untried, retries = round_.prober, [], 0, 0
-    batches = _batches_apart(prober.graph, sorted(sinks))
-    while batches:
-        halves = []
-        probes = in_turn(prober, (prober.alone([node for site in batch for node in site]) for batch in batches))
-        for batch, probe in zip(batches, probes, strict=True):
-            if probe.failure is None:
-                wrong.append(probe.wrong(threshold))
-            elif len(batch) > 1 and retries < MOST_SITE_PROBES and probe.failure.how is not FailureMode.HUNG:
-                halves += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
-                retries += 2
-            else:
-                untried += len(batch)
-        batches = halves
-    return layered(*wrong), untried
+    def attempt(batches: list[list[Site]]) -> Iterator[Probe]:
+        return in_turn(prober, (prober.alone([node for site in batch for node in site]) for batch in batches))
+
+    tried = list(in_halves(_batches_apart(prober.graph, sorted(sinks)), attempt, is_refused, MOST_SITE_PROBES))
+    wrong = [probe.wrong(threshold) for _, probe in tried if not probe.failure]
+    return layered(*wrong), sum(len(batch) for batch, probe in tried if probe.failure)
 
 
 def _batches_apart(graph: Graph, sites: list[Site]) -> list[list[Site]]:

@@ -37,6 +37,11 @@ class WorkerPool:
             self._most_spare = min(os.cpu_count() or 1, MOST_WORKERS, fitting + 1) - 1
 
     @property
+    def can_have_spares(self) -> bool:
+        """True of a light converter on this machine."""
+        return self._make_spare is not None
+
+    @property
     def spare_workers(self) -> int:
         is_too_early = self._starts_slowly and not self._spares and self._busy_seconds < SLOW_START_SECONDS
         return 0 if is_too_early else self._most_spare

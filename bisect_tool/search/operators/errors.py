@@ -1,0 +1,114 @@
+"""How far the target is off at an edge, beyond what rounding and ties account for."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from bisect_tool.compare.choices import RANKING, choice_of, is_fair, is_stepping
+from bisect_tool.compare.difference import UNBOUNDED, error_of
+from bisect_tool.compare.tolerance import Tolerance
+from bisect_tool.graph.slicing import Tensors
+from bisect_tool.reference.runtime import ReferenceFailure
+from bisect_tool.search.operators.alone import Alone
+from bisect_tool.search.operators.edges import Edge, session_of
+from bisect_tool.search.operators.roles import Role
+from bisect_tool.thresholds import AS_FAR, EDGE_SCALE, LAST_BITS, LEAST_OUTPUT_SCALE, ROUNDING, SATURATED
+
+NUDGES = 6
+
+
+@dataclass(frozen=True)
+class Compared:
+    """An edge's outputs, where each value of the target's that is as good as the reference's is replaced by that."""
+
+    expected: Tensors
+    actual: Tensors
+    tolerance: Tolerance
+
+    @property
+    def error(self) -> float:
+        """Infinite for another shape or integer, a missing output, and a NaN or Inf out of place."""
+        errors = [0.0]
+        for name, due in self.expected.items():
+            error = error_of(due, self.actual[name], self.tolerance) if name in self.actual else UNBOUNDED
+            errors.append(math.inf if error >= UNBOUNDED or (error and due.dtype.kind != "f") else error)
+        return max(errors)
+
+
+def compared(alone: Alone, edge: Edge, actual: Tensors, limit: float) -> Compared:
+    """Each edge has its own scale, so that large values hide no small ones."""
+    floats = [value[np.isfinite(value)] for value in edge.feeds.values() if value.dtype.kind == "f"]
+    peak = max((float(np.abs(value).max(initial=0)) for value in floats), default=1.0)
+    tolerance = Tolerance(limit, max(EDGE_SCALE * min(peak, 1), LEAST_OUTPUT_SCALE), coarse=True)
+    result = Compared(edge.expected, {name: actual[name] for name in edge.expected if name in actual}, tolerance)
+    if result.error <= ROUNDING["fp32"]:
+        return result
+    nudged, accepted = list(_nudged(alone, edge)), dict(result.actual)
+    for name, value in result.actual.items():
+        if (due := edge.expected[name]).shape == value.shape:
+            with np.errstate(all="ignore"):
+                near = [each[name] for each in nudged if each[name].shape == due.shape]
+                accepted[name] = np.where(_is_as_good(alone, edge, name, value, near), due, value)
+    return Compared(edge.expected, accepted, tolerance)
+
+
+def _is_as_good(alone: Alone, edge: Edge, name: str, value: np.ndarray, nudged: list[np.ndarray]) -> np.ndarray | bool:
+    due, node, inputs = edge.expected[name], alone.node, {**edge.feeds, **alone.constants}
+    if len(alone.nodes) == 1 and node.proto.input and is_stepping(node, inputs[node.proto.input[0]]):
+        given = [inputs[each] for each in node.proto.input if each]
+        if name == choice_of(node) and _is_fair_choice(alone, edge, given, name, value):
+            return True
+        nudged = nudged if name != choice_of(node) and node.op_type not in RANKING else []
+    if due.dtype.kind != "f":
+        if node.op_type == "MaxPool" and name == node.writes[-1] != node.writes[0]:  # Equal values tie.
+            scores = inputs[node.reads[0]].ravel()
+            return (value >= 0) & (np.take(scores, value.astype(np.int64), mode="clip") == scores[due])
+        return np.abs(value.astype(np.float64) - due) <= 1 if node.op_type.startswith("QLinear") else False
+    largest = min(SATURATED, float(np.finfo(due.dtype).max))
+    wide, got = due.astype(np.float64), value.astype(np.float64)
+    is_good = (np.abs(wide) >= largest) & (got * np.sign(wide) >= largest)
+    is_good |= np.isnan(wide) & ((got == _stand_in(alone, name)) | (node not in alone.site.body.nan_matters))
+    for each in nudged:
+        moved = np.abs(each - wide)
+        is_good |= np.isfinite(moved) & (np.abs(got - wide) * AS_FAR <= moved)
+    return is_good
+
+
+def _is_fair_choice(alone: Alone, edge: Edge, inputs: list[np.ndarray], name: str, value: np.ndarray) -> bool:
+    def choose(first: np.ndarray) -> np.ndarray:
+        given = alone.node.proto.input[0]
+        return session_of(alone)({**edge.feeds, given: first} if given in edge.feeds else edge.feeds)[name]
+
+    return is_fair(alone.node, inputs, edge.expected[name], value, 0, choose)
+
+
+def _stand_in(alone: Alone, name: str) -> float:
+    """The constant that the model puts in place of a NaN, if that is all it does with this tensor."""
+    body = alone.site.body
+    readers = [node for node in body.graph.consumers.get(name, ()) if node.op_type != "IsNaN"]
+    if len(readers) == 1 and readers[0].op_type == "Where":
+        condition, instead, kept = readers[0].proto.input
+        test = body.graph.producer.get(condition)
+        is_guard = test and test.op_type == "IsNaN" and test.reads == (kept,) == (name,)
+        if is_guard and body.is_constant(instead) and len(values := np.unique(body.value(instead))) == 1:
+            return float(values[0])
+    return math.nan
+
+
+def _nudged(alone: Alone, edge: Edge) -> Iterator[Tensors]:
+    """The reference's outputs when the inputs move in their last bits, which no runtime can be blamed for."""
+    names = [name for name, value in edge.feeds.items() if value.dtype.kind == "f" and alone.role(name) is Role.DATA]
+    session, random = session_of(alone), np.random.default_rng(0)
+    for turn in range(NUDGES if names else 0):
+        feeds = dict(edge.feeds)
+        for name in names:
+            value = feeds[name]
+            signs = random.choice([-1, 1], value.shape) if turn > 1 else 1 - 2 * turn
+            step = max(LAST_BITS, float(np.finfo(value.dtype).eps))
+            with np.errstate(over="ignore"):
+                feeds[name] = np.asarray(value.astype(np.float64) * (1 + signs * step), value.dtype)
+        with suppress(ReferenceFailure):
+            yield session(feeds)
