@@ -172,10 +172,10 @@ class OperatorChecks:
         limits: Limits | None = None,
         sizes: bool = True,
     ) -> str:
-        """What the target gets wrong of `model`, which stands in for `fault.alone`, on the same edges. Empty if nothing.
+        """What the target gets wrong of `model`, a stand-in for `fault.alone`, on the same edges. Empty if nothing.
 
         `limits` narrow the inputs, and without `sizes` the free dims keep theirs. Families of edges that have cures
-        of their own are left to the next call of `faults`: integers beyond int32, and those where the node was wrong too.
+        of their own are left to the next `faults`: integers beyond int32, and those where the node was wrong too.
         """
         prober, alone, trial = _plain(prober), fault.trial.alone, fault.trial
         narrowed = replace(alone, ranges={name: r & (limits or {}).get(name, r) for name, r in alone.ranges.items()})

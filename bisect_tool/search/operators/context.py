@@ -34,7 +34,7 @@ def neighbours_of(site: Site) -> list[Node]:
 
 
 def is_wrong_in_model(prober: Prober, sites: Sequence[Site], limit: float) -> bool | None:
-    """Whether the whole model, which is right in its outputs, is wrong at one of these nodes. None if it cannot show."""
+    """Whether the whole model, whose outputs are right, is wrong at one of these nodes. None if it cannot show."""
     names = [name for site in sites if not site.body.path for name in site.outputs if name in prober.values]
     if not names:
         return None

@@ -85,6 +85,7 @@ class _Drafts:
             [name for name in self.allowed if self.own[name].dtype.kind in kinds] for kinds in ("f", "iu", "b")
         )
         self.only_moves = all(node.op_type in roles.MOVING for node in alone.nodes)
+        self.grows = any(node.op_type in roles.ARITHMETIC for node in alone.nodes)
         # One draw of a few values misses much.
         self.draws = 3 if all(self.own[name].size < 4 for name in self.allowed) else 1
 
@@ -165,6 +166,7 @@ class _Drafts:
             yield draft("whole numbers and halves", numbers, self._among(knees, turn), None)
         for low, high in ((0, SMALLEST_EDGE), (-SMALLEST_EDGE, 0)):
             yield draft("values near zero", self.floats, self._between(low, high), None)
+        numbers = self.floats if self.grows else numbers  # For integers, the size of the results counts too.
         for low, high in MAGNITUDES:
             yield draft(f"values above {low:g}", numbers, self._between(low, high), Range(high=low))
             yield draft(f"values below {-low:g}", numbers, self._between(-high, -low), Range(low=-low))
@@ -200,11 +202,10 @@ class _Drafts:
             ("integers beyond int32", Family.BEYOND_INT32, INT32.high, 2**40, INT32),
         ]
         outputs = [output.name for output in self.alone.part.model.graph.output]
-        grows = any(node.op_type in roles.ARITHMETIC for node in self.alone.nodes)
         for words, family, least, most, rule in tiers if self.integers else ():
             for sign in (1, -1):
                 found = None
-                for size in [2**n for n in range(2, 41) if 2**n <= most] if grows else [most]:
+                for size in [2**n for n in range(2, 41) if 2**n <= most] if self.grows else [most]:
                     feeds = self._feeds(self.integers, self._near(sign * size))
                     try:
                         results = self.session(feeds) if feeds else {}
@@ -216,7 +217,7 @@ class _Drafts:
                         break
                     needs = dict.fromkeys([*self.integers, *(name for name in outputs if name in whole)], rule)
                     found = (words, family, feeds, needs) if peak > least else None
-                    if grows and any(4 * peak > np.iinfo(v.dtype).max for v in whole.values()):
+                    if self.grows and any(4 * peak > np.iinfo(v.dtype).max for v in whole.values()):
                         break  # The next size could wrap round.
                 yield from [found] if found else ()
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bisect_tool.compare.choices import RANKING, choice_of, is_fair, is_stepping
-from bisect_tool.compare.difference import UNBOUNDED, error_of
+from bisect_tool.compare.judge import LARGEST_ERROR, Judge
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.reference.runtime import ReferenceFailure
@@ -31,11 +31,9 @@ class Compared:
     @property
     def error(self) -> float:
         """Infinite for another shape or integer, a missing output, and a NaN or Inf out of place."""
-        errors = [0.0]
-        for name, due in self.expected.items():
-            error = error_of(due, self.actual[name], self.tolerance) if name in self.actual else UNBOUNDED
-            errors.append(math.inf if error >= UNBOUNDED or (error and due.dtype.kind != "f") else error)
-        return max(errors)
+        judgements = Judge(self.tolerance).each(self.expected, self.actual).values()
+        errors = (each.error if each.agrees or each.measure == LARGEST_ERROR else math.inf for each in judgements)
+        return max(errors, default=0.0)
 
 
 def compared(alone: Alone, edge: Edge, actual: Tensors, limit: float) -> Compared:

@@ -69,7 +69,7 @@ class Body:
         return name in self._constants
 
     def dims(self, name: str) -> tuple[int | FreeSize, ...]:
-        """Inference gives up on many dims that are fixed, so one is free only if it was seen to move, or plainly can."""
+        """Inference gives up on many fixed dims, so one is free only if it was seen to move, or plainly can."""
         shape, inferred = self.shape(name), self.scope.type_of(name)[1]
         if self.is_constant(name):
             return shape
