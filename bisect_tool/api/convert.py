@@ -13,7 +13,6 @@ from bisect_tool.api.bisect import diagnose
 from bisect_tool.convert.delivery import Delivery
 from bisect_tool.convert.result import FORMAT, Conversion
 from bisect_tool.convert.ship_check import drawn_outputs
-from bisect_tool.convert.stock_tools import STOCK_TOOLS
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.files import save_model
 from bisect_tool.progress import Progress
@@ -29,7 +28,7 @@ from bisect_tool.search.checks.export import check_export
 from bisect_tool.search.probes.journal import OutOfTime
 from bisect_tool.search.result import Finding
 from bisect_tool.spec import PathLike, RunSpec
-from bisect_tool.targets.registry import parse_target
+from bisect_tool.targets.registry import BACKENDS, parse_target
 from bisect_tool.text import listed, quoted
 
 RESULT, SHIP, PARTIAL, LEFT = "convert.json", "ship", "partly-cured.onnx", "left"
@@ -80,9 +79,11 @@ def _check(spec: RunSpec) -> None:
             "convert makes files of its own, and checks them on this machine. To judge them elsewhere, "
             "give them to the main command with --converted and --device."
         )
-    if (name := parse_target(spec.target or "").backend.name) not in STOCK_TOOLS:
+    if (name := parse_target(spec.target or "").backend.name) not in (
+        shipped := [n for n in BACKENDS if BACKENDS[n].ship]
+    ):
         raise UsageError(
-            f"convert cannot pack files for {name}. Expected {', '.join(STOCK_TOOLS)}. "
+            f"convert cannot pack files for {name}. Expected {', '.join(shipped)}. "
             "`bisect-model fix` writes a cured ONNX model for any target."
         )
     if (name, spec.precision) == ("onnxruntime", "fp16"):

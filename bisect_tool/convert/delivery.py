@@ -108,7 +108,15 @@ class Delivery:
         self.folder.mkdir()
         journal.doing("Running the converted files with run.py, on inputs that no cure has seen")
         check = ShipCheck(self.repairer, self.folder, self.allows_ties, excuses_noise)
-        package = pack(variant, check.expected(variant.sample), self.folder)
+        package = pack(
+            variant.prober,
+            variant.interface,
+            variant.run.graph,
+            variant.sample,
+            {},
+            self.folder,
+            self.folder.with_name("stock-inputs"),
+        )
         checks = check.run(package, self._random)
         journal.record("ship", f"run.py on {len(checks)} sets of inputs", Answer.GOOD)
         return package, checks

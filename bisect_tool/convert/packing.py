@@ -1,67 +1,164 @@
 """Putting the converted files, the model that they came from, and the script that runs them, into one folder."""
 
 import json
+import math
+import shlex
 import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import onnx
+
 from bisect_tool.convert.result import FORMAT, Package
-from bisect_tool.convert.stock_tools import STOCK_TOOLS, Converted
+from bisect_tool.convert.templates.run import digest
+from bisect_tool.graph.inference import infer_types, types_in
+from bisect_tool.graph.metadata import without_metadata
+from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
+from bisect_tool.inputs.limits import Limits, Range
 from bisect_tool.inputs.specs import input_specs
-from bisect_tool.repair.variant import Variant
+from bisect_tool.rewrite.interface import Interface
+from bisect_tool.search.probes.prober import Prober
 from bisect_tool.targets.backends.base import MODEL_FILE
 from bisect_tool.targets.contract import Job, spec_of
 from bisect_tool.targets.converter import Converter
+from bisect_tool.targets.worker.process import BACKENDS_FOLDER, Json
 
 TEMPLATES = Path(__file__).with_name("templates")
-DESCRIPTION = "model.json"
+SCRIPT, DESCRIPTION, TAIL = "run.py", "model.json", "tail.onnx"
+FIRST_IR_WITH_DEFAULTS = 4  # Before it, every weight had to be listed as an input.
 
 
-def pack(variant: Variant, originals: Tensors, folder: Path) -> Package:
-    """`originals` are the outputs as the user's model gives them. Layouts are left as ONNX has them."""
-    target, prober = variant.target, variant.prober
+def pack(
+    prober: Prober, interface: Interface, original: Graph, sample: Tensors, limits: Limits, folder: Path, beside: Path
+) -> Package:
+    """Fill `folder` with the prober's model, converted, and a run.py that takes and gives what `original` does.
+
+    `limits` are on the inputs of `original`. What the stock commands need of the user's data goes into `beside`, which
+    is made anew, and only if there is any. A model that has metadata is converted again without it.
+    """
+    target, feeds, outputs = prober.target, prober.reference.feeds, prober.reference.outputs
     assert isinstance(target, Converter)
-    name, feeds, outputs = target.backend.name, prober.reference.feeds, prober.reference.outputs
-    job = Job(variant.graph.model, feeds, [spec_of(*each) for each in outputs.items()])
-    made = target.converted_folder(prober.bounded(job))
-    tool = STOCK_TOOLS[name](Converted(made, feeds, outputs, target.options, target.precision))
-    for source in (file for each in (f"{MODEL_FILE}*", *tool.patterns, *tool.sources) for file in made.glob(each)):
-        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, folder / source.name)
-    shutil.copyfile(TEMPLATES / "run.py", folder / "run.py")
-    shutil.copyfile(TEMPLATES / f"for_{name}.py", folder / "runtime.py")
+    prober.journal.check_clock()
+    job = Job(without_metadata(prober.graph.model), feeds, [spec_of(*each) for each in outputs.items()])
+    try:
+        made, shipping, conversions = target.shipping(prober.bounded(job))
+    finally:
+        prober.journal.check_clock()  # A converter that the deadline cut short has not failed.
+    prober.journal.count(conversions, len(job.model.graph.node))
+    files = _copy(made, shipping.files, folder)
+    _copy(made, [MODEL_FILE, f"{MODEL_FILE}.data"], folder)
+    shutil.rmtree(beside, ignore_errors=True)
+    private = _copy(made, shipping.private, beside)
+    shutil.copyfile(TEMPLATES / SCRIPT, folder / SCRIPT)
+    shutil.copyfile(BACKENDS_FOLDER / "runtimes" / f"{target.backend.name}.py", folder / "runtime.py")
+    declared = types_in(original.model.graph)
     described = {
         "format": FORMAT,
-        "target": name,
-        "settings": tool.settings,
-        "accepts": _accepted(variant),
+        "target": target.backend.name,
+        "settings": shipping.settings,
+        "accepts": _accepted(original, interface, sample, limits),
+        "defaults": _defaults(original),
         "inputs": [
-            {"name": key, "source": variant.interface.floats.get(key, key), "dtype": value.dtype.name}
-            | {"channel_last": False, **(tool.inputs[at] if tool.inputs else {})}
-            for at, (key, value) in enumerate(feeds.items())
+            {"source": interface.floats.get(each["name"], each["name"]), "dtype": feeds[each["name"]].dtype.name}
+            | {"channel_last": False, **each}
+            for each in shipping.inputs
         ],
         "outputs": [
-            {"name": key, "dtype": originals[key].dtype.name, "file_dtype": value.dtype.name, "channel_last": False}
-            | {"rank": value.ndim, "single_axes": [axis for axis, size in enumerate(value.shape) if size == 1]}
-            | {"fixed": not variant.graph.has_dynamic_inputs, **(tool.outputs[at] if tool.outputs else {})}
-            for at, (key, value) in enumerate(outputs.items())
+            _output(each, outputs[each["name"]], getattr(declared.get(each["name"]), "dtype", None), prober.graph)
+            for each in shipping.outputs
         ],
     }
-    package = Package(tuple(each for each in tool.patterns if (folder / each).exists()), tool.lines, described)
-    write_description(package, folder)
-    return package
+    (folder / DESCRIPTION).write_text(json.dumps(described, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+    commands = tuple(map(shlex.join, shipping.commands))
+    return Package(files, commands, described, tuple(f"{beside.name}/{each}" for each in private), (*shipping.advice,))
 
 
-def write_description(package: Package, folder: Path) -> None:
-    (folder / DESCRIPTION).write_text(json.dumps(package.described, indent=1) + "\n", encoding="utf-8")
+def _copy(source: Path, names: Iterable[str], folder: Path) -> tuple[str, ...]:
+    """Those that exist."""
+    found = tuple(name for name in names if (source / name).exists())
+    for name in found:
+        folder.mkdir(parents=True, exist_ok=True)
+        (shutil.copytree if (source / name).is_dir() else shutil.copyfile)(source / name, folder / name)
+    return found
 
 
-def _accepted(variant: Variant) -> list[dict[str, Any]]:
+def _accepted(original: Graph, interface: Interface, sample: Tensors, limits: Limits) -> list[Json]:
     """The user's inputs, with the sizes and values that the converted model is good for."""
-    interface, accepted = variant.interface, []
-    for name, spec in input_specs(variant.run.graph).items():
-        declared = [dim if isinstance(dim, int) else None for dim in spec.shape or [None] * variant.sample[name].ndim]
-        accepted.append({"name": name, "dtype": spec.dtype.name, "shape": list(interface.sizes.get(name, declared))})
-        if name in interface.values:
-            accepted[-1]["value"] = interface.values[name].tolist()
+    specs, accepted = input_specs(original), []
+    shapes = {name: spec.shape or (None,) * sample[name].ndim for name, spec in specs.items()}
+    seen: dict[Any, set[int]] = {}
+    for name, shape in shapes.items():
+        for dim, size in zip(shape, sample[name].shape, strict=True):
+            seen.setdefault(dim, set()).add(size)
+    # Exporters also write "?" for any free dim, or one name for dims that the sample shows to differ.
+    named = {dim for dim, sizes in seen.items() if isinstance(dim, str) and len(sizes) == 1 and _is_a_name(dim)}
+    for name, shape in shapes.items():
+        each = {
+            "name": name,
+            "dtype": specs[name].dtype.name,
+            "shape": list(interface.sizes.get(name, [dim if isinstance(dim, int) else None for dim in shape])),
+            "dims": [dim if dim in named else None for dim in shape],
+            "limits": _as_json(limits.get(name, Range())),
+        }
+        accepted.append(each | ({"value": interface.values[name].tolist()} if name in interface.values else {}))
     return accepted
+
+
+def _is_a_name(dim: str) -> bool:
+    return dim != "None" and any(map(str.isalpha, dim))
+
+
+def _as_json(limits: Range) -> Json:
+    """JSON has no infinity, so a side with no bound is null."""
+    bounds = (1, 0) if limits.low > limits.high else (limits.low, limits.high)
+    low, high = (np.asarray(bound).item() if math.isfinite(bound) else None for bound in bounds)
+    return {key: bool(value) for key, value in asdict(limits).items()} | {"low": low, "high": high}
+
+
+def _defaults(original: Graph) -> dict[str, Json]:
+    """The inputs that have a default, each with a hash by which run.py knows that value."""
+    defaults: dict[str, Json] = {}
+    for value in original.model.graph.input if original.model.ir_version >= FIRST_IR_WITH_DEFAULTS else ():
+        if value.name in original.weights:
+            defaults[value.name] = {}
+        if tensor := original.initializers.get(value.name):
+            copy = onnx.TensorProto()
+            copy.CopyFrom(tensor)  # Reading external data writes it into the tensor.
+            default = onnx.numpy_helper.to_array(copy, str(original.data_folder or ""))
+            if default.dtype.kind in "biuf" and default.dtype.isbuiltin == 1:
+                defaults[value.name] = {"dtype": default.dtype.name, "sha256": digest(default)}
+    return defaults
+
+
+def _output(shipped: Json, value: np.ndarray, dtype: np.dtype | None, graph: Graph) -> Json:
+    wanted = value.dtype if dtype is None else dtype
+    described = {"dtype": wanted.name, "file_dtype": value.dtype.name, "channel_last": False, **shipped}
+    in_file = tuple(described.pop("file_shape", value.shape))
+    if not value.ndim:
+        return described | {"axes": []}
+    if in_file == value.shape or [n for n in in_file if n != 1] != [n for n in value.shape if n != 1]:
+        return described
+    inferred = types_in(infer_types(graph))[shipped["name"]].shape or ()
+    always_one = [axis for axis, size in enumerate(inferred) if size == 1] if len(inferred) == value.ndim else []
+    return described | {"axes": matching_axes(value.shape, in_file, always_one), "file_rank": len(in_file)}
+
+
+def matching_axes(shape: Sequence[int], in_file: Sequence[int], always_one: Sequence[int]) -> list[int | None]:
+    """For each axis of `shape`, the one that it is `in_file`, which differs only in axes of size 1.
+
+    None where there is none, or where it could be several. run.py then gives no output if that matters.
+    """
+    ours, theirs = ([-1, *(at for at, n in enumerate(each) if n != 1), len(each)] for each in (shape, in_file))
+    axes = dict(zip(ours, theirs, strict=True))
+    for (first, last), (start, end) in zip(pairwise(ours), pairwise(theirs), strict=True):
+        free, between = [at for at in range(first + 1, last) if at not in always_one], range(start + 1, end)
+        if len(between) == last - first - 1:
+            axes |= zip(range(first + 1, last), between, strict=True)
+        elif len(between) == len(free):
+            axes |= zip(free, between, strict=True)
+    return [axes.get(at) for at in range(len(shape))]

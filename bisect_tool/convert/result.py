@@ -32,6 +32,10 @@ class Package:
     """The stock tools' commands that make the same files."""
     described: dict[str, Any]
     """The contents of model.json."""
+    private: tuple[str, ...] = ()
+    """What the commands read of the user's data, from the folder that holds `ship/`."""
+    advice: tuple[str, ...] = ()
+    """What an application must mind with this model in this runtime."""
 
 
 @dataclass(frozen=True)
@@ -60,3 +64,12 @@ class Conversion:
     """What is still wrong with that. Reproducers are under `folder`."""
     notes: tuple[str, ...] = ()
     stats: Stats | None = None
+    limits: tuple[str, ...] = ()
+    """What run.py asks of its inputs beyond their shapes and types, a line for each."""
+    covered: tuple[str, ...] = ()
+    """The kinds of input that the checks had. `uncovered` are those that none had."""
+    uncovered: tuple[str, ...] = ()
+    ties: tuple[str, ...] = ()
+    """Where the files may choose otherwise between equal values."""
+    measure: str = ""
+    """What each check's `error` and the `tolerance` measure, as a phrase that follows "The error is"."""

@@ -1,6 +1,5 @@
 """Running a packed folder as its user will, with `run.py` in a process of its own, against the user's own model."""
 
-import json
 import os
 import subprocess
 from collections.abc import Iterator
@@ -11,7 +10,6 @@ import numpy as np
 
 from bisect_tool.compare.difference import compare, error_of
 from bisect_tool.compare.rows import match_rows
-from bisect_tool.convert.packing import write_description
 from bisect_tool.convert.result import Comparison, Package
 from bisect_tool.convert.unseen import unseen_values
 from bisect_tool.graph.model import Graph
@@ -61,8 +59,6 @@ class ShipCheck:
         """Raises `Rejected`."""
         cases = list(self._cases(random))
         cases.append(("the first again, as the last call", *cases[0][1:]))
-        if package.described["target"] == "tflite":
-            self._settle_layouts(package, *cases[0][1:])
         results = self._outputs([feeds for _, feeds, _ in cases])
         return tuple(self._judged(case, actual) for case, actual in zip(cases, results, strict=False))
 
@@ -97,35 +93,6 @@ class ShipCheck:
                 difference = compare(name, value, actual[name], tolerance)
                 raise Rejected(f"On {_sizes(feeds)} ({title}), {quoted(name)} is wrong: {difference}.", feeds)
         return Comparison(title, {name: value.shape for name, value in feeds.items()}, max(errors), reordered)
-
-    def _settle_layouts(self, package: Package, feeds: Tensors, expected: Tensors) -> None:
-        """The shapes usually tell. Where both layouts fit, one input decides, and all the others then test that."""
-        inputs, outputs = package.described["inputs"], package.described["outputs"]
-        said = self._python("runtime.py", count=1)
-        if said.returncode or len(signature := json.loads(said.stdout)) != len(inputs):
-            raise Rejected("The converted file has other inputs than the model.", feeds)
-        unsure = []
-        for each, (name, dtype, sizes) in zip(inputs, signature, strict=True):
-            shape = feeds[each["source"]].shape
-            fits = [all(a in (-1, b) for a, b in zip(sizes, form, strict=False)) for form in (shape, _last(shape))]
-            each |= {"file_name": name, "dtype": dtype, "channel_last": 3 <= len(shape) <= 5 and fits[1]}
-            unsure += [each] if each["channel_last"] and fits[0] else []
-        for choice in range(2 ** min(len(unsure), 3)):
-            for place, each in enumerate(unsure):
-                each["channel_last"] = not choice >> place & 1
-            for each in outputs:
-                each |= {"channel_last": False, "fixed": False}
-            write_description(package, self._folder)
-            actual, right = next(self._outputs([feeds])), True
-            for each in outputs:
-                want, got = expected[each["name"]], actual[each["name"]]
-                readings = [got, np.moveaxis(got, -1, 1)] if 3 <= got.ndim <= 5 else [got]
-                errors = [error_of(want, reading, self._run.tolerance) for reading in readings]
-                each["channel_last"] = errors[-1] < errors[0]
-                right = right and self._judge(want, readings[each["channel_last"]]).agrees
-            if right:
-                break
-        write_description(package, self._folder)
 
     def _outputs(self, samples: list[Tensors]) -> Iterator[Tensors]:
         scratch = TemporaryFolder(self._run.launched.scratch)
@@ -166,10 +133,6 @@ def drawn_outputs(graph: Graph) -> set[str]:
     drawn = [name for node in graph.nodes if graph.is_random(node) for name in node.writes]
     after = graph.downstream(drawn, set(graph.nodes))
     return {*drawn, *(name for node in after for name in node.writes)} & set(graph.outputs)
-
-
-def _last(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return (*shape[:1], *shape[2:], *shape[1:2])
 
 
 def _sizes(feeds: Tensors) -> str:

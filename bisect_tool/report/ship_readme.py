@@ -4,13 +4,21 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from bisect_tool.convert.packing import TAIL
 from bisect_tool.convert.result import Comparison, Conversion, Package
+from bisect_tool.convert.templates.run import whole_range
 from bisect_tool.report.markdown_text import bullets, code, escaped, fenced, table
 from bisect_tool.targets.backends.ncnn import NO_BATCH_AXIS
 from bisect_tool.text import listed, quoted, shape_text
 
 USE = """`run.py` takes and gives the original model's names, layouts and types, and needs only numpy and the runtime.
 `runtime.py` has the calls to port to your application, and `model.json` the facts below."""
+USUAL_MEASURE = "relative to each output's scale"
+RUN_TAIL = f"""import numpy as np, onnxruntime
+tail, known = onnxruntime.InferenceSession("{TAIL}"), {{**np.load("INPUTS.npz"), **np.load("OUTPUTS.npz")}}
+outputs = tail.run(None, {{each.name: known[each.name] for each in tail.get_inputs()}})"""
 
 
 def ship_readme(result: Conversion) -> str:
@@ -20,13 +28,23 @@ def ship_readme(result: Conversion) -> str:
 
 def _parts(result: Conversion, package: Package) -> Iterator[str]:
     described = package.described
-    yield f"# {escaped(result.model)} for {escaped(result.target)}, in {result.precision}"
+    yield f"# A model for {escaped(result.target)}, in {result.precision}"
     yield f"The converted model is {', '.join(map(code, package.files))}."
-    if limits := limits_of(result):
+    if less := limits_of(result):
         yield "**It does less than the original.**"
-        yield bullets(limits)
+        yield bullets(less)
     yield fenced("python run.py INPUTS.npz OUTPUTS.npz", "sh")
     yield USE
+    if result.cuts:
+        yield f"`{TAIL}` is the rest of the model. To run it in onnxruntime on what `run.py` took and gave:"
+        yield fenced(RUN_TAIL, "python")
+    if limits := [*result.limits, *type_limits(package)]:
+        yield "## Limits"
+        yield "`run.py` refuses other inputs. The converted file does not, so your application must keep to these."
+        yield bullets(limits)
+    if result.ties:
+        yield "## Ties"
+        yield bullets(result.ties)
     yield "## Inputs and outputs of the converted file"
     accepted = {each["name"]: each["shape"] for each in described["accepts"]}
     inputs = (_input_row(each, accepted[each["source"]]) for each in described["inputs"])
@@ -39,26 +57,27 @@ def _parts(result: Conversion, package: Package) -> Iterator[str]:
     yield "## Settings that the runtime needs"
     yield "It was checked with these, and with no others."
     yield fenced(json.dumps(described["settings"], indent=1), "json")
-    if described["target"] == "tflite":
-        yield "Call `reset_all_variables()` before each run, or an LSTM or RNN goes on from its last state."
-    if described["target"] == "mnn":
-        yield "On glibc 2.41 or newer, MNN's Python package loads only with `GLIBC_TUNABLES=glibc.rtld.execstack=2`."
+    yield from package.advice
     yield "## What was changed"
-    lines = [f"{each.text} {each.reason}".strip() for each in result.changes]
-    yield bullets(lines) if lines else "Nothing."
+    yield bullets(f"{each.text} {each.reason}".strip() for each in result.changes) or "Nothing."
     yield "## How it was checked"
     yield (
         "`run.py` ran these in one process, and its outputs were compared with the original's in onnxruntime. "
-        f"The error is relative to each output's scale, and the limit was {result.tolerance:g}."
+        f"The error is {escaped(result.measure or USUAL_MEASURE)}, and the limit was {result.tolerance:g}."
     )
     yield table(("Inputs", "Sizes", "Error"), map(_check_row, result.checks))
-    if result.notes:
-        yield bullets(result.notes)
+    for heading, lines in (("Covered", result.covered), ("Not covered", result.uncovered), ("Notes", result.notes)):
+        yield from (f"{heading}:", bullets(lines)) if lines else ()
     if package.commands:
         yield "## Making the same files"
         versions = ", ".join(code(f"{name}=={version}") for name, version in result.packages.items())
         yield f"`model.onnx` is the model after the changes. In a copy of this folder, with {versions}:"
         yield fenced("\n".join(package.commands), "sh")
+    if package.private:
+        yield (
+            f"These commands also read {', '.join(map(code, package.private))}, to be copied in first. That is data "
+            "of whoever converted the model, so it was left next to this folder, and is no part of it."
+        )
 
 
 def limits_of(result: Conversion) -> list[str]:
@@ -68,8 +87,22 @@ def limits_of(result: Conversion) -> list[str]:
         before, dropped = (listed(map(quoted, names), 12) for names in (cut.before, cut.dropped))
         lines.append(f"It ends before {before}, so your application must compute {dropped}.")
         lines += [f"Its new outputs are {listed(cut.outputs, 12)}."] if cut.outputs else []
-    if any(each.reordered for each in result.checks):
-        lines.append("Where values tie, it gives the same rows in another order.")
+    return lines
+
+
+def type_limits(package: Package) -> list[str]:
+    """What follows from a converted file's narrower types, and from inputs that have a default."""
+    accepted, lines = {each["name"]: each for each in package.described["accepts"]}, []
+    for each in package.described["inputs"]:
+        source, dtype = accepted[each["source"]], np.dtype(each["dtype"])
+        if np.dtype(source["dtype"]).kind in "iu":
+            (low, high), (least, most) = whole_range(dtype), whole_range(np.dtype(source["dtype"]))
+            bounds = [source.get("limits", {}).get(side) for side in ("low", "high")]
+            is_stated = "value" in source or all(bound is not None and low <= bound <= high for bound in bounds)
+            if (least < low or high < most) and not is_stated:
+                lines.append(f"{quoted(source['name'])} is {dtype} in the file, so it must lie from {low} to {high}.")
+    if defaults := package.described.get("defaults"):
+        lines.append(f"The default of {listed(map(quoted, defaults))} is built in, and no other value can be given.")
     return lines
 
 

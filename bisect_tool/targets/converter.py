@@ -16,7 +16,7 @@ from bisect_tool.graph.protos import declared_shape, with_weights
 from bisect_tool.graph.serialised import Serialised
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import RESULTS, FileTensors, TemporaryFolder, save_tensors
-from bisect_tool.targets.backends.base import MODEL_FILE, Backend, Fallback, Int8
+from bisect_tool.targets.backends.base import MODEL_FILE, Backend, Fallback, Int8, Shipping
 from bisect_tool.targets.cache import ProbeCache
 from bisect_tool.targets.contract import Capability, Failure, FailureMode, Job, Latency, Outcome, Target
 from bisect_tool.targets.conversions import Conversion, Conversions
@@ -188,13 +188,22 @@ class Converter(Target):
         answer = self._uncached(replace(job, timeout=job.timeout * runs), [job.feeds], results, timed_runs=runs)
         return _outcome(answer, results).failure or Latency(answer["seconds"][0], tuple(answer["seconds"][1:]))
 
-    def converted_folder(self, job: Job) -> Path:
-        """Where the job's converted files lie, beside the model that they were made from, until later conversions."""
-        job = self.prepared(job)
-        conversion = self._converted(job, *self._request(job))
-        if words := conversion.answer.get("words"):
-            raise SetupError(f"The converter failed on a model that it took before: {printable(words, 300)}")
-        return conversion.folder.path
+    def shipping(self, job: Job) -> tuple[Path, Shipping, int]:
+        """Where the job's converted files lie until later conversions, how they are used, and the conversions made."""
+        job, conversions = self.prepared(job), 0
+        request, key = self._request(job)
+        for _ in range(2):
+            conversion = self._converted(job, request, key)
+            conversions += conversion.uncounted()
+            if "words" in (answer := conversion.answer):
+                self._conversions.forget(key)
+            else:
+                answer = self._ask({**request, "stage": "ship"}, [job.feeds], conversion.folder.path, job.timeout)
+            if answer.get("died") not in OUTSIDE_DEATHS:
+                break
+        if words := answer.get("words"):
+            raise SetupError(f"The target failed on a model that it took before: {printable(words, 300)}")
+        return conversion.folder.path, Shipping(**answer["shipping"]), conversions + answer["conversions"]
 
     def _uncached(self, job: Job, samples: Sequence[Tensors], results: TemporaryFolder, **more: object) -> Json:
         try:

@@ -1,1 +1,1 @@
-"""Files that are copied into `ship/`: `run.py`, and one target's file as `runtime.py`. They import nothing of ours."""
+"""`run.py`, which is copied into `ship/`, and so imports nothing of ours."""

@@ -1,77 +1,219 @@
 """Run the converted model: python run.py INPUTS.npz OUTPUTS.npz [INPUTS.npz OUTPUTS.npz ...]
 
-It takes and gives the original model's names, layouts and types. model.json says how the converted file differs.
+It takes and gives the original model's names, layouts and types, and refuses inputs outside the model's limits.
+model.json has those, and says how the converted file differs from the original.
 """
 
+import hashlib
 import json
+import math
+import os
 import sys
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from runtime import Runtime  # type: ignore[import-not-found]
 
 HERE = Path(__file__).resolve().parent
+FAILED = "The converted model failed: "
+
+
+class Refused(ValueError):
+    """The inputs are not among those that the model is right for."""
 
 
 class Model:
     """Load it once, and call it with a dict of arrays as often as you like."""
 
     def __init__(self) -> None:
+        from runtime import Runtime  # type: ignore[import-not-found]
+
         self.described = json.loads((HERE / "model.json").read_text(encoding="utf-8"))
         self.runtime = Runtime(HERE, self.described)
 
-    def __call__(self, inputs: Any) -> dict[str, np.ndarray]:
-        for each in self.described["accepts"]:
-            check(each, inputs)
+    def __call__(self, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        inputs = accepted(self.described, given)
         results = self.runtime([as_converted(each, inputs[each["source"]]) for each in self.described["inputs"]])
-        return {
-            each["name"]: as_original(each, value)
-            for each, value in zip(self.described["outputs"], results, strict=True)
-        }
+        outputs = self.described["outputs"]
+        return {each["name"]: as_original(each, results[at]) for at, each in enumerate(outputs)}
 
 
-def check(accepted: dict[str, Any], inputs: Any) -> None:
-    name, sizes = accepted["name"], accepted["shape"]
-    if name not in inputs:
-        raise ValueError(f"The input {name!r} is missing.")
-    shape = np.shape(inputs[name])
-    if len(shape) != len(sizes) or any(size not in (None, given) for size, given in zip(sizes, shape, strict=True)):
-        raise ValueError(f"The input {name!r} has the shape {list(shape)}. This model takes {sizes}.")
-    if "value" in accepted and not np.array_equal(inputs[name], accepted["value"]):
-        raise ValueError(f"This model was converted for {name!r} = {accepted['value']} alone.")
+def accepted(described: dict[str, Any], given: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """The inputs in the original's types. Raises `Refused`."""
+    names = [each["name"] for each in described["accepts"]]
+    for name in given:
+        if name in described["defaults"]:
+            check_default(name, described["defaults"][name], np.asarray(given[name]))
+        elif name not in names:
+            raise Refused(f"This model has no input {name!r}. It takes {names}.")
+    inputs: dict[str, np.ndarray] = {}
+    dims: dict[str, int] = {}
+    for each in described["accepts"]:
+        name = each["name"]
+        if name not in given:
+            raise Refused(f"The input {name!r} is missing.")
+        inputs[name] = cast(np.asarray(given[name]), each["dtype"], f"The input {name!r}")
+        check_shape(each, inputs[name].shape, dims)
+        check_values(each, inputs[name])
+    return inputs
+
+
+def check_default(name: str, default: dict[str, Any], value: np.ndarray) -> None:
+    if not default or digest(cast(value, default["dtype"], f"The input {name!r}")) != default["sha256"]:
+        raise Refused(f"The input {name!r} has a default, which is built into the converted model. Leave it out.")
+
+
+def digest(value: np.ndarray) -> str:
+    return hashlib.sha256(str(value.shape).encode() + value.tobytes()).hexdigest()
+
+
+def check_shape(described: dict[str, Any], shape: tuple[int, ...], dims: dict[str, int]) -> None:
+    """`dims` has the sizes that the named dims had so far."""
+    said, sizes = f"The input {described['name']!r} has the shape {list(shape)}", described["shape"]
+    if len(shape) != len(sizes) or any(size not in (None, shape[axis]) for axis, size in enumerate(sizes)):
+        raise Refused(f"{said}. This model takes {str(sizes).replace('None', '?')}.")
+    for axis, dim in enumerate(described["dims"]):
+        if dim and dims.setdefault(dim, shape[axis]) != shape[axis]:
+            raise Refused(f"{said}, but its dim {axis} is {dim!r}, which is {dims[dim]} elsewhere.")
+
+
+def check_values(described: dict[str, Any], value: np.ndarray) -> None:
+    name, limits = described["name"], described["limits"]
+    if "value" in described and not np.array_equal(value, described["value"]):
+        raise Refused(f"This model was converted for {name!r} = {described['value']} alone.")
+    finite = value[np.isfinite(value)]
+    found = {
+        "empty": ("is empty", not value.size),
+        "nan": ("holds NaN", np.isnan(value).any()),
+        "minus_inf": ("holds -Inf", (value == -np.inf).any()),
+        "plus_inf": ("holds +Inf", (value == np.inf).any()),
+        "fractions": ("holds a fraction", value.dtype.kind == "f" and (finite != np.floor(finite)).any()),
+    }
+    for key, (words, is_so) in found.items():
+        if is_so and not limits[key]:
+            raise Refused(f"The input {name!r} {words}, which is outside this model's limits.")
+    if finite.size and limits["low"] is not None and (least := finite.min().item()) < limits["low"]:
+        raise Refused(f"The input {name!r} holds {least}, and this model's limit is at least {limits['low']}.")
+    if finite.size and limits["high"] is not None and (most := finite.max().item()) > limits["high"]:
+        raise Refused(f"The input {name!r} holds {most}, and this model's limit is at most {limits['high']}.")
+
+
+def whole_range(dtype: np.dtype) -> tuple[int, int]:
+    """The type holds every integer from the first to the second."""
+    if dtype.kind == "f":
+        return -(2 ** (np.finfo(dtype).nmant + 1)), 2 ** (np.finfo(dtype).nmant + 1)
+    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def cast(value: np.ndarray, type_name: str, what: str, is_whole: bool = False) -> np.ndarray:
+    """The same values in another type, or `Refused`. Only a float may be rounded, and only if not `is_whole`."""
+    dtype = np.dtype(type_name)
+    if value.dtype.kind not in "biuf":
+        raise Refused(f"{what} has the type {value.dtype}. Expected {dtype}.")
+    if value.dtype == dtype or not value.size:
+        return value.astype(dtype, copy=False)
+    if is_whole or dtype.kind != "f":
+        if value.dtype.kind == "f" and (odd := value[~np.isfinite(value) | (value != np.floor(value))]).size:
+            raise Refused(f"{what} holds {odd[0]}, and must be whole numbers of the type {dtype}.")
+        low, high = whole_range(dtype)
+        if beyond := [each for each in (value.min().item(), value.max().item()) if not low <= each <= high]:
+            raise Refused(f"{what} holds {beyond[0]}, and the limits of {dtype} are {low} and {high}.")
+    with np.errstate(over="ignore"):
+        result = value.astype(dtype)
+    if (lost := value[np.isfinite(value) & ~np.isfinite(result)]).size:
+        raise Refused(f"{what} holds {lost[0]}, which is too large for {dtype}.")
+    return result
 
 
 def as_converted(described: dict[str, Any], value: np.ndarray) -> np.ndarray:
-    value = np.moveaxis(value, 1, -1) if described["channel_last"] else value
-    return np.array(value, described["dtype"], order="C")
+    what = f"The input {described['source']!r}, which the converted file takes as {described['dtype']},"
+    value = cast(value, described["dtype"], what, is_whole=value.dtype.kind != "f")
+    return np.array(np.moveaxis(value, 1, -1) if described["channel_last"] else value, order="C")
 
 
 def as_original(described: dict[str, Any], value: np.ndarray) -> np.ndarray:
+    what = f"The output {described['name']!r}"
     value = np.moveaxis(value, -1, 1) if described["channel_last"] else value
-    if value.ndim != described["rank"] or described["fixed"]:  # Some runtimes leave out or add axes of size 1.
-        sizes = [size for size in value.shape if size != 1]
-        for axis in described["single_axes"]:
-            sizes.insert(axis, 1)
-        value = value.reshape(sizes) if len(sizes) == described["rank"] else value
-    return value.astype(described["dtype"])
+    if "axes" in described:  # The runtime leaves out or adds axes of size 1. For each of the original's, this has its.
+        has_rank = value.ndim == described.get("file_rank", value.ndim)
+        shape = [value.shape[axis] if has_rank and axis is not None else 1 for axis in described["axes"]]
+        if math.prod(shape) != value.size:
+            raise RuntimeError(f"{what} has the shape {list(value.shape)}, which does not tell the original's.")
+        value = value.reshape(shape)
+    try:
+        return np.array(cast(value, described["dtype"], what))
+    except Refused as error:
+        raise RuntimeError(str(error)) from None
+
+
+def read(file: str) -> dict[str, np.ndarray]:
+    expected = "Expected an .npz with an array for each input, as np.savez(file, name=array) writes."
+    try:
+        with Path(file).open("rb") as content:
+            archive = np.load(content)
+            if not isinstance(archive, np.ndarray):
+                return dict(archive)
+    except OSError as error:
+        raise Refused(f"It cannot be read: {error.strerror or error}.") from None
+    except Exception:  # Each layer of a broken archive has an error of its own.
+        raise Refused(f"It is broken, or of another format. {expected}") from None
+    raise Refused(f"It is one array with no name. {expected}")
+
+
+def write(file: str, outputs: Mapping[str, np.ndarray]) -> None:
+    """The file appears whole or not at all. np.savez would keep some names for its own arguments."""
+    final = Path(file).resolve()
+    is_special = final.exists() and not final.is_file()  # A device or a pipe must not be replaced.
+    unfinished = final if is_special else final.with_name(f".{os.getpid()}.unfinished")
+    try:
+        with zipfile.ZipFile(unfinished, "w") as archive:
+            for name, value in outputs.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, value)
+        unfinished.replace(final)
+    except OSError as error:
+        if not is_special and unfinished.exists():
+            unfinished.unlink()
+        raise Refused(f"Its outputs cannot be written to {file!r}: {error.strerror or error}.") from None
+
+
+def words_of(error: Exception) -> str:
+    words = " ".join(str(error).split())
+    return words if isinstance(error, Refused) else FAILED + (words or type(error).__name__)
 
 
 def main(files: list[str]) -> None:
     if not files or len(files) % 2:
-        sys.exit(__doc__)
-    model = Model()
-    for source, destination in zip(files[::2], files[1::2], strict=True):
+        sys.exit(f"{__doc__}\nError: Expected an input file and an output file.")
+    pairs = [(files[at], files[at + 1]) for at in range(0, len(files), 2)]
+    sources = {(found.st_dev, found.st_ino) for file, _ in pairs if (found := status(file))}
+    for _, file in pairs:
+        if (found := status(file)) and (found.st_dev, found.st_ino) in sources:
+            sys.exit(f"Error: {file!r} is an input, and would be overwritten. Name another file for the outputs.")
+    try:
+        model = Model()
+    except Exception as error:
+        sys.exit(f"Error: {words_of(error)}")
+    errors = 0
+    for source, destination in pairs:
         try:
-            outputs = model(dict(np.load(source)))
-        except (OSError, ValueError) as error:
-            sys.exit(f"Error: {error}")
-        with zipfile.ZipFile(destination, "w") as archive:  # np.savez keeps some names for its own arguments.
-            for name, value in outputs.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                    np.save(file, value)
+            write(destination, model(read(source)))
+        except Exception as error:
+            errors += 1
+            print(f"\nError: {source!r}: {words_of(error)}", file=sys.stderr, flush=True)
+    if errors:
+        sys.exit(f"Error: {errors} of {len(pairs)} input files gave no outputs." if len(pairs) > 1 else 1)
+
+
+def status(file: str) -> Any:
+    try:
+        return Path(file).stat()
+    except OSError:
+        return None
 
 
 if __name__ == "__main__":
+    sys.dont_write_bytecode = True  # Compiled files hold this folder's path.
     main(sys.argv[1:])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
@@ -132,6 +132,25 @@ class Stock:
 
 
 @dataclass(frozen=True)
+class Shipping:
+    """How one conversion is made and run without us. The back end's file in `runtimes/` gets the first three."""
+
+    settings: dict[str, Any]
+    inputs: list[dict[str, Any]]
+    """In the runtime's order, each with its ONNX `name`, and how the file differs: `dtype`, `channel_last`."""
+    outputs: list[dict[str, Any]]
+    """Likewise, with `file_dtype`, and a `file_shape` if the runtime adds or drops axes of size 1."""
+    files: list[str]
+    """What the runtime reads, as far as it exists."""
+    commands: list[list[str]]
+    """The stock tools' commands that make those from the ONNX model."""
+    private: list[str] = field(default_factory=list)
+    """What else the commands read. It holds the user's data."""
+    advice: list[str] = field(default_factory=list)
+    """What an application must mind with this model, in Markdown."""
+
+
+@dataclass(frozen=True)
 class Backend:
     """A target: how to install its converter and runtime, convert a model, run it, and write a reproducer."""
 
@@ -195,6 +214,8 @@ class Backend:
     """Advice on clearing the state that its runtime keeps between calls."""
     side_by_side: bool = False
     """Several workers may convert at the same time, and may run the files of one folder at the same time."""
+    ship: Callable[[Task], Shipping] | None = None
+    """Describes what `convert` made, in the worker. Only a built-in target with a file in `runtimes/` has it."""
 
 
 def typed(text: str) -> Any:
@@ -215,6 +236,10 @@ def choose(options: Mapping[str, str], key: str, choices: Mapping[str, Any]) -> 
 
 def others(options: Mapping[str, str], known: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in options.items() if key not in known}
+
+
+def named(names: Iterable[str]) -> list[dict[str, Any]]:
+    return [{"name": name} for name in names]
 
 
 def source_of(*functions: Callable[..., Any]) -> str:

@@ -40,7 +40,7 @@ def interpreter_for(content: bytes, task: Task) -> Any:
 def input_layouts(interpreter: Any, task: Task) -> dict[str, bool | None]:
     """For each input, whether the file takes it channel-last. None where its shape fits either layout."""
     layouts: dict[str, bool | None] = dict.fromkeys(task.inputs, False)
-    for detail, name in () if keeps_layout(task) else _paired(interpreter, task.inputs):
+    for detail, name in () if keeps_layout(task) else paired(interpreter, task.inputs):
         signature, shape = list(detail["shape_signature"]), list(task.inputs[name].shape)
         if not 3 <= len(shape) == len(signature) <= 5:
             continue
@@ -64,14 +64,14 @@ def resized(interpreter: Any, inputs: Inputs, layouts: Mapping[str, bool | None]
     return interpreter
 
 
-def _paired(interpreter: Any, inputs: Inputs) -> Iterator[tuple[Any, str]]:
+def paired(interpreter: Any, inputs: Inputs) -> Iterator[tuple[Any, str]]:
     by_name = {renamed(name): name for name in inputs}
     for detail, in_order in zip(interpreter.get_input_details(), inputs):
         yield detail, by_name.get(_plain_name(detail), in_order)
 
 
 def _feeds(interpreter: Any, inputs: Inputs, layouts: Mapping[str, bool | None]) -> Iterator[tuple[Any, np.ndarray]]:
-    for detail, name in _paired(interpreter, inputs):
+    for detail, name in paired(interpreter, inputs):
         value = inputs[name] if layouts[name] is False else np.moveaxis(inputs[name], 1, -1)
         yield detail, value.reshape(detail["shape"]) if value.ndim == 0 else value
 
@@ -120,6 +120,13 @@ def readings_of(value: np.ndarray, spec: TensorSpec) -> list[np.ndarray]:
     if value.shape != spec.shape:
         return [moved]
     return [value] if np.array_equal(value, moved, equal_nan=True) else [value, moved]
+
+
+def has_state(content: bytes) -> bool:
+    from ai_edge_litert.schema_py_generated import Model
+
+    graph = Model.GetRootAs(content).Subgraphs(0)
+    return any(graph.Tensors(index).IsVariable() for index in range(graph.TensorsLength()))
 
 
 def with_inner_outputs(content: bytes, wanted: list[TensorSpec]) -> tuple[bytes, dict[int, list[TensorSpec]]]:

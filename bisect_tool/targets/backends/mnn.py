@@ -15,13 +15,30 @@ from typing import Any
 
 import numpy as np
 
-from .base import MODEL_FILE, YES_OR_NO, Artifact, Backend, Inputs, Int8, Readings, Runner, Switch, Task, choose, others
+from .base import (
+    MODEL_FILE,
+    YES_OR_NO,
+    Artifact,
+    Backend,
+    Inputs,
+    Int8,
+    Readings,
+    Runner,
+    Shipping,
+    Switch,
+    Task,
+    choose,
+    named,
+    others,
+)
+from .runtimes.mnn import Runtime, array, type_of
 from .scripts import part_of
-from .scripts.mnn import EXECUTABLE_STACK, on_a_new_thread, variable
+from .scripts.mnn import EXECUTABLE_STACK, on_a_new_thread
 
 ARTIFACT = "model.mnn"
 WINOGRAD_MEMORY_LEVEL = 3  # In Interpreter::HintMode. Level 0 keeps the smallest, most exact tiles.
 ABSURD_ELEMENTS = 2**26  # Reading a tensor whose size is garbage would take all memory.
+NEW_GLIBC = "On glibc 2.41 or newer, MNN's Python package loads only with `GLIBC_TUNABLES=glibc.rtld.execstack=2`."
 QUANTISER = {"path": "samples/", "input_type": "sequence", "feature_quantize_method": "KL"}
 OPTIONS = {
     "winograd": "true (default) or false: Winograd convolutions with large tiles, which add noise near 0.001",
@@ -30,14 +47,25 @@ OPTIONS = {
 }
 
 
-def flags_for(options: Mapping[str, str], precision: str) -> list[str]:
+def _flags(options: Mapping[str, str], precision: str) -> list[str]:
     flags = [f"--{key}={value}" if value else f"--{key}" for key, value in others(options, OPTIONS).items()]
     return [*flags, "--fp16"] if precision == "fp16" else flags
 
 
-def runtime_for(options: Mapping[str, str], precision: str) -> dict[str, Any]:
+def _settings(options: Mapping[str, str], precision: str) -> dict[str, Any]:
     config: dict[str, Any] = {"backend": 0, "numThread": int(options.get("threads", "1"))}
-    return {**config, "precision": "low"} if precision == "fp16" else config
+    return {
+        "runtime_manager": {**config, "precision": "low"} if precision == "fp16" else config,
+        "set_hint": [] if choose(options, "winograd", YES_OR_NO) else [[WINOGRAD_MEMORY_LEVEL, 0]],
+    }
+
+
+def _commands(task: Task) -> list[list[str]]:
+    """The converter's, and in int8 the quantiser's."""
+    quantise = [["mnnquant", "float.mnn", ARTIFACT, "config.json"]] if task.precision == "int8" else []
+    files = ["--modelFile", MODEL_FILE, "--MNNModel", "float.mnn" if quantise else ARTIFACT]
+    flags = ["--bizCode", "MNN", *_flags(task.options, task.precision)]  # Without a code, it complains.
+    return [["mnnconvert", "-f", "ONNX", *files, *flags], *quantise]
 
 
 def load() -> None:
@@ -53,15 +81,15 @@ def convert(task: Task) -> None:
         usage = subprocess.run([sys.executable, "-c", ask], capture_output=True, text=True).stdout.split()
         if unknown := [flag for flag in flags if f"--{flag}" not in usage]:
             raise ValueError(f"MNNConvert has no flag --{unknown[0]}.")
-    files = ["--modelFile", MODEL_FILE, "--MNNModel", ARTIFACT, "--bizCode", "MNN"]  # Without a code, it complains.
-    on_a_new_thread(_tools.mnnconvert, ["mnnconvert", "-f", "ONNX", *files, *flags_for(task.options, task.precision)])
-    if not Path(ARTIFACT).exists():  # It returns True whatever happens.
+    command, *quantise = _commands(task)
+    on_a_new_thread(_tools.mnnconvert, command)
+    if not Path("float.mnn" if quantise else ARTIFACT).exists():  # It returns True whatever happens.
         raise RuntimeError("The converter wrote no model.")
-    if task.precision == "int8":
-        _quantise(task)
+    if quantise:
+        _quantise(task, *quantise)
 
 
-def _quantise(task: Task) -> None:
+def _quantise(task: Task, command: list[str]) -> None:
     import _tools
 
     for number, sample in enumerate(task.calibration):
@@ -81,28 +109,24 @@ def _quantise(task: Task) -> None:
         "skip_quant_op_names": [n + end for n in task.keep_float for end in ("", "__matmul_converted")],
     }
     Path("config.json").write_text(json.dumps(config), encoding="utf-8")
-    Path(ARTIFACT).rename("float.mnn")
-    _tools.mnnquant(["mnnquant", "float.mnn", ARTIFACT, "config.json"])
+    _tools.mnnquant(command)
     if not Path(ARTIFACT).exists():
         raise RuntimeError("The quantiser wrote no model.")
 
 
 def start(task: Task) -> Runner:
-    from MNN import expr, nn
+    from MNN import expr
 
-    runtime = nn.create_runtime_manager((runtime_for(task.options, task.precision),))
-    if not choose(task.options, "winograd", YES_OR_NO):
-        runtime.set_hint(WINOGRAD_MEMORY_LEVEL, 0)
-    if Path(f"{ARTIFACT}.weight").exists():
-        runtime.set_external(f"{ARTIFACT}.weight")
-    kept = expr.load_as_dict(ARTIFACT)
-    fed = [name for name in task.inputs if name in kept]  # The converter drops unused inputs.
-    wanted = [spec.name for spec in (*task.outputs, *task.inner) if spec.name in kept or not spec.optional]
-    if task.given and (missing := [name for name in wanted if name not in kept]):
-        raise RuntimeError(f"The file has no tensor called {missing[0]!r}." if kept else "The file is no MNN model.")
-    del kept
-    shapes = {spec.name: spec.shape for spec in (*task.outputs, *task.inner)}
-    module = nn.load_module_from_file(ARTIFACT, fed, wanted, runtime_manager=runtime)
+    wanted = [*task.outputs, *task.inner]
+    if task.given or any(spec.optional for spec in wanted):
+        kept = set(expr.load_as_dict(ARTIFACT))
+        wanted = [spec for spec in wanted if spec.name in kept or not spec.optional]
+        if task.given and (missing := [spec.name for spec in wanted if spec.name not in kept]):
+            raise RuntimeError(
+                f"The file has no tensor called {missing[0]!r}." if kept else "The file is no MNN model."
+            )
+    ends = {"inputs": named(task.inputs), "outputs": named(spec.name for spec in wanted)}
+    runtime = Runtime(Path(), {"settings": _settings(task.options, task.precision), **ends})
     if task.precision == "fp16":
         task.notes.append(
             "MNN stores convolution weights in fp16, and computes in fp16 only on CPUs that can, such as ARMv8.2. "
@@ -110,21 +134,28 @@ def start(task: Task) -> Runner:
         )
 
     def run(inputs: Inputs) -> Readings:
-        results = module.forward([variable(inputs[name]) for name in fed])
-        if len(results) != len(wanted):
-            raise RuntimeError("The runtime returned no output.")
-        for name, result in zip(wanted, results):
-            if math.prod(result.shape) > max(ABSURD_ELEMENTS, 64 * math.prod(shapes[name])):
-                raise RuntimeError(f"An output has the shape {result.shape} instead of {list(shapes[name])}.")
-            plain = expr.convert(result, expr.NCHW) if result.data_format == expr.NC4HW4 else result
-            yield name, np.zeros(plain.shape) if 0 in plain.shape else np.asarray(plain.read()).reshape(plain.shape)
+        for spec, result in zip(wanted, runtime.forward([inputs[name] for name in task.inputs])):
+            if math.prod(result.shape) > max(ABSURD_ELEMENTS, 64 * math.prod(spec.shape)):
+                raise RuntimeError(f"An output has the shape {result.shape} instead of {list(spec.shape)}.")
+            yield spec.name, array(result)
 
     return run
 
 
+def ship(task: Task) -> Shipping:
+    return Shipping(
+        _settings(task.options, task.precision),
+        [{"name": name, "dtype": type_of(value)} for name, value in task.inputs.items()],
+        [{"name": spec.name, "file_dtype": type_of(np.empty(0, spec.dtype))} for spec in task.outputs],
+        [ARTIFACT, f"{ARTIFACT}.weight"],
+        _commands(task),
+        ["config.json", "samples"],
+        [NEW_GLIBC],
+    )
+
+
 def script(options: Mapping[str, str], precision: str) -> str:
-    hints = {} if choose(options, "winograd", YES_OR_NO) else {WINOGRAD_MEMORY_LEVEL: 0}
-    return part_of("mnn", FLAGS=flags_for(options, precision), RUNTIME=runtime_for(options, precision), HINTS=hints)
+    return part_of("mnn", FLAGS=_flags(options, precision), SETTINGS=_settings(options, precision))
 
 
 BACKEND = Backend(
@@ -141,6 +172,7 @@ BACKEND = Backend(
     convert=convert,
     start=start,
     script=script,
+    ship=ship,
     options=OPTIONS,
     resizes=True,
     side_by_side=True,

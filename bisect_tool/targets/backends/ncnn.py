@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import importlib.util
 import re
-import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from .base import (
     Inputs,
     Readings,
     Runner,
+    Shipping,
     Stock,
     Switch,
     Task,
@@ -34,6 +34,7 @@ from .base import (
     others,
     typed,
 )
+from .runtimes.ncnn import Runtime, extract, feed
 from .scripts import part_of
 
 OPTIONS = {
@@ -42,11 +43,11 @@ OPTIONS = {
     "any other": "a field of ncnn.Option, such as use_winograd_convolution=false",
 }
 PARAM, WEIGHTS, USAGE = "model.ncnn.param", "model.ncnn.bin", "model_ncnn.py"
-COMMAND = "command.txt"
 COMPUTE_NOTHING = ("Input", "MemoryData", "Noop", "Split")
 NO_BATCH_AXIS = 233
 COMPLAINT = re.compile(r"^(?:todo .*|.*(?:unsupported|not supported).*)$", re.M)
 MOST_COMPLAINTS = 3
+Blob = dict[str, Any]
 
 
 def _flags(options: Mapping[str, str], precision: str) -> list[str]:
@@ -78,9 +79,9 @@ def load() -> None:
 
 
 def convert(task: Task) -> None:
-    command = [_program(), MODEL_FILE, *_traced_inputs(task), *_flags(task.options, task.precision)]
-    Path(COMMAND).write_text(shlex.join(["pnnx", *command[1:]]), encoding="utf-8")
-    done = subprocess.run(command, stderr=subprocess.PIPE, encoding="utf-8", errors="replace")
+    for file, value in _traced_inputs(task).items():
+        np.save(file, value)
+    done = subprocess.run([_program(), *_arguments(task)], stderr=subprocess.PIPE, encoding="utf-8", errors="replace")
     print(done.stderr, end="", file=sys.stderr, flush=True)
     # pnnx exits 0 with what it could not convert left in the file, and only these lines say why.
     complaints = list(dict.fromkeys(COMPLAINT.findall(done.stderr)))[:MOST_COMPLAINTS]
@@ -91,24 +92,39 @@ def convert(task: Task) -> None:
         raise RuntimeError("The converter wrote no model.")
 
 
-def _traced_inputs(task: Task) -> list[str]:
+def _traced_inputs(task: Task) -> dict[str, np.ndarray]:
+    """By file, unless inputshape will do. It cannot spell a scalar, and its made-up integers can be bad indices."""
     if all(value.dtype == np.float32 and value.ndim for value in task.inputs.values()):
-        shapes = ",".join(f"[{','.join(map(str, value.shape))}]f32" for value in task.inputs.values())
-        return [f"inputshape={shapes}"] if shapes else []
-    # inputshape cannot spell a scalar, and its made-up integers can be out of range as indices.
-    for position, value in enumerate(task.inputs.values()):
-        np.save(f"in{position}.npy", value)
-    return ["input=" + ",".join(f"in{position}.npy" for position in range(len(task.inputs)))]
+        return {}
+    return {f"in{position}.npy": value for position, value in enumerate(task.inputs.values())}
+
+
+def _arguments(task: Task) -> list[str]:
+    files = ",".join(_traced_inputs(task))
+    shapes = ",".join(f"[{','.join(map(str, value.shape))}]f32" for value in task.inputs.values())
+    inputs = [f"input={files}"] if files else [f"inputshape={shapes}"] if shapes else []
+    return [MODEL_FILE, *inputs, *_flags(task.options, task.precision)]
+
+
+def _blobs(task: Task, names: Collection[str] = ()) -> tuple[list[Blob], list[Blob]]:
+    """The inputs and the tensors to read. No `names` survive pnnx. They do in the files of the older onnx2ncnn."""
+    # Only this generated script says which axis of a blob was taken as the batch.
+    usage = Path(USAGE).read_text(encoding="utf-8") if Path(USAGE).exists() else None
+
+    def blob(name: str, otherwise: str, shape: tuple[int, ...]) -> Blob:
+        own = name if name in names else otherwise
+        return {"name": name, "blob": own, **_batch_axis(usage, own, shape)}
+
+    inputs = [
+        {**blob(name, f"in{at}", value.shape), "dtype": "float32" if value.dtype.kind == "f" else "int32"}
+        for at, (name, value) in enumerate(task.inputs.items())
+    ]
+    read = [*task.outputs, *(spec for spec in task.inner if spec.name in names)]
+    return inputs, [blob(spec.name, f"out{at}", spec.shape) for at, spec in enumerate(read)]
 
 
 def start(task: Task) -> Runner:
-    import ncnn
-
-    net = ncnn.Net()
-    for key, value in fields_for(task.options, task.precision).items():
-        setattr(net.opt, key, value)
-    if net.load_param(PARAM) or net.load_model(WEIGHTS):
-        raise RuntimeError("The runtime cannot load the converted model.")
+    net = Runtime(Path(), {"settings": fields_for(task.options, task.precision)}).net
     if _on_vulkan(task.options):
         _note_vulkan(net, task)
     elif task.precision == "fp16":
@@ -116,31 +132,30 @@ def start(task: Task) -> Runner:
             "pnnx stores the weights in fp16, and ncnn computes in fp16 only on CPUs that can, such as ARMv8.2. "
             "On x86 this run checks the weights' rounding alone."
         )
-    # Only this generated script says which axis of a blob was taken as the batch.
-    usage = Path(USAGE).read_text(encoding="utf-8") if Path(USAGE).exists() else None
-    # No names survive pnnx. They do in the files of the older onnx2ncnn.
-    blobs = {blob.name for blob in net.blobs()} if task.given and "in0" not in net.input_names() else set()
-    fed = {name: name if name in blobs else f"in{position}" for position, name in enumerate(task.inputs)}
-    read = [(spec, spec.name if spec.name in blobs else f"out{at}") for at, spec in enumerate(task.outputs)]
-    read += [(spec, spec.name) for spec in task.inner if spec.name in blobs]
+    has_names = task.given and "in0" not in net.input_names()
+    fed, read = _blobs(task, {blob.name for blob in net.blobs()} if has_names else ())
+    specs = {spec.name: spec for spec in (*task.inner, *task.outputs)}
 
     def run(inputs: Inputs) -> Readings:
         extractor = net.create_extractor()
         extractor.set_light_mode(not task.inner)
-        for name, value in inputs.items():
-            data = np.array(value, np.float32 if value.dtype.kind == "f" else np.int32, order="C", ndmin=1)
-            style, axis = batch_axis(usage, fed[name], data.shape)
-            data = np.ascontiguousarray(data.squeeze(axis)) if style == "squeeze" else data
-            mat = ncnn.Mat(data, batch_index=axis) if style == "batch_index" else ncnn.Mat(data)
-            extractor.input(fed[name], mat.clone())
-        for spec, blob in read:
-            status, mat = extractor.extract(blob)
-            if not (status or mat.empty()):
-                yield spec.name, _array(mat, spec, *batch_axis(usage, blob, spec.shape))
-            elif not spec.optional:
-                raise RuntimeError(f"The runtime cannot compute an output (status {status}).")
+        for blob in fed:
+            feed(extractor, blob, inputs[blob["name"]])
+        for blob in read:
+            spec = specs[blob["name"]]
+            if (value := extract(extractor, blob, spec.optional)) is not None:
+                yield spec.name, _as_in_onnx(value, spec)
 
     return run
+
+
+def ship(task: Task) -> Shipping:
+    settings, (inputs, outputs) = fields_for(task.options, task.precision), _blobs(task)
+    values = Runtime(Path(), {"settings": settings, "inputs": inputs, "outputs": outputs})([*task.inputs.values()])
+    for blob, spec, value in zip(outputs, task.outputs, values):
+        is_float = spec.dtype.startswith("float") or (value.any() and not _holds_integer_bits(value))
+        blob |= {"file_dtype": "float32" if is_float else "int32", "file_shape": value.shape}
+    return Shipping(settings, inputs, outputs, [PARAM, WEIGHTS], [["pnnx", *_arguments(task)]], [*_traced_inputs(task)])
 
 
 def _note_vulkan(net: Any, task: Task) -> None:
@@ -157,20 +172,18 @@ def _note_vulkan(net: Any, task: Task) -> None:
         )
 
 
-def _array(mat: Any, spec: TensorSpec, style: str, axis: int) -> np.ndarray:
-    value = mat.numpy(batch_index=axis) if style == "batch_index" else mat.numpy()
-    value = np.array(np.expand_dims(value, axis) if style == "squeeze" else value)
+def _as_in_onnx(value: np.ndarray, spec: TensorSpec) -> np.ndarray:
     if not spec.dtype.startswith("float") and value.dtype == np.float32 and _holds_integer_bits(value):
         value = value.view(np.int32)
     same_but_for_ones = [size for size in value.shape if size != 1] == [size for size in spec.shape if size != 1]
     return value.reshape(spec.shape) if same_but_for_ones else value  # ncnn has no rank above 4.
 
 
-def batch_axis(usage: str | None, blob: str, shape: tuple[int, ...]) -> tuple[str, int]:
+def _batch_axis(usage: str | None, blob: str, shape: tuple[int, ...]) -> dict[str, int]:
     if usage is None:
-        return ("squeeze", 0) if len(shape) > 1 and shape[0] == 1 else ("", NO_BATCH_AXIS)
+        return {"squeeze": 0} if len(shape) > 1 and shape[0] == 1 else {}
     found = re.search(rf"\b{re.escape(blob)}\.[^\n]*?(batch_index|squeeze)[=(](\d+)", usage)
-    return (found[1], int(found[2])) if found else ("", NO_BATCH_AXIS)
+    return {found[1]: int(found[2])} if found else {}
 
 
 def _files(param: Path) -> dict[str, Path]:
@@ -202,6 +215,7 @@ BACKEND = Backend(
     convert=convert,
     start=start,
     script=script,
+    ship=ship,
     options=OPTIONS,
     switches=(
         Switch("use_vulkan_compute", ("false",), "runs it on the CPU", ships=False, if_given=True, converts=False),

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .base import MODEL_FILE, Backend, Fallback, Int8, Runner, Switch, Task, choose, others
+from .base import MODEL_FILE, Backend, Fallback, Int8, Runner, Shipping, Switch, Task, choose, named, others
 from .scripts import part_of
 
 CPU = "CPUExecutionProvider"
@@ -100,6 +100,11 @@ def _left_to_the_cpu(provider: str, profile: Path) -> Fallback | None:
     return Fallback(provider, on_cpu, len(ran_on)) if on_cpu else None
 
 
+def ship(task: Task) -> Shipping:
+    settings = dict(zip(("level", "config_entries", "session"), settings_for(task.options)))
+    return Shipping(settings, named(task.inputs), named(spec.name for spec in task.outputs), [MODEL_FILE], [])
+
+
 def script(options: Mapping[str, str], precision: str) -> str:
     level, entries, arguments = settings_for(options)
     return part_of("onnxruntime", LEVEL=level, ENTRIES=entries, ARGUMENTS=arguments)
@@ -122,6 +127,7 @@ BACKEND = Backend(
     convert=convert,
     start=start,
     script=script,
+    ship=ship,
     options=OPTIONS,
     switches=(
         Switch("session.x64quantprecision", ("1",), "keeps int8 sums from overflowing on x86 without VNNI"),

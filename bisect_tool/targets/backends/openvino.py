@@ -9,7 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from .base import MODEL_FILE, Artifact, Backend, Fallback, Inputs, Int8, Readings, Runner, Stock, Task, others
+from .base import (
+    MODEL_FILE,
+    Artifact,
+    Backend,
+    Fallback,
+    Inputs,
+    Int8,
+    Readings,
+    Runner,
+    Shipping,
+    Stock,
+    Task,
+    named,
+    others,
+)
 from .scripts import part_of
 
 ARTIFACT = "model.xml"
@@ -83,6 +97,17 @@ def _note_placement(core: Any, model: Any, compiled: Any, task: Task) -> None:
         task.fallback = Fallback(asked, places.count("CPU"), len(places))
 
 
+def ship(task: Task) -> Shipping:
+    save = f'ov.save_model(ov.Core().read_model("{MODEL_FILE}"), "{ARTIFACT}", {task.precision == "fp16"})'
+    return Shipping(
+        {"device": task.options.get("device", "CPU"), "properties": properties_for(task.options, task.precision)},
+        named(task.inputs),
+        named(spec.name for spec in task.outputs),
+        [ARTIFACT, "model.bin"],
+        [["python", "-c", f"import openvino as ov; {save}"]],
+    )
+
+
 def script(options: Mapping[str, str], precision: str) -> str:
     device, properties = options.get("device", "CPU"), properties_for(options, precision)
     return part_of("openvino", FP16_WEIGHTS=precision == "fp16", DEVICE=device, PROPERTIES=properties)
@@ -101,6 +126,7 @@ BACKEND = Backend(
     convert=convert,
     start=start,
     script=script,
+    ship=ship,
     options=OPTIONS,
     resizes=True,
     side_by_side=True,

@@ -21,6 +21,7 @@ from .base import (
     Int8,
     Readings,
     Runner,
+    Shipping,
     Switch,
     Task,
     choose,
@@ -31,12 +32,14 @@ from .litert import (
     KEEPS_LAYOUT,
     NAMES,
     RESOLVERS,
+    has_state,
     inner_readings,
     input_layouts,
     interpreter_for,
     invoke,
     keeps_layout,
     outputs_of,
+    paired,
     readings_of,
     renamed,
     resized,
@@ -44,7 +47,7 @@ from .litert import (
 )
 from .litert_torch import is_from_torch, torch_runner
 from .scripts import part_of
-from .tflite_layouts import settled_inputs, settled_outputs
+from .tflite_layouts import channel_last_outputs, settled_inputs, settled_outputs, telling
 
 OPTIONS = {
     "resolver": "xnnpack (default), builtin or reference: which kernels LiteRT uses",
@@ -55,8 +58,10 @@ OPTIONS = {
     "any other": "a keyword of onnx2tf.convert, such as enable_batchmatmul_unfold=true",
 }
 ARTIFACT = "model.tflite"
+SAMPLES = "calibration-{}.npy"
 OUTPUT_FOLDER = f"onnx2tf-{os.getpid()}"  # One a worker: it compiles its schema again for every new output folder.
 AS_IN_ONNX = "The .tflite file takes an input in the ONNX layout, though onnx2tf makes most channel-last."
+HAS_STATE = "Call `reset_all_variables()` before each run, or its LSTM or RNN goes on from the last state."
 TRANSPOSED = "An output is channel-last in the .tflite file, and was transposed back to compare it."
 
 
@@ -125,7 +130,7 @@ def _samples(task: Task) -> list[list[Any]]:
     entries = []
     for position, name in enumerate(task.inputs):
         data = np.concatenate([np.atleast_1d(sample[name]) for sample in task.calibration])
-        file = f"calibration-{position}.npy"
+        file = SAMPLES.format(position)
         np.save(file, data if keeps_layout(task) or not 3 <= data.ndim <= 5 else np.moveaxis(data, 1, -1))
         entries.append([renamed(name), file, 0.0, 1.0])
     return entries
@@ -163,6 +168,41 @@ def start(task: Task) -> Runner:
     return run
 
 
+def ship(task: Task) -> Shipping:
+    content, task = Path(ARTIFACT).read_bytes(), telling(task)
+    interpreter = interpreter_for(content, task)
+    resized(interpreter, task.inputs, input_layouts(interpreter, task))
+    moved = settled_inputs(interpreter, task, _convert, 0)
+    last = dict(channel_last_outputs(interpreter, task, moved, _convert))
+    inputs = [
+        {"name": name, "file_name": detail["name"], "dtype": detail["dtype"].__name__, "channel_last": moved[name]}
+        for detail, name in paired(interpreter, task.inputs)
+    ]
+    outputs = [
+        {"name": spec.name, "file_dtype": detail["dtype"].__name__, "channel_last": last.get(spec.name, False)}
+        for spec, detail in zip(task.outputs, interpreter.get_output_details())
+    ]
+    resolver, threads = choose(task.options, "resolver", RESOLVERS), int(task.options.get("threads", "1"))
+    settings = {"op_resolver_type": resolver, "num_threads": threads}
+    samples = [SAMPLES.format(position) for position in range(len(task.inputs))]
+    return Shipping(settings, inputs, outputs, [ARTIFACT], _commands(task), samples, [HAS_STATE] * has_state(content))
+
+
+def _commands(task: Task) -> list[list[str]]:
+    names = [renamed(name) for name in task.inputs]
+    command = ["onnx2tf", "-i", f"copy/{MODEL_FILE}", "-o", "out", "--not_use_opname_auto_generate"]
+    command += [] if choose(task.options, "simplify", YES_OR_NO) else ["--not_use_onnxsim"]
+    command += ["-kat", *names] if keeps_layout(task) else []
+    for key, value in others(task.options, OPTIONS).items():
+        given = typed(value)
+        words = [] if given is True else given if isinstance(given, list) else [value]
+        command += [] if given is False else [f"--{key}", *map(str, words)]
+    for position, name in enumerate(names if task.precision == "int8" else ()):
+        command += [*([] if position else ["-oiqt"]), "-cind", name, SAMPLES.format(position), "0.0", "1.0"]
+    copy = [["mkdir", "copy"], ["cp", MODEL_FILE, "copy"]]  # onnx2tf overwrites the file that it is given.
+    return [*copy, command, ["mv", f"out/{file_name(task.precision)}", ARTIFACT]]
+
+
 def script(options: Mapping[str, str], precision: str) -> str:
     return part_of(
         "tflite",
@@ -188,6 +228,7 @@ BACKEND = Backend(
     convert=convert,
     start=start,
     script=script,
+    ship=ship,
     options=OPTIONS,
     switches=(
         Switch("resolver", ("builtin",), "runs LiteRT without XNNPACK", converts=False),

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .base import MODEL_FILE, Inputs, Task
-from .litert import input_layouts, interpreter_for, invoke, outputs_of, resized
+from .litert import input_layouts, interpreter_for, invoke, outputs_of, readings_of, resized
 
 TWIN = "twin.tflite"
 MOST_OPEN_INPUTS = 4
@@ -62,6 +62,35 @@ def settled_outputs(
         yield name, int(np.argmax(agreement))
 
 
+def channel_last_outputs(
+    interpreter: Any, task: Task, moved: dict[str, bool], convert: Convert
+) -> Iterator[tuple[str, bool]]:
+    """For each output on which the task's inputs tell the layouts apart, whether it is channel-last."""
+    invoke(interpreter, task.inputs, moved)
+    ambiguous = {}
+    for spec, value in outputs_of(interpreter, task):
+        if len(readings := readings_of(value, spec)) > 1:
+            ambiguous[spec.name] = readings
+        elif not fits_both(spec.shape):
+            yield spec.name, readings[0] is not value
+    interpreter.reset_all_variables()
+    if ambiguous:
+        yield from ((name, bool(which)) for name, which in settled_outputs(ambiguous, task.inputs, task, convert))
+
+
+def fits_both(shape: tuple[int, ...]) -> bool:
+    return 3 <= len(shape) <= 5 and len(set(shape[1:])) == 1
+
+
+def telling(task: Task) -> Task:
+    """With noise in place of each float input that is the same in both layouts, as a blank picture is."""
+    random, inputs = np.random.default_rng(0), dict(task.inputs)
+    for name, x in inputs.items():
+        if x.dtype.kind == "f" and fits_both(x.shape) and np.array_equal(x, np.moveaxis(x, 1, -1)):
+            inputs[name] = (x + random.random(x.shape) * max(1, np.abs(x).max(initial=0))).astype(x.dtype)
+    return replace(task, inputs=inputs)
+
+
 def _gap(got: np.ndarray, want: np.ndarray) -> float:
     if got.shape != want.shape:
         return 1.0
@@ -80,7 +109,7 @@ def _twin_outputs(inputs: Inputs, task: Task, convert: Convert, needed: bool = F
             model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([-1], np.int64), "flat_shape__"))
             shapes = {spec.name: spec.shape for spec in task.outputs if not spec.optional}
             for output in model.graph.output:
-                if len(shape := shapes.get(output.name, ())) > 2 and len(set(shape[1:])) == 1:
+                if fits_both(shape := shapes.get(output.name, ())):
                     flat, element = f"{output.name}_flat__", output.type.tensor_type.elem_type
                     model.graph.node.append(onnx.helper.make_node("Reshape", [output.name, "flat_shape__"], [flat]))
                     fixed = all(dim.dim_value > 0 for dim in output.type.tensor_type.shape.dim)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Protocol
@@ -121,9 +121,12 @@ class WorkerProcess:
             assert process.stdin
             process.stdin.close()
 
-    def run_script(self, script: Path, seconds: float) -> tuple[int | None, str]:
+    def run_script(
+        self, script: Path, seconds: float, arguments: Sequence[str] = (), progress: Callable[[], int] = int
+    ) -> tuple[int | None, str]:
+        """It runs in the scratch folder. The `seconds` start again whenever its `progress` grows."""
         with subprocess.Popen(
-            [self.python, script.absolute()],
+            [self.python, script.absolute(), *arguments],
             cwd=self.scratch,
             env=self._variables(),
             stdin=subprocess.DEVNULL,
@@ -133,14 +136,16 @@ class WorkerProcess:
             errors="replace",
             **OWN_GROUP,
         ) as process:
-            cap, deadline = MemoryCap(script.parent.iterdir()), time.monotonic() + seconds
+            cap, deadline, done = MemoryCap(script.parent.iterdir()), time.monotonic() + seconds, 0
             try:
                 while (said := _output_of(process)) is None:
-                    if time.monotonic() > deadline:
-                        return None, ""
+                    if (now := progress()) > done:
+                        deadline, done = time.monotonic() + seconds, now
                     check_limits()
-                    if cap.is_exceeded_by(process.pid):
-                        return OVER_THE_CAP, cap.excess_text
+                    if (is_late := time.monotonic() > deadline) or cap.is_exceeded_by(process.pid):
+                        _kill_with_children(process)
+                        said = _output_of(process) or ""
+                        return (None, said) if is_late else (OVER_THE_CAP, f"{said}\n{cap.excess_text}".lstrip())
             finally:
                 _kill_with_children(process)
         with self.log.open("a", encoding="utf-8") as log:

@@ -191,6 +191,8 @@ def serve(backend: Any, request: Json) -> Json:
     try:
         if request["stage"] == "convert":
             backend.convert(task)
+        elif request["stage"] == "ship":
+            answer["shipping"] = vars(backend.ship(task))
         else:
             answer = run(backend.start, task, samples, request)
     except base.Died as death:

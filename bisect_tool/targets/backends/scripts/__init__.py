@@ -16,7 +16,7 @@ def fill_template(name: str, **constants: object) -> str:
     for constant, value in constants.items():
         start, end = re.split(rf"(?m)^{constant} = .*$", text)
         text = f"{start}{constant} = {value!r}{end}"
-    return re.sub(r"(?m)^from \.\.(\w+) import .*$", lambda found: part_of(f"../{found[1]}"), text)
+    return re.sub(r"(?m)^from \.\.([\w.]+) import .*$", lambda found: part_of(f"../{found[1].replace('.', '/')}"), text)
 
 
 def part_of(name: str, **constants: object) -> str:

@@ -22,4 +22,4 @@ class Runtime:
         self.inputs, self.outputs = ([each["name"] for each in described[side]] for side in ("inputs", "outputs"))
 
     def __call__(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        return self.session.run(self.outputs, dict(zip(self.inputs, inputs, strict=True)))
+        return self.session.run(self.outputs, dict(zip(self.inputs, inputs)))

@@ -1,7 +1,5 @@
 """Loads and calls the .tflite file in LiteRT. Inputs and outputs are in the order of model.json."""
 
-import json
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +22,8 @@ class Runtime:
     def __call__(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         interpreter = self.interpreter
         details = interpreter.get_input_details()
-        inputs = [x if x.ndim else x.reshape(each["shape"]) for each, x in zip(details, inputs, strict=True)]
-        for each, x in zip(details, inputs, strict=True):
+        inputs = [x if x.ndim else x.reshape(each["shape"]) for each, x in zip(details, inputs)]
+        for each, x in zip(details, inputs):
             if tuple(each["shape"]) != x.shape:
                 interpreter.resize_tensor_input(each["index"], x.shape)
                 self.is_allocated = False
@@ -33,12 +31,10 @@ class Runtime:
             interpreter.allocate_tensors()
             self.is_allocated = True
         interpreter.reset_all_variables()  # LSTM and RNN would go on from the last call's state.
-        for each, x in zip(details, inputs, strict=True):
+        for each, x in zip(details, inputs):
             interpreter.set_tensor(each["index"], x)
         interpreter.invoke()
-        return [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()]
-
-
-if __name__ == "__main__":  # Prints each input's name, type and shape. -1 is a size that can vary.
-    found = Interpreter(str(Path(__file__).with_name("model.tflite"))).get_input_details()
-    json.dump([[each["name"], each["dtype"].__name__, each["shape_signature"].tolist()] for each in found], sys.stdout)
+        return [
+            np.zeros(each["shape"]) if 0 in each["shape"] else interpreter.get_tensor(each["index"])
+            for each in interpreter.get_output_details()
+        ]
