@@ -72,6 +72,21 @@ MOST_TOGETHER = 24  # Signatures in one conversion. With more, one of them usual
 MOST_TOGETHER_ELEMENTS = 2**21  # As many still run about as fast as a converted model loads.
 MOST_SLOW_CONVERSIONS = 3  # For latent faults, on a target where each may take a minute.
 
+# Inputs of our own making
+MOST_SETTING_SIZE = 4  # A list of up to this many numbers, beside other inputs, is a size, a rate or a scale.
+FRESH_NOISE = 0.1  # Of an input's spread, or of its ids: new values that are still like the sample.
+DARKER = 0.3  # Of a value's distance from one end of the range. It takes most values across any knee in the middle.
+LARGER = 4  # Times the sample. It passes the knees that the sample is near, and overflows nothing in a sound model.
+SPARE_GAINS = (0.25, 1, 4, 16, 64)  # Times the sample's size. A blank picture can be a hundredth of a crowded one.
+LARGEST_MADE_UP_ID = 2**16  # Where no table bounds it: a vocabulary's worth, and the product of two passes 2^31.
+IMAGE_STRIDE = 32  # Most backbones take only multiples of this.
+FILLED_CACHE = 5  # Steps. Unlike the usual numbers of heads and channels, so that axes which are mixed up show.
+MANY_DETECTIONS = 8  # Enough that some boxes overlap.
+SATURATED = 1e-4  # So close to 0 or 1, a squashed value hides an error of any size in its logit.
+MOST_FREE_DIMS = 6  # Each may cost a few runs of the reference.
+MOST_SPARE_INPUTS = 24  # Runs of the reference, in search of a branch or a detection.
+MOST_SAMPLES_SURVEYED = 16  # Of the user's, for their range and what they cover.
+
 # int8
 LEVELS = 256
 BEYOND_ROUNDING = 4  # Times the error of rounding every tensor and weight to 8 bits, which is a pessimistic model.

@@ -94,6 +94,9 @@ EXPERIMENTS: dict[str, dict[Fact, tuple[Support, str]]] = {
             "onnxruntime runs the model at {name} and no size near it. At {detail} it stops here.",
         ),
     },
+    "input": {
+        Fact.ON_MADE_UP_INPUT: (YES, "It shows on an input that was made from the sample, with {name}."),
+    },
     "trivial": {
         Fact.OPSET_REFUSED: (YES, "One Relu fails at IR version {count} and opset {total}, and runs at 7 and 13."),
         Fact.NO_INPUTS_REFUSED: (YES, "One Relu runs on an input, and fails on a constant."),
@@ -209,7 +212,8 @@ NOTES = {
     Fact.FILE_IS_STOCK: "{name} has the stock tool's float16 weights, and was judged with the tolerance for those.",
     Fact.ONE_SIZE_A_CONVERSION: "One file at several sizes, since this target converts for each size.",
     Fact.FILE_REFUSES_SIZE: "Other sizes: the file refuses {detail}.",
-    Fact.REFERENCE_REFUSES_SIZES: "Other sizes of {name}: onnxruntime refuses them. The export may have fixed one.",
+    Fact.REFERENCE_REFUSES_INPUT: "With {name}: onnxruntime refuses that input here.",
+    Fact.MADE_UP_INPUT_SET_ASIDE: "With {name}: a tie or rounding moves the outputs ({detail}), and no node is wrong.",
     Fact.MAY_CARRY_STATE: "Its state, carried from call to call. Add {detail} to check that.",
     Fact.NOT_ALL_SEARCHED: "The cause in each sample that diverges: the search stopped after {count}.",
     Fact.EXPORT_AGREES: "The export to ONNX gives torch's outputs{order}.",

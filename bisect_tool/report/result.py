@@ -31,6 +31,7 @@ def result_of(diagnosis: Diagnosis, stopped: str | None = None) -> Result:
     harmless = [each for each in (loop.harmless if loop else ()) if blamed.isdisjoint(each.nodes)]
     pairs = {name: (baseline.expected[name], baseline.actual[name]) for name in baseline.errors}
     ranking = Quantisation(diagnosis.noise) if diagnosis.noise else None
+    has_sought = diagnosis.checks.coverage.sought is not None
     further = [each for each in (loop.ranked() if loop else ()) if each not in culprits]
     if all(map(_only_reorders, culprits)):  # Then another input's tie may matter more.
         further += [each.culprit for each in diagnosis.ties if not _only_reorders(each.culprit)][:1]
@@ -47,7 +48,7 @@ def result_of(diagnosis: Diagnosis, stopped: str | None = None) -> Result:
         samples=_samples(diagnosis, check.sample),
         checked=_checked(diagnosis),
         words=baseline.failure.words if baseline.failure else None,
-        warnings=(*cautions(prober.graph, baseline.expected, prober.tolerance), *result.warnings),
+        warnings=(*cautions(prober.graph, baseline.expected, prober.tolerance, has_sought), *result.warnings),
         quantisation=next((each.quantisation for each in found if each.quantisation), ranking),
     )
     quoted = {cause.text for finding in result.causes for cause in finding.causes}
@@ -81,9 +82,15 @@ def _checked(diagnosis: Diagnosis) -> Checked:
         shown = "; ".join([*covered.sizes][:3]) + "; ..." * (len(covered.sizes) > 3)
         parts.append(f"{counted(len(covered.sizes), 'size')} ({shown})")
     parts.append("a first and a second call" if covered.calls > 1 else "one call")
+    if covered.made_up and covered.sought:
+        # What the inputs cover together holds only if all of them were compared.
+        is_whole = len(covered.made_up) == len(covered.sought.inputs)
+        kinds = ", ".join(covered.sought.covered if is_whole else dict.fromkeys(covered.made_up))
+        within = "" if diagnosis.sought else " within the samples' range"
+        parts.append(f"{counted(len(covered.made_up), 'made-up input')}{within} ({kinds})")
     if covered.steps:
         parts.append(f"{counted(covered.steps, 'step')}, each side on its own state")
-    skipped = [*dict.fromkeys(map(note_text, covered.skipped))]
+    skipped = [*dict.fromkeys(map(note_text, covered.skipped)), *(covered.sought.uncovered if covered.sought else ())]
     if target.stock and (spec.precision or spec.options):
         skipped.append("The stock settings, since you gave --precision or --option.")
     sizes, summary = tuple(covered.sizes), f"{', '.join(parts)}."

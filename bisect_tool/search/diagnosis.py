@@ -10,6 +10,7 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.samples import Sample
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.search.checks.check import Check, Stage
+from bisect_tool.search.checks.coverage import Sought
 from bisect_tool.search.checks.fresh import is_better_shown_fresh
 from bisect_tool.search.checks.observed import Observed, check_application
 from bisect_tool.search.checks.sampling import SampleRefused
@@ -54,6 +55,8 @@ class Diagnosis:
     samples: Sequence[Sample]
     criterion: Criterion | None = None
     observed: Observed | None = None
+    sought: Sought | None = None
+    """Inputs that all count as the samples do. Without them it seeks its own, on which only a fault counts."""
     shown: Check | None = field(default=None, init=False)
     """Of the checks that disagree, the one to report. It is an earned tie only if all of them are."""
     ties: list[EarnedTie] = field(default_factory=list, init=False)
@@ -69,7 +72,9 @@ class Diagnosis:
 
     def __post_init__(self) -> None:
         self._tolerance = self.first.tolerance
-        self.checks = Checks(self.first, self.spec, self.samples, Judge(self.first.tolerance, self.criterion))
+        self.checks = Checks(
+            self.first, self.spec, self.samples, Judge(self.first.tolerance, self.criterion), self.sought
+        )
         self._disagreeing: Iterator[Check] = iter(self.checks)
 
     def check(self) -> bool:
@@ -164,6 +169,11 @@ class Diagnosis:
                 check = self._explained(check)
                 tie = self._as_tie(check)
             self._searching = None
+            if check.stage is Stage.SOUGHT_INPUTS and not self.sought and _is_only_rounding(check):
+                self.checks.set_aside(check)
+                continue
+            if check.stage is Stage.SOUGHT_INPUTS:
+                self.checks.record(check)
             self.ties += [_without_inner_tensors(tie)] if tie else []
             if (severity := _severity(check.culprits[0], tie is not None)) > self._severity:
                 self.shown, self.replay, self._severity = check, check.loop.replay if check.loop else None, severity
@@ -224,6 +234,10 @@ class Diagnosis:
         if not extras:
             ours._disagreeing = ours.checks.first_only()
         return ours.run()
+
+
+def _is_only_rounding(check: Check) -> bool:
+    return all(each.is_noise or each.has(Fact.REFERENCE_MOVES_AS_FAR) for each in check.culprits)
 
 
 def _severity(culprit: Culprit, is_earned: bool) -> int:

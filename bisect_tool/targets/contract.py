@@ -57,6 +57,8 @@ class Job:
     """Inputs of other sizes than `feeds`, which are all that the converter sees."""
     earlier: Sequence[Mapping[str, np.ndarray]] | None = None
     """Calls of the same loaded model before the one that counts."""
+    caches_many: bool = False
+    """Whether `run_many` may use the cache, which a data set would fill."""
     serialised: Serialised | None = None
     """Used if it is of this very `model`."""
 

@@ -143,13 +143,17 @@ class Converter(Target):
         return outcome
 
     def _run_prepared(self, job: Job) -> Outcome:
+        results = TemporaryFolder(self.worker.scratch)
+        answer = self._cached(job, [*(job.earlier or ()), job.feeds], results)
+        return _outcome(answer, results, -1)
+
+    def _cached(self, job: Job, calls: Sequence[Tensors], results: TemporaryFolder) -> Json:
         request, artifact_key = self._request(job)
-        results, calls = TemporaryFolder(self.worker.scratch), [*(job.earlier or ()), job.feeds]
         values = [part for feeds in calls for value in feeds.values() for part in (value.shape, value)]
         key = hash_of(self._identity, artifact_key, request, *values) if self.cache else ""
         answer = self.cache.fetch(key, results.path) if self.cache else None
         if answer is not None:
-            return _outcome({**answer, "conversions": 0}, results, -1, cached=True)
+            return {**answer, "conversions": 0, "cached": True}
         answer = self._execute(job, calls, request, artifact_key, results.path)
         # A crash, a hang or a lack of memory may not happen again.
         passing = answer.keys() & {"died", "hung"} or _ran_out(answer.get("words", ""))
@@ -158,12 +162,16 @@ class Converter(Target):
             if self._asked_ahead == artifact_key:  # Next time, its result may well be in the cache.
                 marker = TemporaryFolder(self.worker.scratch)
                 self.cache.store(hash_of(self._identity, artifact_key), {}, marker.path)
-        return _outcome(answer, results, -1)
+        return answer
 
     def run_many(self, job: Job, samples: Sequence[Tensors]) -> list[Outcome]:
         """The job on each of `samples`, which have the shapes of its feeds. The model is loaded once."""
         results = TemporaryFolder(self.worker.scratch)
-        answer = self._uncached(replace(job, timeout=job.timeout * len(samples)), samples, results)
+        whole = replace(job, timeout=job.timeout * len(samples))
+        if job.caches_many and (job.precision or self.precision) != "int8":  # A quantiser may refuse.
+            answer = self._cached(self.prepared(whole), samples, results)
+        else:
+            answer = self._uncached(whole, samples, results)
         if answer.get("stage") == "run" and len(samples) > 1:  # One sample's failure is not the others'.
             return [outcome for sample in samples for outcome in self.run_many(job, [sample])]
         return [_outcome(answer, results, number) for number in range(len(samples))]
@@ -334,7 +342,8 @@ def _ran_out(said: str) -> bool:
     return any(sign in said for sign in ("MemoryError", "bad_alloc", "allocate memory", "OSError"))
 
 
-def _outcome(answer: Json, results: TemporaryFolder, sample: int = 0, cached: bool = False) -> Outcome:
+def _outcome(answer: Json, results: TemporaryFolder, sample: int = 0) -> Outcome:
+    cached = answer.get("cached", False)
     notes, conversions = tuple(dict.fromkeys(answer.get("notes", ()))), answer["conversions"]
     if "words" in answer:
         how = FailureMode.HUNG if "hung" in answer else FailureMode.CRASHED if "died" in answer else FailureMode.REFUSED

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from bisect_tool.graph.slicing import Tensors
-from bisect_tool.inputs.sizes import shapes_of, shuffled
+from bisect_tool.inputs.values import rolled
 from bisect_tool.search.probes.prober import Prober
 from bisect_tool.spec import RunSpec
 from bisect_tool.targets.background import Deferred
@@ -15,13 +14,9 @@ class LaterChecks:
 
     def __init__(self, first: Prober, spec: RunSpec) -> None:
         self._first, stock = first, first.target.stock
-        self.second_call = replace(first, earlier=first.reference.on(shuffled(first.reference.feeds)))
+        self.second_call = replace(first, earlier=first.reference.on(rolled(first.graph, first.reference.feeds)))
         self.stock = first.on(stock) if stock and not (spec.precision or spec.options) else None
-        self._resized: dict[str, Prober] = {}
         self._started: Deferred[object] | None = None
-
-    def resized(self, feeds: Tensors) -> Prober:
-        return self._resized.setdefault(str(shapes_of(feeds)), self._first.on_sample(feeds))
 
     def start(self, probers: Iterable[Prober | None]) -> bool:
         """One after another on a spare worker, if there is one that is not at such work already."""

@@ -1,20 +1,23 @@
-"""What a match promises, as a series of checks: every sample, a second call, other sizes, steps and stock settings."""
+"""What a match promises, as a series: every sample, a second call, sought inputs, steps and stock settings."""
 
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import groupby
 
 from bisect_tool.compare.judge import Judge, Judgement, worst_of
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.errors import SetupError
+from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.feedback import check_pairs, likely_pairs
+from bisect_tool.inputs.limits import usual_limits
 from bisect_tool.inputs.samples import Sample
-from bisect_tool.inputs.sizes import FreeDim, at_other_sizes, free_dims, shapes_of, size_text
+from bisect_tool.inputs.sizes import free_dims, shapes_of, size_text
 from bisect_tool.inputs.specs import input_specs
 from bisect_tool.reference.draws import fixable_nodes, with_fixed_draws
-from bisect_tool.reference.runtime import ReferenceFailure
+from bisect_tool.reference.runtime import ReferenceFailure, Session
 from bisect_tool.search.checks.check import Check, Stage
+from bisect_tool.search.checks.coverage import Sought, SoughtInput, seek_inputs
 from bisect_tool.search.checks.distribution import wrong_distribution
 from bisect_tool.search.checks.later_checks import LaterChecks
 from bisect_tool.search.checks.sampling import rank_samples
@@ -26,7 +29,7 @@ from bisect_tool.search.probes.prober import Prober
 from bisect_tool.search.result import Answer, Samples
 from bisect_tool.spec import RunSpec
 from bisect_tool.targets.contract import Capability
-from bisect_tool.text import counted, printable, quoted
+from bisect_tool.text import counted, listed, printable, quoted
 from bisect_tool.thresholds import SAME_FILE
 
 
@@ -40,6 +43,9 @@ class Coverage:
     steps: int = 0
     parted_at: int | None = None
     stock: bool = False
+    sought: Sought | None = None
+    made_up: list[str] = field(default_factory=list)
+    """The titles of the sought inputs that were compared."""
     skipped: list[Evidence] = field(default_factory=list)
     """What could not be checked."""
     worst: dict[str, Judgement] = field(default_factory=dict)
@@ -55,6 +61,8 @@ class Checks:
     spec: RunSpec
     samples: Sequence[Sample]
     judge: Judge
+    sought: Sought | None = None
+    """By default, those within the samples' own range are sought."""
     coverage: Coverage = field(default_factory=Coverage)
     plain: Check | None = None
     """The first call on the worst sample, which a match is reported on."""
@@ -71,7 +79,7 @@ class Checks:
             check_pairs(self.spec.feed, self.first.reference.outputs, self._specs)
         if self.first.can(Capability.CONVERTS) and fixable_nodes(self.first.graph):
             yield from self._fix_draws()
-        later = self._later = LaterChecks(self.first, self.spec)
+        later = LaterChecks(self.first, self.spec)
         self.first.journal.doing(f"Running {self.first.target.title} on the target")
         self.first.baseline(once_converted=lambda: later.start([later.stock]))
         self._allow_for_stock_file()
@@ -97,14 +105,12 @@ class Checks:
         elif not first.agrees:
             later.start([later.second_call])  # It is needed if the search finds only a tie, or rounding.
             yield first
-        # A spare worker takes them from the last one backwards.
-        sizes = (next(at_other_sizes(self.first.reference.feeds, dims)) for dims in reversed(self._dims_to_resize()))
-        later.start(chain([later.stock], map(later.resized, sizes)))
+        later.start([later.stock])
         if self.first.can(Capability.RUNS_AGAIN):
             self._stage = Stage.SECOND_CALL
             yield from self._second_call(first, later.second_call, "a second call")
             self._stage = Stage.SOUGHT_INPUTS
-            yield from self._other_sizes()
+            yield from self._sought_inputs(first)
             yield from self._steps(first)
         if later.stock:
             self._stage = Stage.STOCK
@@ -119,7 +125,8 @@ class Checks:
         journal.doing(f"Running {title} on the target")
         prober.tolerance = self.judge.tolerance
         check = Check(prober, prober.baseline(), self.judge, sample, list(context), stage=self._stage)
-        self._record(check)
+        if check.agrees or check.stage is not Stage.SOUGHT_INPUTS:  # Such a one may yet be set aside.
+            self.record(check)
         for note in check.baseline.outcome.notes:
             journal.note(note)
         self.coverage.sizes[size_text(prober.reference.feeds, self._specs)] = None
@@ -127,7 +134,7 @@ class Checks:
         journal.record("baseline", f"{title}: {check.baseline.failure or off}", Answer.of(check.agrees))
         return check
 
-    def _record(self, check: Check) -> None:
+    def record(self, check: Check) -> None:
         if judgement := check.judgement:
             worst, settings = self.coverage.worst, self._stock_type
             worst[settings] = worst_of([judgement, worst.get(settings, judgement)])
@@ -183,7 +190,7 @@ class Checks:
         return again if again and not again.agrees else check
 
     def _other_samples(self, first: Check) -> Iterator[Check]:
-        order, self.coverage.samples, sizes = rank_samples(first, self.samples, self._record)
+        order, self.coverage.samples, sizes = rank_samples(first, self.samples, self.record)
         self.coverage.sizes |= dict.fromkeys(sizes)
         for place, number in enumerate(order[: max(self.coverage.samples.diverging, 1)]):
             sample = self.samples[number]
@@ -196,12 +203,15 @@ class Checks:
             if not check.agrees:
                 yield check
             elif self.coverage.samples.diverging:  # It was wrong after other samples, on the same loaded model.
-                before = self.samples[number - 1].load()
-                same = shapes_of(before) == shapes_of(check.prober.reference.feeds)
-                reference = check.prober.reference
-                called_before = replace(check.prober, earlier=reference.on(before if same else reference.feeds))
-                later = list(self._second_call(check, called_before, "a later call"))
-                yield from later or [self._settled(check, Culprit(check.prober).add(Fact.OUTPUTS_CHANGE_WHEN_REPEATED))]
+                yield from self._wrong_after(check, self.samples[number - 1].load())
+
+    def _wrong_after(self, check: Check, before: Tensors) -> Iterator[Check]:
+        """For a check that agrees alone, and did not among other calls of one loaded model."""
+        reference = check.prober.reference
+        same = shapes_of(before) == shapes_of(reference.feeds)
+        called_before = replace(check.prober, earlier=reference.on(before if same else reference.feeds))
+        later = list(self._second_call(check, called_before, "a later call"))
+        yield from later or [self._settled(check, Culprit(check.prober).add(Fact.OUTPUTS_CHANGE_WHEN_REPEATED))]
 
     def _second_call(self, first: Check, prober: Prober, title: str) -> Iterator[Check]:
         check = self._measured(prober, first.sample, title)
@@ -211,43 +221,67 @@ class Checks:
         if not (check.agrees or is_known):
             yield check
 
-    def _other_sizes(self) -> Iterator[Check]:
-        if free_dims(self.first.reference.feeds, self._specs) and not self.first.can(Capability.RESIZES):
+    def _sought_inputs(self, first: Check) -> Iterator[Check]:
+        prober, resizes = self.first, self.first.can(Capability.RESIZES)
+        if free_dims(prober.reference.feeds, self._specs) and not resizes:
             self.coverage.skipped.append(Evidence(Fact.ONE_SIZE_A_CONVERSION))
-        for group in self._dims_to_resize():
-            yield from self._resized(group)
+        # Made-up values leave the range that int8 was calibrated on.
+        values = prober.target.precision != "int8"
+        if (sought := self.sought) is None:
+            prober.journal.doing("Seeking inputs that differ in kind from the sample")
+            limits = usual_limits(prober.graph, [prober.reference.feeds])
+            sought = seek_inputs(prober.reference, self.samples, limits, only_within=True, values=values, sizes=resizes)
+        self.coverage.sought, own = sought, self.judge
+        self.judge = replace(own, skips_nan=True)
+        inputs = [each for each in sought.inputs if values or each.is_resized]
+        session = prober.reference.session() if self.sought and inputs else None
+        for _, group in groupby(inputs, lambda each: shapes_of(each.load())):
+            yield from self._of_one_size(first, [ready for each in group for ready in self._expecting(each, session)])
+        self.judge = own
 
-    def _dims_to_resize(self) -> list[list[FreeDim]]:
-        """The batch apart from the others. None are, if the samples have several sizes already."""
-        if not self.first.can(Capability.RESIZES) or len(self.coverage.sizes) != 1:
+    def _expecting(self, made_up: SoughtInput, session: Session | None) -> list[SoughtInput]:
+        """An input that was sought on another model needs this one's outputs."""
+        try:
+            return [replace(made_up, expected=session(made_up.load())) if session else made_up]
+        except ReferenceFailure:
+            self.coverage.skipped.append(Evidence(Fact.REFERENCE_REFUSES_INPUT, name=made_up.name))
             return []
-        dims = free_dims(self.first.reference.feeds, self._specs)
-        return [group for batch in (False, True) if (group := [dim for dim in dims if dim.is_batch is batch])]
 
-    def _resized(self, dims: list[FreeDim]) -> Iterator[Check]:
-        name, known = self.samples[0].name, dict(self.coverage.sizes)
-        for feeds in at_other_sizes(self.first.reference.feeds, dims):
-            size = size_text(feeds, self._specs)
-            try:
-                check = self._on_sample(
-                    self._later.resized(feeds), f"{name}, resized to {size}", f"the same file at {size}"
-                )
-            except ReferenceFailure:
-                continue
-            if check.baseline.failure and not self.first.can(Capability.CONVERTS):
-                self.coverage.sizes = known  # The user may have meant their file for one size.
-                self.coverage.skipped.append(Evidence(Fact.FILE_REFUSES_SIZE, detail=size))
-            elif not check.agrees:
-                yield check
+    def _of_one_size(self, first: Check, inputs: list[SoughtInput]) -> Iterator[Check]:
+        """All run on one loaded model. One that disagrees is then run alone."""
+        if not inputs:
             return
-        for dim in dims if len(dims) > 1 else ():
-            yield from self._resized([dim])
-        if len(dims) == 1:
-            self.coverage.skipped.append(Evidence(Fact.REFERENCE_REFUSES_SIZES, name=dims[0].name))
+        journal, batch = self.first.journal, [each.load() for each in inputs]
+        size = size_text(batch[0], self._specs)
+        journal.doing(f"Running the target with {listed(each.name for each in inputs)}")
+        like = replace(first.baseline, feeds=batch[0], expected=inputs[0].expected)
+        outcomes = self.first.on_sample(batch[0]).run_many(like, batch, caches=True)
+        for place, (each, feeds, outcome) in enumerate(zip(inputs, batch, outcomes, strict=True)):
+            if outcome.failure and each.is_resized and not self.first.can(Capability.CONVERTS):
+                # The user may have meant their file for one size.
+                self.coverage.skipped.append(Evidence(Fact.FILE_REFUSES_SIZE, detail=size))
+                continue
+            title = f"the same file at {size}" if each.is_resized else f"the same file with {each.name}"
+            probe = replace(like, feeds=feeds, expected=each.expected, result=outcome)
+            check = replace(first, baseline=probe, judge=self.judge)
+            self.coverage.made_up.append(each.name)
+            self.coverage.sizes[size] = None
+            if check.agrees:
+                self.record(check)
+                journal.record("baseline", f"{title}: {check.judgement}", Answer.GOOD)
+                continue
+            check = self._on_sample(self.first.on_sample(feeds), f"made up, with {each.name}", title)
+            check.context.append(Evidence(Fact.ON_MADE_UP_INPUT, name=each.name))
+            yield from self._wrong_after(check, batch[place - 1]) if check.agrees else [check]
+
+    def set_aside(self, check: Check) -> None:
+        """A tie or drift on an input of our own making says nothing of the user's, so it is not counted as checked."""
+        name = self.coverage.made_up.pop()
+        self.coverage.skipped.append(Evidence(Fact.MADE_UP_INPUT_SET_ASIDE, name=name, detail=str(check.judgement)))
 
     def _steps(self, first: Check) -> Iterator[Check]:
         if self.spec.feed:
-            self.coverage.steps, parted = first_parting(first, self.samples, self.spec, self._record)
+            self.coverage.steps, parted = first_parting(first, self.samples, self.spec, self.record)
             if parted:
                 self.coverage.parted_at = self.coverage.steps
                 yield parted
@@ -263,7 +297,7 @@ class Checks:
         if check.baseline.failure:
             return
         others = self.samples[1:] if not spec.feed else ()
-        order, counts, _ = rank_samples(check, self.samples, self._record) if others else ([], None, [])
+        order, counts, _ = rank_samples(check, self.samples, self.record) if others else ([], None, [])
         for sample in (self.samples[number] for number in order[: counts.diverging if counts else 0] if number):
             self.coverage.samples = counts
             again = self._measured(prober.on_sample(sample.load()), sample.name, quoted(sample.name), cure)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.slicing import Tensors
-from bisect_tool.inputs.sizes import FreeDim, free_dims, resized, size_text
+from bisect_tool.inputs.sizes import FreeDim, Resizer, free_dims, size_text
 from bisect_tool.inputs.specs import input_specs
 from bisect_tool.reference.runtime import Reference, ReferenceFailure, load_reference
 from bisect_tool.search.evidence.facts import Fact
@@ -23,7 +23,7 @@ MOST_SIZE = 2**16
 def traced_size(prober: Prober, feeds: Tensors) -> Culprit | None:
     """None unless the model runs at one size, and at none near it. Then it is no matter of bad input."""
     graph, specs = prober.graph, input_specs(prober.graph)
-    dims = free_dims(feeds, specs)
+    dims, resizer = [dim for dim in free_dims(feeds, specs) if dim.size], Resizer(graph, feeds)
     try:
         run = load_reference(graph.model, graph.data_folder) if dims else None
     except ReferenceFailure:
@@ -35,7 +35,7 @@ def traced_size(prober: Prober, feeds: Tensors) -> Culprit | None:
     def runs(sizes: dict[FreeDim, int]) -> bool:
         prober.journal.check_clock()
         try:
-            run(resized(feeds, sizes))
+            run(resizer.at(sizes))
         except ReferenceFailure:
             return False
         return True
@@ -52,7 +52,7 @@ def traced_size(prober: Prober, feeds: Tensors) -> Culprit | None:
         [size] = set(sizes.values())
         if any(runs(dict.fromkeys(sizes, other)) for other in {size + 1, size - 1, 2 * size, size // 2} - {0, size}):
             return None  # A limit or a stride, which the input should keep to.
-        traced = resized(feeds, sizes)
+        traced = resizer.at(sizes)
         prober.journal.record("baseline", f"the reference refuses {named([node])} at this size", Answer.BAD)
         culprit = Culprit(prober.on_sample(traced), (node,))
         return culprit.add(Fact.HOLDS_TRACED_SIZE, name=size_text(traced, specs), detail=size_text(feeds, specs))

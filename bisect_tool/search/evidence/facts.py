@@ -65,6 +65,7 @@ class Fact(Enum):
     KEEPS_FIRST_SIZE = auto()
     HOLDS_TRACED_SIZE = auto()
     ONLY_WITH_STOCK_SETTINGS = auto()
+    ON_MADE_UP_INPUT = auto()
     PARTS_AT_STEP = auto()
     STATE_ADDS_UP = auto()
     # Other witnesses
@@ -148,7 +149,8 @@ class Fact(Enum):
     # What was not checked
     ONE_SIZE_A_CONVERSION = auto()
     FILE_REFUSES_SIZE = auto()
-    REFERENCE_REFUSES_SIZES = auto()
+    REFERENCE_REFUSES_INPUT = auto()
+    MADE_UP_INPUT_SET_ASIDE = auto()
     MAY_CARRY_STATE = auto()
     NOT_ALL_SEARCHED = auto()
 

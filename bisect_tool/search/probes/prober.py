@@ -248,10 +248,12 @@ class Prober:
             self._slowest = max(self._slowest, time.monotonic() - began)
         return outcome
 
-    def run_many(self, like: Probe, samples: Sequence[Tensors]) -> list[Outcome]:
+    def run_many(self, like: Probe, samples: Sequence[Tensors], caches: bool = False) -> list[Outcome]:
         """The probe's model on other inputs of the same shapes."""
         self.journal.check_clock()
-        outcomes = self.target.run_many(self.bounded(self._job(like.model, like.feeds, like.expected)), samples)
+        job = replace(self._job(like.model, like.feeds, like.expected), caches_many=caches)
+        outcomes = self.target.run_many(self.bounded(job), samples)
+        self.journal.cached_probes += outcomes[0].cached
         self.journal.count(outcomes[0].conversions, len(like.model.graph.node))
         self.journal.check_clock()
         return outcomes
