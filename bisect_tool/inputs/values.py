@@ -62,7 +62,8 @@ class Values:
         """Inputs that differ in kind from the sample. One may equal it, if it has no input of that role."""
         yield "other values", self._with(ANY_DATA, lambda name, x: self._uniform(x, *self._span(name)))
         yield "darker values", self._with(ANY_DATA, lambda name, x: self._towards(name, x, self._span(name)[0]))
-        yield "values of both signs", self._noise(1)
+        if any(self._allowed(name).low < 0 for name, role in self.roles.items() if role is Role.DATA):
+            yield "values of both signs", self._noise(1)
         yield "larger values", self._with([Role.DATA], lambda _, x: np.flip(x) * LARGER)
         yield "NaN or Inf", self._with([Role.DATA], self._not_finite)
         yield "other ids", self._with([Role.IDS], lambda name, x: self._uniform(x, *self._span(name)))

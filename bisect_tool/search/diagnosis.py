@@ -170,7 +170,8 @@ class Diagnosis:
                 tie = self._as_tie(check)
             self._searching = None
             if check.stage is Stage.SOUGHT_INPUTS and not self.sought and _is_only_rounding(check):
-                self.checks.set_aside(check)
+                if tie is None:
+                    self.checks.set_aside(check)
                 continue
             if check.stage is Stage.SOUGHT_INPUTS:
                 self.checks.record(check)

@@ -275,7 +275,7 @@ class Checks:
             yield from self._wrong_after(check, batch[place - 1]) if check.agrees else [check]
 
     def set_aside(self, check: Check) -> None:
-        """A tie or drift on an input of our own making says nothing of the user's, so it is not counted as checked."""
+        """Rounding on an input of our own making says nothing of the user's, so it is not counted as checked."""
         name = self.coverage.made_up.pop()
         self.coverage.skipped.append(Evidence(Fact.MADE_UP_INPUT_SET_ASIDE, name=name, detail=str(check.judgement)))
 
