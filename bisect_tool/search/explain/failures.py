@@ -172,8 +172,8 @@ class FailureSearch:
     def _repeats(self, probe: Probe, judge: Judge, candidates: list[Site]) -> list[Site]:
         """Sites with the same attributes, types and shapes share one probe."""
         prober = self.round.prober
-        answers: dict[Hashable, Answer] = {_signatures(prober, probe.nodes): Answer.BAD}
-        new: dict[Hashable, Site] = {}
+        answers = {_signatures(prober, probe.nodes): Answer.BAD}
+        new: dict[tuple[Signature, ...], Site] = {}
         for site in candidates:
             if (key := _signatures(prober, site)) not in answers and len(new) < MOST_SITE_PROBES:
                 new.setdefault(key, site)

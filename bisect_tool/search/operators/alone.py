@@ -37,6 +37,8 @@ class Alone:
     ranges: Limits
     is_own: bool
     """Whether the feeds are the sample's."""
+    is_inner: bool = False
+    """Whether its outputs are judged as inner tensors are, whose axes of size 1 may differ."""
 
     @property
     def node(self) -> Node:

@@ -279,7 +279,7 @@ def _renamed(ranges: Limits, source: Site, site: Site) -> dict[str, Range]:
 
 
 def _ranges(site: Site, names: Iterable[str]) -> dict[str, Range]:
-    return {name: Range() if site.body.is_constant(name) else site.body.scope.range_of(name) for name in names}
+    return {name: site.body.range_of(name) for name in names}
 
 
 def _ranges_over(sites: Sequence[Site], like: Site) -> dict[str, Range]:
@@ -290,7 +290,7 @@ def _ranges_over(sites: Sequence[Site], like: Site) -> dict[str, Range]:
 def _open_sites(fault: OperatorFault) -> tuple[Site, ...]:
     def is_ruled_out(site: Site, needs: Limits) -> bool:
         theirs = _renamed(needs, fault.trial.alone.site, site)
-        return all(site.body.scope.range_of(name) <= allowed for name, allowed in theirs.items())
+        return all(site.body.range_of(name) <= allowed for name, allowed in theirs.items())
 
     needs = fault.alone_needs
     return tuple(site for site in fault.sites if not (needs and is_ruled_out(site, needs)))
@@ -332,17 +332,25 @@ def _in_context(prober: Prober, fault: OperatorFault, sparing: bool) -> Operator
     site, alone = fault.trial.alone.site, "alone the target refuses it" if fault.failure else "it is wrong only alone"
     if sparing:
         return "it would take too many conversions"
-    if neighbours := neighbours_of(site):
-        ranges = _ranges(site, boundary_of(sorted([site.node, *neighbours])))
-        if trial := _trial(prober, alone_of(site, ranges, neighbours)):
-            screen(_plain(prober), [trial], give_up=fault.limit)
-            wrong = _wrong_edges(_plain(prober), trial, fault.limit)
-            together = replace(fault, trial=trial, wrong=wrong)
-            if not wrong:
-                return ""
-            if together.family is not Family.ORDINARY:
-                return _in_context(prober, together, sparing)
+    for trial in _other_ways(_plain(prober), fault):
+        screen(_plain(prober), [trial], give_up=fault.limit)
+        if not (wrong := _wrong_edges(_plain(prober), trial, fault.limit)):
+            return ""
+        if (together := replace(fault, trial=trial, wrong=wrong)).family is not Family.ORDINARY:
+            return _in_context(prober, together, sparing)
     if fault.failure:
         return alone
     is_wrong = is_wrong_in_model(prober, fault.sites, fault.limit) if fault.trial.alone.is_own else None
     return alone if is_wrong is False else fault
+
+
+def _other_ways(prober: Prober, fault: OperatorFault) -> Iterator[Trial]:
+    """Inside a model, a converter may pad a shape with ones as it likes, and it takes layouts from the nodes around."""
+    alone, probe = fault.trial.alone, fault.probe
+    if any(value.ndim != probe.expected[name].ndim for name, value in probe.actual.items()):
+        yield Trial(replace(alone, is_inner=True), fault.trial.edges)
+    if neighbours := neighbours_of(alone.site):
+        ranges = _ranges(alone.site, boundary_of(sorted([alone.node, *neighbours])))
+        among = alone_of(alone.site, ranges, neighbours)
+        if trial := _trial(prober, among and replace(among, is_inner=True)):
+            yield trial

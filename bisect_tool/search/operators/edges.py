@@ -50,13 +50,13 @@ Draft = tuple[str, Family, Tensors | None, Limits | None]
 Draw = Callable[[str, Range], np.ndarray | None]
 
 # Each with the interval that it is drawn from, and the range that rules it out.
-SIGNS = (
+SIGNS: tuple[tuple[str, float, float, Range], ...] = (
     ("positive values", 0, 4, Range(high=0)),
     ("negative values", -4, 0, Range(low=0)),
     ("values of both signs", -4, 4, Range(low=0)),
 )
 # Exp overflows at 88, and at half that where Tanh is made of it.
-MAGNITUDES = ((4, 20), (20, 80), (80, LARGEST_EDGE))
+MAGNITUDES: tuple[tuple[float, float], ...] = ((4, 20), (20, 80), (80, LARGEST_EDGE))
 
 
 def session_of(alone: Alone) -> Session:
@@ -132,9 +132,9 @@ class _Drafts:
 
         return draw
 
-    def _among(self, values: np.ndarray, turn: int = 0) -> Draw:
+    def _among(self, values: np.ndarray, turn: int = 0, with_ends: bool = False) -> Draw:
         def draw(name: str, allowed: Range) -> np.ndarray | None:
-            ends = [end for end in (allowed.low, allowed.high) if abs(end) <= MAGNITUDES[0][1] and values.size > 1]
+            ends = [end for end in (allowed.low, allowed.high) if abs(end) <= MAGNITUDES[0][1] and with_ends]
             pool = np.append(values, ends)
             pool = pool[(allowed.low <= pool) & (pool <= allowed.high) & (allowed.fractions | (pool % 1 == 0))]
             # In turns, each of a few elements gets other values, and all values are met.
@@ -148,9 +148,12 @@ class _Drafts:
         numbers = [*self.integers, *self.floats]
 
         def draft(words: str, names: list[str], draw: Draw, rule: Range | None) -> Draft:
-            return words, Family.VALUES, self._feeds(names, draw), rule and dict.fromkeys(names, rule)
+            return words, Family.VALUES, self._feeds(names, draw), dict.fromkeys(names, rule) if rule else None
 
         for words, low, high, rule in SIGNS:
+            if not self.floats and rule.high == 0:  # A mask of integers holds no more than this.
+                yield draft("zeros and ones", numbers, self._among(np.array([0.0, 1.0])), None)
+                words, low, rule = "values above 1", 1, Range(high=1)
             for _ in range(self.draws):
                 yield draft(words, numbers, self._between(low, high), rule)
         for flag in (True, False):
@@ -163,7 +166,7 @@ class _Drafts:
         knees = self._knees()
         largest = max((self.own[name].size for name in numbers), default=1)
         for turn in range(min(math.ceil(knees.size / max(largest, 1)), MOST_DRAWS)):
-            yield draft("whole numbers and halves", numbers, self._among(knees, turn), None)
+            yield draft("whole numbers and halves", numbers, self._among(knees, turn, with_ends=True), None)
         for low, high in ((0, SMALLEST_EDGE), (-SMALLEST_EDGE, 0)):
             yield draft("values near zero", self.floats, self._between(low, high), None)
         numbers = self.floats if self.grows else numbers  # For integers, the size of the results counts too.
@@ -187,7 +190,8 @@ class _Drafts:
         kinds = [("-Inf", -np.inf, "minus_inf"), ("Inf", np.inf, "plus_inf"), *[("NaN", np.nan, "nan")] * nan_shows]
         for words, special, flag in kinds:
             names = [name for name in self.floats if getattr(self.allowed[name], flag)]
-            rule = replace(Range(), **{flag: False})  # type: ignore[arg-type]
+            names = names if flag == "nan" or self.alone.node.op_type not in roles.SUMMING else []
+            rule = replace(Range(), **{flag: False})
             for name in names:
                 some = np.arange(self.own[name].size).reshape(self.own[name].shape) % 3 == 0
                 for places in (some, True):
@@ -256,7 +260,7 @@ class _Drafts:
             for words, value, rule in kinds:
                 value = value if roles.must_differ(node) else np.clip(value, allowed.low, allowed.high)
                 if allowed.holds(value := np.asarray(value).astype(own.dtype)) and not (rule and rule.holds(value)):
-                    yield words, Family.VALUES, {**varied, name: value}, rule and {name: rule}
+                    yield words, Family.VALUES, {**varied, name: value}, {name: rule} if rule else None
 
     def _detections(self) -> Iterator[Draft]:
         """Well-formed boxes that overlap, with scores of which none are equal."""
@@ -335,5 +339,5 @@ class _Drafts:
         yield "a batch of 1", Family.SIZES, resized(dict.fromkeys(batch, 1)), None
         for dim in others:
             names = [name for name, free in alone.free.items() if dim in free]
-            if all(alone.ranges[name].empty for name in names):
+            if dim.can_be_zero and all(alone.ranges[name].empty for name in names):
                 yield "empty tensors", Family.EMPTY, resized({dim: 0}), dict.fromkeys(names, Range(empty=False))

@@ -41,7 +41,11 @@ def compared(alone: Alone, edge: Edge, actual: Tensors, limit: float) -> Compare
     floats = [value[np.isfinite(value)] for value in edge.feeds.values() if value.dtype.kind == "f"]
     peak = max((float(np.abs(value).max(initial=0)) for value in floats), default=1.0)
     tolerance = Tolerance(limit, max(EDGE_SCALE * min(peak, 1), LEAST_OUTPUT_SCALE), coarse=True)
-    result = Compared(edge.expected, {name: actual[name] for name in edge.expected if name in actual}, tolerance)
+    given = {name: actual[name] for name in edge.expected if name in actual}
+    for name, value in given.items():
+        if alone.is_inner and value.squeeze().shape == edge.expected[name].squeeze().shape:
+            given[name] = value.reshape(edge.expected[name].shape)
+    result = Compared(edge.expected, given, tolerance)
     if result.error <= ROUNDING["fp32"]:
         return result
     nudged, accepted = list(_nudged(alone, edge)), dict(result.actual)

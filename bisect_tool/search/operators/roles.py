@@ -43,6 +43,14 @@ ORDERING = _named(
     """ArgMax ArgMin Clip GlobalMaxPool Hardmax Max MaxPool Min NonMaxSuppression ReduceMax ReduceMin Sign TopK
     Unique"""
 )
+# An Inf among their terms gives Inf or NaN, depending on the order of the sum and on the algorithm.
+SUMMING = _named(
+    """Attention Conv ConvTranspose DFT Einsum GRU Gemm GroupNormalization InstanceNormalization LSTM LayerNormalization
+    MatMul RMSNormalization RNN STFT"""
+)
+# They make an Inf, or a NaN, out of finite values of an ordinary size.
+MAKING_INF = _named("Atanh Cosh Div Exp Log Pow Reciprocal ReduceLogSum ReduceProd Sinh")
+MAKING_NAN = MAKING_INF | _named("Acos Acosh Asin LogSoftmax Mod ReduceMean Softmax Sqrt")
 SCATTERING = _named("Scatter ScatterElements ScatterND")
 RECURRENT = _named("GRU LSTM RNN")
 

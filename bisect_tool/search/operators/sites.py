@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,9 +15,10 @@ from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.patterns import Signature, signature_of
 from bisect_tool.graph.protos import declare_rank, declared_shape, subgraphs_of, walk
 from bisect_tool.graph.slicing import DATA_DEPENDENT_OPS, Tensors
+from bisect_tool.inputs.limits import Range
 from bisect_tool.reference.runtime import Reference, ReferenceFailure, load_reference
 from bisect_tool.rewrite.invariants import BodyInvariants, Invariants, Path, Place, key_of
-from bisect_tool.search.operators.roles import Role, role_of
+from bisect_tool.search.operators.roles import MAKING_INF, MAKING_NAN, SUMMING, Role, role_of
 from bisect_tool.thresholds import LARGE_SETTING, MOST_SETTINGS
 
 # Their float constants are learnt, and only the signs decide what a target does.
@@ -32,6 +33,7 @@ class FreeSize:
     seen: tuple[int, ...]
     """On the sample, and with the free dims of the model's inputs doubled."""
     is_batch: bool = False
+    can_be_zero: bool = field(default=False, compare=False)
 
 
 @dataclass(eq=False)
@@ -83,10 +85,32 @@ class Body:
         def dim(axis: int, size: int) -> int | FreeSize:
             moved = [batch for batch, other in others.items() if other[axis] != size]
             if moved or (can_vary and not (inferred and len(inferred) == len(shape) and inferred[axis] is not None)):
-                return FreeSize((size, *(other[axis] for other in others.values())), moved == [True])
+                seen = (size, *(other[axis] for other in others.values()))
+                return FreeSize(seen, moved == [True], self._input_dims.get(seen, name in self.data_shaped))
             return size
 
         return tuple(dim(axis, size) for axis, size in enumerate(shape))
+
+    def range_of(self, name: str) -> Range:
+        """The proved range allows all that it cannot rule out. An Inf or a NaN counts only if something makes one."""
+        if self.is_constant(name):
+            return Range()
+        found = self.scope.range_of(name)
+        if found.is_finite or (name in self.values and not np.isfinite(self.values[name]).all()):
+            return found
+        if not _has_source(self.scope, name, MAKING_INF, past_sums=False):
+            found = replace(found, minus_inf=False, plus_inf=False)
+        is_tested = not self.nan_matters.isdisjoint(self.graph.consumers.get(name, ()))
+        return found if _has_source(self.scope, name, MAKING_NAN, is_tested) else replace(found, nan=False)
+
+    @cached_property
+    def _input_dims(self) -> dict[tuple[int, ...], bool]:
+        """For each free dim of the model's inputs, as `FreeSize.seen`, whether an input that has it may be empty."""
+        dims: dict[tuple[int, ...], bool] = defaultdict(bool)
+        for name in () if self.path else (each for each in self.graph.inputs if each in self.values):
+            for seen in zip(self.shape(name), *(run[name].shape for run in self.resized.values()), strict=True):
+                dims[seen] |= self.scope.range_of(name).empty
+        return dict(dims)
 
     @cached_property
     def _constants(self) -> set[str]:
@@ -130,6 +154,25 @@ class Body:
             tested = graph.upstream(tests.intersection(graph.upstream([last], everything)), floats)
             nodes |= set(tested).difference(graph.upstream([last], unguarded) if last in unguarded else ())
         return nodes
+
+
+def _has_source(scope: BodyInvariants, name: str, makers: frozenset[str], past_sums: bool) -> bool:
+    """Whether a value that is not finite can get here from an input, a constant, or one of the `makers`."""
+    pending, met = [(scope.owner_of(name), name)], set()
+    while pending:
+        owner, tensor = key = pending.pop()
+        if key in met or owner.range_of(tensor).is_finite:
+            continue
+        met.add(key)
+        node = owner.graph.producer.get(tensor)
+        if node is None:
+            if not (owner.path and tensor in owner.graph.inputs):  # Of what a loop carries, nothing is known.
+                return True
+        elif not node.reads or any(each.op_type in makers for each in walk([node.proto])):
+            return True
+        elif past_sums or node.op_type not in SUMMING:
+            pending += [(owner.owner_of(each), each) for each in node.reads]
+    return False
 
 
 def _tests_for_nan(node: onnx.NodeProto) -> bool:
