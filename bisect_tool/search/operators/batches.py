@@ -61,13 +61,17 @@ def screen(
 
 
 def _batches(trials: Sequence[Trial]) -> list[list[Trial]]:
-    """Floats apart from the rest, which targets refuse far more often, and large tensors apart from many edges."""
+    """Floats of up to four axes apart from the rest, which targets refuse far more often. Large tensors apart too."""
     batches: list[list[Trial]] = []
     open_batches: dict[object, list[Trial]] = {}
     for trial in trials:
         tensors = (*trial.edges[0].feeds.values(), *trial.edges[0].expected.values())
         is_large = trial.elements * MOST_TOGETHER > MOST_TOGETHER_ELEMENTS
-        kind = trial if trial.alone.has_body else (all(each.dtype == np.float32 for each in tensors), is_large)
+        kind = (
+            trial
+            if trial.alone.has_body
+            else (all(each.dtype == np.float32 and each.ndim <= 4 for each in tensors), is_large)
+        )
         batch = open_batches.get(kind, [])
         if not 0 < len(batch) < MOST_TOGETHER or sum(each.elements for each in batch) > 4 * MOST_TOGETHER_ELEMENTS:
             batch = open_batches[kind] = []

@@ -24,6 +24,8 @@ from bisect_tool.thresholds import LARGE_SETTING, MOST_SETTINGS
 # Their float constants are learnt, and only the signs decide what a target does.
 WEIGHTED = """Add BatchNormalization Conv ConvTranspose DequantizeLinear Div Gemm InstanceNormalization
 LayerNormalization MatMul Mul QLinearConv QLinearMatMul QuantizeLinear Sub"""
+NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
+COMMUTING = ("Add", "Mul")
 
 
 @dataclass(frozen=True)
@@ -205,6 +207,14 @@ class Site:
     @property
     def is_no_op(self) -> bool:
         """Alone it would be an empty model, which converters refuse."""
+        if (neutral := NEUTRAL.get(self.node.op_type)) is not None:
+            for kept, other in (
+                self.node.proto.input,
+                *[self.node.proto.input[::-1]] * (self.node.op_type in COMMUTING),
+            ):
+                is_neutral = self.body.is_constant(other) and bool((self.body.value(other) == neutral).all())
+                if is_neutral and self.body.shape(kept) == self.body.shape(self.outputs[0]):
+                    return True
         if self.node.op_type not in ("Cast", "CastLike", "Dropout", "Expand", "Identity", "Reshape", "Slice"):
             return False
         x, y = self.body.value(self.node.reads[0]), self.body.value(self.outputs[0])
