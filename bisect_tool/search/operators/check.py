@@ -329,7 +329,7 @@ def _in_context(prober: Prober, fault: OperatorFault, sparing: bool) -> Operator
         return "alone it runs at one size only"
     if fault.family is not Family.ORDINARY:
         return fault
-    site, alone = fault.trial.alone.site, "alone the target refuses it" if fault.failure else "it is wrong only alone"
+    alone = "alone the target refuses it" if fault.failure else "it is wrong only alone"
     if sparing:
         return "it would take too many conversions"
     for trial in _other_ways(_plain(prober), fault):

@@ -17,7 +17,7 @@ from bisect_tool.search.operators.edges import Edge, session_of
 from bisect_tool.search.operators.roles import Role
 from bisect_tool.thresholds import AS_FAR, EDGE_SCALE, LAST_BITS, LEAST_OUTPUT_SCALE, ROUNDING, SATURATED
 
-NUDGES = 6
+RANDOM_NUDGES = 4
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,8 @@ def _is_as_good(alone: Alone, edge: Edge, name: str, value: np.ndarray, nudged: 
     wide, got = due.astype(np.float64), value.astype(np.float64)
     is_good = (np.abs(wide) >= largest) & (got * np.sign(wide) >= largest)
     is_good |= np.isnan(wide) & ((got == _stand_in(alone, name)) | (node not in alone.site.body.nan_matters))
+    if node.op_type in ("Div", "Reciprocal") and not alone.site.makes_inf_finite:
+        is_good |= np.isinf(wide) & np.isnan(got)  # ONNX leaves a division by zero open.
     for each in nudged:
         moved = np.abs(each - wide)
         is_good |= np.isfinite(moved) & (np.abs(got - wide) * AS_FAR <= moved)
@@ -104,11 +106,13 @@ def _nudged(alone: Alone, edge: Edge) -> Iterator[Tensors]:
     """The reference's outputs when the inputs move in their last bits, which no runtime can be blamed for."""
     names = [name for name, value in edge.feeds.items() if value.dtype.kind == "f" and alone.role(name) is Role.DATA]
     session, random = session_of(alone), np.random.default_rng(0)
-    for turn in range(NUDGES if names else 0):
+    directions = [dict.fromkeys(names, sign) for sign in (1, -1)]
+    directions += [{name: sign} for name in names for sign in (1, -1) if len(names) > 1]
+    directions += [{n: random.choice([-1, 1], edge.feeds[n].shape) for n in names} for _ in range(RANDOM_NUDGES)]
+    for direction in directions if names else ():
         feeds = dict(edge.feeds)
-        for name in names:
+        for name, signs in direction.items():
             value = feeds[name]
-            signs = random.choice([-1, 1], value.shape) if turn > 1 else 1 - 2 * turn
             step = max(LAST_BITS, float(np.finfo(value.dtype).eps))
             with np.errstate(over="ignore"):
                 feeds[name] = np.asarray(value.astype(np.float64) * (1 + signs * step), value.dtype)

@@ -48,6 +48,10 @@ SUMMING = _named(
     """Attention Conv ConvTranspose DFT Einsum GRU Gemm GroupNormalization InstanceNormalization LSTM LayerNormalization
     MatMul RMSNormalization RNN STFT"""
 )
+ABSORBING_INF = _named(
+    """Atan Celu Clip Elu Equal Erf Exp Greater GreaterOrEqual HardSigmoid IsInf IsNaN Less LessOrEqual Max Min
+    Reciprocal ReduceMax ReduceMin Relu Selu Sigmoid Sign Softmax Softplus Tanh"""
+)
 # They make an Inf, or a NaN, out of finite values of an ordinary size.
 MAKING_INF = _named("Atanh Cosh Div Exp Log Pow Reciprocal ReduceLogSum ReduceProd Sinh")
 MAKING_NAN = MAKING_INF | _named("Acos Acosh Asin LogSoftmax Mod ReduceMean Softmax Sqrt")

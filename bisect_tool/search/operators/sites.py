@@ -18,7 +18,7 @@ from bisect_tool.graph.slicing import DATA_DEPENDENT_OPS, Tensors
 from bisect_tool.inputs.limits import Range
 from bisect_tool.reference.runtime import Reference, ReferenceFailure, load_reference
 from bisect_tool.rewrite.invariants import BodyInvariants, Invariants, Path, Place, key_of
-from bisect_tool.search.operators.roles import MAKING_INF, MAKING_NAN, SUMMING, Role, role_of
+from bisect_tool.search.operators.roles import ABSORBING_INF, MAKING_INF, MAKING_NAN, SUMMING, Role, role_of
 from bisect_tool.thresholds import LARGE_SETTING, MOST_SETTINGS
 
 # Their float constants are learnt, and only the signs decide what a target does.
@@ -220,6 +220,13 @@ class Site:
         x, y = self.body.value(self.node.reads[0]), self.body.value(self.outputs[0])
         return x.dtype == y.dtype and x.shape == y.shape and (self.node.op_type != "Slice" or np.array_equal(x, y))
 
+    @cached_property
+    def makes_inf_finite(self) -> bool:
+        """Whether the model can make a finite value of an Inf from this node, before a sum turns that to NaN."""
+        graph = self.body.graph
+        after = graph.downstream(self.node.writes, {node for node in graph.nodes if node.op_type not in SUMMING})
+        return any(node.op_type in ABSORBING_INF for node in after)
+
     def signature(self) -> Signature:
         body, node, strides = self.body, self.node, self.node.attribute("strides", [])
 
@@ -244,7 +251,8 @@ class Site:
                 array = np.clip(array, -LARGE_SETTING, LARGE_SETTING)
             return *kind, str(array.tolist())
 
-        return *signature_of(node, tensor), body.scope.opset, node in body.nan_matters
+        inf_matters = node.op_type in ("Div", "Reciprocal") and self.makes_inf_finite
+        return *signature_of(node, tensor), body.scope.opset, node in body.nan_matters, inf_matters
 
 
 def sites_in(invariants: Invariants, like: Reference) -> tuple[dict[Signature, list[Site]], list[Node]]:
