@@ -18,6 +18,7 @@ from bisect_tool.inputs.samples import Sample
 from bisect_tool.progress import Progress
 from bisect_tool.reference.runtime import REFERENCE, ReferenceFailure
 from bisect_tool.report.result import export_result, result_of
+from bisect_tool.report.sample_names import with_file_names
 from bisect_tool.runs.arrays import save_npz
 from bisect_tool.runs.folder import INPUTS, LOG, REPORT, claim_folder, write_report
 from bisect_tool.runs.open_run import OpenRun
@@ -175,7 +176,7 @@ class MainJob:
         found = run.converter.version if run.converter else "unknown"
         version = ("" if python else choice.version) if found == "unknown" else found
         tolerance = self.diagnosis.prober.tolerance if self.diagnosis else run.tolerance
-        return replace(
+        result = replace(
             result,
             model=self.model,
             target=TargetInfo(
@@ -200,3 +201,4 @@ class MainJob:
                 tool=f"bisect-model {bisect_tool.__version__}",
             ),
         )
+        return with_file_names(result, self.source.files)

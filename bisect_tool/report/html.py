@@ -15,6 +15,7 @@ from bisect_tool.report.heat_maps import heat_maps
 from bisect_tool.report.markdown import worst_rows
 from bisect_tool.report.node_rows import as_script_text, node_data
 from bisect_tool.report.pages import render_page
+from bisect_tool.report.redact import Redactor
 from bisect_tool.runs.stored import script_of
 from bisect_tool.search.result import NOBODYS_FAULT, Result, Step
 from bisect_tool.text import shape_text
@@ -38,6 +39,7 @@ PHASES = {
 
 
 def render_html(result: Result, graph: Graph | None) -> str:
+    result = Redactor(result).messages(result)
     data = node_data(result, graph)
     script = _script(charted=bool(result.survey))
     return render_page(

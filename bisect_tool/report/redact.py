@@ -1,4 +1,4 @@
-"""User names and absolute paths, taken out of text, results and models."""
+"""User names, absolute paths and the names of sample files, taken out of text, results and models."""
 
 import getpass
 import re
@@ -14,6 +14,7 @@ import onnx
 from google.protobuf.message import Message
 
 import bisect_tool
+from bisect_tool.report.sample_names import without_file_names
 from bisect_tool.search.result import Result
 from bisect_tool.targets.folders import cache_home
 
@@ -69,12 +70,12 @@ class Redactor:
     def result(self, result: Result) -> Result:
         model = replace(result.model, path=PureWindowsPath(result.model.path).name)
         python = result.target.python and PureWindowsPath(result.target.python).name
-        result = replace(result, model=model, target=replace(result.target, python=python))
+        result = replace(without_file_names(result), model=model, target=replace(result.target, python=python))
         return self._value(result, self, lambda field: field not in FIXED_FIELDS)
 
     def messages(self, result: Result) -> Result:
-        """Only paths, and only in text that may quote one: a node's name that looks like a path stays as it is."""
-        return self._value(result, self.paths, lambda field: field in MESSAGE_FIELDS)
+        """Samples' files, and paths in text that may quote one: a node's name that looks like a path stays as it is."""
+        return self._value(without_file_names(result), self.paths, lambda field: field in MESSAGE_FIELDS)
 
     def _value(self, value: Any, change: Callable[[str], str], is_free: Callable[[str], bool], field: str = "") -> Any:
         if type(value) is str:

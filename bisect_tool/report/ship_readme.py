@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from bisect_tool.convert.packing import TAIL
 from bisect_tool.convert.result import Comparison, Conversion, Package
 from bisect_tool.convert.templates.run import whole_range
 from bisect_tool.report.markdown_text import bullets, code, escaped, fenced, table
+from bisect_tool.report.redact import Redactor
+from bisect_tool.search.result import Result, Verdict
 from bisect_tool.targets.backends.ncnn import NO_BATCH_AXIS
 from bisect_tool.text import listed, quoted, shape_text
 
@@ -23,7 +26,10 @@ outputs = tail.run(None, {{each.name: known[each.name] for each in tail.get_inpu
 
 def ship_readme(result: Conversion) -> str:
     assert result.package
-    return "\n\n".join(_parts(result, result.package)) + "\n"
+    redact = Redactor(Result(Verdict.MATCH, folder=result.folder)).paths  # A converter's words can hold a path.
+    changes = tuple(replace(each, text=redact(each.text), reason=redact(each.reason)) for each in result.changes)
+    shared = replace(result, changes=changes, notes=tuple(map(redact, result.notes)))
+    return "\n\n".join(_parts(shared, result.package)) + "\n"
 
 
 def _parts(result: Conversion, package: Package) -> Iterator[str]:

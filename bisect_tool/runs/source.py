@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -48,6 +48,8 @@ class Source:
     torch: "TorchSource | None" = None
     criterion: Criterion | None = None
     notes: tuple[str, ...] = ()
+    files: Mapping[str, str] = field(default_factory=dict)
+    """By the samples' names, which are only numbers so that no report can give these away."""
 
     def kept_in(self, folder: Path) -> Path:
         """Where later commands find the model."""
@@ -78,7 +80,9 @@ def _from_onnx(path: Path, spec: RunSpec) -> Source:
         preprocessing = Preprocessing(**spec.image)
         samples = read_samples(given, with_shapes(specs, spec.shapes), preprocessing)
         has_images = any(suffix in sample.name.lower() for sample in samples for suffix in IMAGE_SUFFIXES)
-        source = Source(graph, path, samples, preprocessing=preprocessing if has_images else None)
+        numbered = [replace(sample, name=f"sample {number}") for number, sample in enumerate(samples, 1)]
+        files = {ours.name: theirs.name for ours, theirs in zip(numbered, samples, strict=True)}
+        source = Source(graph, path, numbered, preprocessing=preprocessing if has_images else None, files=files)
     if spec.image and not (source.preprocessing or spec.calibrate_on):
         raise UsageError("--fit, --mean, --scale and --bgr say how to read an image, and --input gives none.")
     if names := listed(map(quoted, graph.repeated_names), 3):
@@ -102,7 +106,7 @@ def _from_torch(spec: RunSpec, scratch: Path, announce: Callable[[str], None]) -
         raise SetupError(f"{str(error).splitlines()[0]}\nRun this again with access to a package index.") from None
     announce(f"Exporting {quoted(spec.model.name)} to ONNX. {RUNS_CODE}")
     source = _from_onnx(torch.export(python), spec)
-    note = f"{quoted(spec.model.name)} was exported by torch {torch.version}. {RUNS_CODE}"
+    note = f"The model was exported by torch {torch.version}. {RUNS_CODE}"
     return replace(source, derived=True, torch=torch, notes=(note,))
 
 

@@ -302,6 +302,8 @@ class Setup:
     metric: str = "default"
     threshold: float | None = None
     """The metric's. The search itself goes by `tolerance`."""
+    sample_files: dict[str, str] = field(default_factory=dict)
+    """For `sample 3` and the like, as the log and the reports to hand on call them, the user's own files."""
 
 
 @dataclass(frozen=True)

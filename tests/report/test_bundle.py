@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bundles import contents, found_in, reproduces, unpacked
-from helpers import command, noise
+from helpers import build, command, diagnose, noise
 from hypothesis import given
 from hypothesis import strategies as st
 from reported_runs import fusion, healthy, refused, run_of, wrong_operator
@@ -29,6 +29,24 @@ from bisect_tool.targets.registry import parse_target
 from bisect_tool.ui.explorer.app import Explorer
 
 ZIP = Path("bundle.zip")
+
+
+def test_only_the_users_own_report_names_their_sample_files():
+    Path("patients").mkdir()
+    for name, sign in (("alice", 1), ("bob", -1), ("carol", 1)):
+        np.save(f"patients/{name}.npy", np.float32([[1, 2, 4]]) * sign)
+    model = build("g (float[1,3] x) => (float[1,3] y) { y = Mod <fmod=1> (x, m) }", m=np.float32(0.75))
+    result = diagnose(model, "mnn", inputs="patients")
+    assert result.samples.worst == result.setup.inputs == result.setup.sample_files["sample 2"] == "patients/bob.npy"
+    secrets = ["patients", "alice", "bob.npy", "carol"]
+    for name in ("report.md", "report.html"):
+        text = (result.folder / name).read_text(encoding="utf-8")
+        assert ("sample 2" in text, [each for each in secrets if each in text]) == (True, [])
+    write_bundle(result, ZIP)
+    assert (found_in(ZIP, secrets), unpacked(ZIP).samples.worst) == ([], "sample 2")
+    steps = tuple(replace(step, text=step.text.replace("sample 2", "patients/bob.npy")) for step in result.steps)
+    write_bundle(replace(result, steps=steps, setup=replace(result.setup, sample_files={})), Path("earlier.zip"))
+    assert found_in("earlier.zip", secrets) == []
 
 
 def test_a_bundle_reproduces_the_fault_elsewhere_and_opens_as_a_run():
