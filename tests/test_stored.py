@@ -1,19 +1,25 @@
 """What release 0.1.0 stored still opens. That release made the files in stored/0.1.0, and they never change."""
 
 import json
+import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pytest
 from bundles import unpacked
 from finished_runs import explore
 from helpers import command
 
 import bisect_tool
+from bisect_tool.convert.result import read_conversion, write_conversion
 from bisect_tool.evaluate.result import Evaluation, SampleResult
 from bisect_tool.report.evaluation import conclusions
+from bisect_tool.targets import environments
+from bisect_tool.targets.registry import parse_target
 
 MOVED = ("--model", "models/remainder.onnx")
 
@@ -56,6 +62,19 @@ def test_a_run_is_fixed():
 def test_a_bundle_is_shown():
     assert unpacked("bundle.zip").findings[0].reproducer == "reproducers/1"
     assert "2 of 6" in printed("show", "elsewhere", "rest")
+
+
+def test_a_conversion_opens_and_its_folder_still_runs():
+    result = read_conversion(Path("conversion"))
+    assert (result.ship, result.package.files, result.limits) == (Path("conversion/ship"), ("model.mnn",), ())
+    assert (result.changes[0].kind, "Mod" in result.changes[0].text) == ("rewrite", True)
+    write_conversion(result)
+    assert read_conversion(Path("conversion")) == result
+    np.savez("in.npz", x=np.float32([[0.5, 1, 2], [-1, 3, -7]]))
+    mnn = parse_target("mnn")
+    line = [environments.python_of(mnn), result.ship / "run.py", "in.npz", "out.npz"]
+    subprocess.run(line, check=True, env={**os.environ, **mnn.backend.environment})
+    assert np.load("out.npz")["y"].tolist() == [[0.5, 0.25, 0.5], [-0.25, 0, -0.25]]
 
 
 def test_a_recipe_runs():

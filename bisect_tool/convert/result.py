@@ -1,13 +1,19 @@
 """What `convert` returns, and stores as convert.json."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+import json
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
+import msgspec
+
+from bisect_tool.errors import UsageError
 from bisect_tool.repair.result import Change, Cut
 from bisect_tool.search.result import Finding, Stats
+from bisect_tool.text import printable, quoted
 
 FORMAT = 1
+RESULT = "convert.json"
 
 
 @dataclass(frozen=True)
@@ -73,3 +79,22 @@ class Conversion:
     """Where the files may choose otherwise between equal values."""
     measure: str = ""
     """What each check's `error` and the `tolerance` measure, as a phrase that follows "The error is"."""
+
+
+def write_conversion(result: Conversion) -> None:
+    fields = msgspec.to_builtins(result, enc_hook=str)
+    text = json.dumps({"format": FORMAT, **fields}, indent=1, allow_nan=False)
+    (result.folder / RESULT).write_text(text + "\n", encoding="utf-8")
+
+
+def read_conversion(folder: Path) -> Conversion:
+    """What `convert` left in `folder`, which may have moved since."""
+    try:
+        fields = json.loads((folder / RESULT).read_bytes())
+        if fields["format"] > FORMAT:
+            raise UsageError(f"{quoted(str(folder))} was written by a newer bisect-model. Upgrade to open it.")
+        result = msgspec.convert(fields, Conversion, dec_hook=lambda _, text: Path(text))
+    except (OSError, ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
+        raise UsageError(f"{quoted(str(folder))} has no readable {RESULT}: {printable(str(error), 200)}") from None
+    ship, partial = (path and folder / PureWindowsPath(path).name for path in (result.ship, result.partial))
+    return replace(result, folder=folder, ship=ship, partial=partial)

@@ -94,10 +94,10 @@ def check_values(described: dict[str, Any], value: np.ndarray) -> None:
     for key, (words, is_so) in found.items():
         if is_so and not limits[key]:
             raise Refused(f"The input {name!r} {words}, which is outside this model's limits.")
-    if finite.size and limits["low"] is not None and (least := finite.min().item()) < limits["low"]:
-        raise Refused(f"The input {name!r} holds {least}, and this model's limit is at least {limits['low']}.")
-    if finite.size and limits["high"] is not None and (most := finite.max().item()) > limits["high"]:
-        raise Refused(f"The input {name!r} holds {most}, and this model's limit is at most {limits['high']}.")
+    if finite.size and limits["low"] is not None and (least := finite.min()).item() < limits["low"]:
+        raise Refused(f"The input {name!r} holds {least!s}, and this model's limit is at least {limits['low']}.")
+    if finite.size and limits["high"] is not None and (most := finite.max()).item() > limits["high"]:
+        raise Refused(f"The input {name!r} holds {most!s}, and this model's limit is at most {limits['high']}.")
 
 
 def whole_range(dtype: np.dtype) -> tuple[int, int]:
@@ -116,14 +116,14 @@ def cast(value: np.ndarray, type_name: str, what: str, is_whole: bool = False) -
         return value.astype(dtype, copy=False)
     if is_whole or dtype.kind != "f":
         if value.dtype.kind == "f" and (odd := value[~np.isfinite(value) | (value != np.floor(value))]).size:
-            raise Refused(f"{what} holds {odd[0]}, and must be whole numbers of the type {dtype}.")
+            raise Refused(f"{what} holds {odd[0]!s}, and must be whole numbers of the type {dtype}.")
         low, high = whole_range(dtype)
         if beyond := [each for each in (value.min().item(), value.max().item()) if not low <= each <= high]:
             raise Refused(f"{what} holds {beyond[0]}, and the limits of {dtype} are {low} and {high}.")
     with np.errstate(over="ignore"):
         result = value.astype(dtype)
     if (lost := value[np.isfinite(value) & ~np.isfinite(result)]).size:
-        raise Refused(f"{what} holds {lost[0]}, which is too large for {dtype}.")
+        raise Refused(f"{what} holds {lost[0]!s}, which is too large for {dtype}.")
     return result
 
 
