@@ -1,8 +1,6 @@
 """Find the node that makes a converted ONNX model give other answers, and why. See `bisect`."""
 
-import sys
 from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -36,19 +34,16 @@ __version__ = "0.1.0"
 _CLASS_HOMES = {"Progress": "progress", "UsageError": "errors"}
 
 
-class _Package(ModuleType):
+# These commands' folders have the names of their functions. Python binds a folder's name here when it first imports
+# it, which would hide the function. So each is imported now, while it is only a docstring, and the name is freed.
+for _name in ("convert", "evaluate", "fix", "suite", "versions"):
+    import_module(f"{__name__}.{_name}")
+    del globals()[_name]
+
+
+def __getattr__(name: str) -> Any:
     """Imports each public name on first use: onnx and onnxruntime take longer to load than `--help` may take."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = f"api.{name}" if name.islower() else _CLASS_HOMES.get(name, "search.result")
-        return getattr(import_module(f"{__name__}.{home}"), name)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        # A command's folder has the name of its function, and importing the folder would hide the function.
-        if not (name in __all__ and isinstance(value, ModuleType)):
-            super().__setattr__(name, value)
-
-
-sys.modules[__name__].__class__ = _Package
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    home = f"api.{name}" if name.islower() else _CLASS_HOMES.get(name, "search.result")
+    return getattr(import_module(f"{__name__}.{home}"), name)

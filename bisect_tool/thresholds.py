@@ -87,7 +87,20 @@ MOST_FREE_DIMS = 6  # Each may cost a few runs of the reference.
 MOST_SPARE_INPUTS = 24  # Runs of the reference, in search of a branch or a detection.
 MOST_SAMPLES_SURVEYED = 16  # Of the user's, for their range and what they cover.
 
+# Targets. A back end runs where this file is not, so it names its own numbers.
+LEAST_TIMEOUT = 60  # Seconds before a conversion or a run is a hang: 15 times onnx2tf's on YOLOv10. A model gets more,
+NODES_A_SECOND = 5  # for its nodes,
+WEIGHTS_A_SECOND = 5e5  # for its weights,
+SAMPLES_A_TIMEOUT = 10  # and for the samples that a quantiser runs it on.
+LEAST_MEMORY_CAP = (
+    6 * 10**9
+)  # Four times the most that we measured on a sound model: LiteRT with all of YOLOv10's tensors.
+MEMORY_CAP_PER_BYTE = 40  # Of the model and its inputs. Converters hold several copies, and activations outgrow inputs.
+ENOUGH_LAYOUT_VOTES = 15  # Dumps that fit one layout, over those that fit the other. One transposed tensor is one vote.
+
 # int8
+MOST_CALIBRATION_SAMPLES = 100  # Each is a run of the whole model, for every conversion.
+OVERFLOWED_ERROR = 0.1  # Of the largest sums. Rounding moves them by under 0.01, and a 16-bit overflow by about half.
 LEVELS = 256
 BEYOND_ROUNDING = 4  # Times the error of rounding every tensor and weight to 8 bits, which is a pessimistic model.
 NEARLY_AS_GOOD = 1.1  # Fewer nodes in float are preferred while they leave at most this much more error.

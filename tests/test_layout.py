@@ -4,6 +4,8 @@ import ast
 import inspect
 import subprocess
 import sys
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
 from pathlib import Path
 
 import bisect_tool
@@ -27,6 +29,30 @@ def test_a_folder_imports_only_from_those_above_it():
         own = file.relative_to(PACKAGE).parts[0].removesuffix(".py")
         used = {name.split(".")[1] for name in imports_of(file) if name.startswith("bisect_tool.")}
         assert max(map(rank, used), default=0) <= rank(own), file
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions count too."""
+    files = {".".join(("bisect_tool", *f.relative_to(PACKAGE).with_suffix("").parts)): f for f in PACKAGE.rglob("*.py")}
+    uses = {name: set() for name in files}
+    for name, file in files.items():
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                uses[name] |= {alias.name for alias in node.names} & files.keys()
+            elif isinstance(node, ast.ImportFrom):
+                module = resolve_name("." * node.level + (node.module or ""), name.rpartition(".")[0])
+                for alias in node.names:
+                    found = (f"{module}.{alias.name}", f"{module}.{alias.name}.__init__", module, f"{module}.__init__")
+                    uses[name] |= set([each for each in found if each in files][:1])
+    assert "bisect_tool.targets.recipes" in uses["bisect_tool.targets.registry"]
+    TopologicalSorter(uses).prepare()
+
+
+def test_a_commands_folder_does_not_hide_its_function():
+    names = ("convert", "evaluate", "suite")
+    code = "".join(f"import bisect_tool.{name}.result\n" for name in names)
+    code += f"from bisect_tool import {', '.join(names)}\nassert all(map(callable, [{', '.join(names)}]))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_the_search_knows_no_target_and_the_worker_nothing_of_ours():

@@ -23,8 +23,8 @@ from bisect_tool.progress import Progress
 from bisect_tool.reference.runtime import run_reference
 from bisect_tool.runs.arrays import save_npz
 from bisect_tool.spec import RunSpec
-from bisect_tool.targets.quantise.calibration import MOST_SAMPLES
 from bisect_tool.text import counted, quoted
+from bisect_tool.thresholds import MOST_CALIBRATION_SAMPLES
 
 SAMPLES = "samples.jsonl"
 CALIBRATION = "calibration"
@@ -106,10 +106,10 @@ class Evaluator:
 
     def _save_calibration(self, place: Path) -> None:
         """As arrays, which a cluster's workers can be sent."""
-        samples, source = (feeds for _, feeds in self._loaded(MOST_SAMPLES)), "this same data"
+        samples, source = (feeds for _, feeds in self._loaded(MOST_CALIBRATION_SAMPLES)), "this same data"
         if other := self.spec.calibrate_on:
             items, source = read_data(other, self.specs, self.spec.image).items, quoted(str(other))
-            samples = (item.sample.load() for item in items[:: -(-len(items) // MOST_SAMPLES)])
+            samples = (item.sample.load() for item in items[:: -(-len(items) // MOST_CALIBRATION_SAMPLES)])
         place.mkdir()
         for number, feeds in enumerate(samples):
             save_npz(place / f"{number:03}.npz", feeds)

@@ -29,8 +29,9 @@ from bisect_tool.targets.converter import Converter
 from bisect_tool.targets.dumps import Dumps
 from bisect_tool.targets.given import ConvertedFile, Twin
 from bisect_tool.targets.launch import Launch
-from bisect_tool.targets.quantise.calibration import MOST_SAMPLES, Calibration
+from bisect_tool.targets.quantise.calibration import Calibration
 from bisect_tool.text import counted, listed, quoted
+from bisect_tool.thresholds import MOST_CALIBRATION_SAMPLES
 
 WITNESSES = ("openvino", "mnn")  # Runtimes that read ONNX with code of their own, and are quick to install.
 
@@ -124,7 +125,7 @@ class OpenRun:
             samples = read_samples([spec.calibrate_on], specs, Preprocessing(**spec.image))
         if unknown := [label for label in spec.keep_float if label not in graph.by_label]:
             raise UsageError(f"--keep-float {quoted(unknown[0])} is no node of the model.")
-        spread = samples[:: -(-len(samples) // MOST_SAMPLES)]  # A folder is often sorted by class.
+        spread = samples[:: -(-len(samples) // MOST_CALIBRATION_SAMPLES)]  # A folder is often sorted by class.
         kept = [graph.by_label[label].writes[0] for label in spec.keep_float]
         calibration = self.launched.calibration((each.load() for each in spread), spec.calibration, kept)
         few = " --calibrate-on FOLDER gives it more." if len(spread) < 10 else ""

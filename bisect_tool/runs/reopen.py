@@ -23,7 +23,8 @@ from bisect_tool.runs.open_run import OpenRun
 from bisect_tool.search.result import Finding, Result
 from bisect_tool.spec import RunSpec
 from bisect_tool.targets.folders import cache_home
-from bisect_tool.targets.registry import BACKENDS, recipe_path
+from bisect_tool.targets.recipe_files import recipe_path
+from bisect_tool.targets.registry import BACKENDS
 from bisect_tool.text import printable, quoted
 
 SPEC = "spec.json"

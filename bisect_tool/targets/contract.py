@@ -15,8 +15,10 @@ import onnx
 from bisect_tool.graph.serialised import Serialised
 from bisect_tool.targets.backends.base import Fallback, Switch, TensorSpec
 from bisect_tool.targets.background import Background
+from bisect_tool.thresholds import LEAST_TIMEOUT, NODES_A_SECOND, WEIGHTS_A_SECOND
 
 __all__ = [
+    "LEAST_TIMEOUT",
     "Capability",
     "Failure",
     "FailureMode",
@@ -28,8 +30,6 @@ __all__ = [
     "TensorSpec",
     "spec_of",
 ]
-
-LEAST_TIMEOUT = 60
 
 
 @dataclass(frozen=True)
@@ -198,7 +198,7 @@ class Target(ABC):
 
 def allowance_for(model: onnx.ModelProto) -> float:
     """The seconds that a conversion or a run gets beyond `LEAST_TIMEOUT`, for the model's size."""
-    return len(model.graph.node) / 5 + weight_count(model) / 5e5
+    return len(model.graph.node) / NODES_A_SECOND + weight_count(model) / WEIGHTS_A_SECOND
 
 
 def weight_count(model: onnx.ModelProto) -> int:

@@ -20,7 +20,7 @@ from bisect_tool.targets.backends.base import MODEL_FILE, Backend, Fallback, Int
 from bisect_tool.targets.cache import ProbeCache
 from bisect_tool.targets.contract import Capability, Failure, FailureMode, Job, Latency, Outcome, Target
 from bisect_tool.targets.conversions import Conversion, Conversions
-from bisect_tool.targets.keys import hash_of, identity_of
+from bisect_tool.targets.keys import hash_of, identity_of, weights_hash
 from bisect_tool.targets.packages import reported_packages
 from bisect_tool.targets.quantise.calibration import Calibration, QuantiserRefusal
 from bisect_tool.targets.twin import twin_job
@@ -28,10 +28,10 @@ from bisect_tool.targets.worker import log_excerpt
 from bisect_tool.targets.worker.pool import WorkerPool
 from bisect_tool.targets.worker.process import LOG, OUTSIDE_DEATHS, Json
 from bisect_tool.text import printable
+from bisect_tool.thresholds import SAMPLES_A_TIMEOUT
 
 CHATTER_BYTES = 2**16
 LOW_DISK_BYTES = 2**20
-SAMPLES_A_TIMEOUT = 10
 SEVEN_BITS = (
     "Weights were quantised to 7 bits, because this target's sums overflow with 8, as on x86 without VNNI. "
     "Quantise the model that you ship likewise: onnxruntime calls it reduce_range."
@@ -256,7 +256,7 @@ class Converter(Target):
         at_run = {switch.option for switch in self.switches if not switch.converts}
         return request, hash_of(
             job.content.sha256,
-            [(str(file), file.stat().st_mtime_ns) for file in job.content.external_files(job.data_folder)],
+            [weights_hash(file) for file in job.content.external_files(job.data_folder)],
             [(name, file_hash(file)) for name, file in self._given_files(job).items()],
             [(name, value.shape, value.dtype.name) for name, value in (job.converted_at or job.feeds).items()],
             {**settings, "options": {key: value for key, value in settings["options"].items() if key not in at_run}},

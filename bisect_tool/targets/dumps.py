@@ -15,6 +15,7 @@ from bisect_tool.inputs.formats import shaped
 from bisect_tool.inputs.specs import InputSpec
 from bisect_tool.targets.contract import Capability, Job, Outcome, Target, TensorSpec
 from bisect_tool.text import listed, printable, quoted
+from bisect_tool.thresholds import ENOUGH_LAYOUT_VOTES
 
 # A tensor's name in a file's: from an RKNN board, `qnn-net-run --use_native_output_files`, MACE, and any other.
 RKNN_BOARD = re.compile(r"\d{3,}_[a-z0-9]+_(.+)_shape_(?:\d+_)*[a-z0-9]+\.npy", re.IGNORECASE)
@@ -22,7 +23,6 @@ NATIVE = re.compile(r"(.+)_native\.raw", re.IGNORECASE)
 PLAIN = re.compile(r"(?:model_(?:input|out)_)?(.+?)(?:\.(?:raw|bin|npy))?", re.IGNORECASE | re.DOTALL)
 # Where the tools put them, under the folder that they are given. RKNN's accuracy_analysis writes the last three.
 SUBFOLDERS = ("Result_0", "runtime/npy", "simulator/npy", "npy")
-ENOUGH_VOTES = 15
 
 
 def key_of(name: str) -> str:
@@ -87,7 +87,7 @@ class Dumps(Target):
                 with np.errstate(invalid="ignore", over="ignore"):
                     gaps = [np.abs(each - 1.0 * expected).mean() for each in (value.reshape(expected.shape), last)]
                 votes += int(gaps[1] < gaps[0] / 2) - int(gaps[0] < gaps[1] / 2)
-            if abs(votes) >= ENOUGH_VOTES:
+            if abs(votes) >= ENOUGH_LAYOUT_VOTES:
                 break
         return votes if self.channel_last else -votes
 

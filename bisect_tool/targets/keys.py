@@ -4,9 +4,12 @@ import hashlib
 import json
 import os
 import platform
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
+from bisect_tool.graph.files import file_hash
 from bisect_tool.targets.worker.process import BACKENDS_FOLDER, WORKER
 
 TUNING_VARIABLES = ("DNNL_", "MNN_", "NCNN_", "OMP_", "ONEDNN_", "ONNX2TF_", "ORT_", "OV_", "TF_", "VK_", "XNN")
@@ -22,6 +25,17 @@ def hash_of(*parts: object) -> str:
         digest.update(f"{len(data)}:".encode())
         digest.update(data)
     return digest.hexdigest()
+
+
+def weights_hash(file: Path) -> str:
+    """Of its content, which is read once in a process unless the file changes."""
+    status = file.stat()  # Its time of modification can be put back, and its ctime cannot.
+    return _hashed(file, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@lru_cache(maxsize=4096)
+def _hashed(file: Path, *status: int) -> str:
+    return file_hash(file)
 
 
 def identity_of(*environment: object) -> str:

@@ -13,7 +13,7 @@ from bisect_tool.errors import UsageError
 from bisect_tool.targets.backends.base import Backend
 from bisect_tool.targets.backends.commands import Text
 from bisect_tool.targets.backends.recipe import backend_of
-from bisect_tool.targets.registry import SHIPPED, recipe_path
+from bisect_tool.targets.recipe_files import recipe_path, shipped_recipes
 from bisect_tool.text import printable, quoted
 
 FORMAT = 1
@@ -91,10 +91,6 @@ class Recipe(Table):
     converted: bool = False
     options: dict[Word, str | int | float | bool] = {}
     precisions: dict[Literal["fp32", "fp16", "int8"], dict[Word, str]] = field(default_factory=lambda: {"fp32": {}})
-
-
-def shipped_recipes() -> list[Path]:
-    return sorted(SHIPPED.glob("*.toml"))
 
 
 def read_recipe(given: str) -> Backend:

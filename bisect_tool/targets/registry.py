@@ -3,14 +3,13 @@
 import difflib
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from bisect_tool.errors import UsageError
 from bisect_tool.targets.backends import mnn, ncnn, onnxruntime, openvino, paddlelite, qnn, rknn, tensorrt, tflite
 from bisect_tool.targets.backends.base import Backend
+from bisect_tool.targets.recipe_files import recipe_path, shipped_recipes
 from bisect_tool.text import quoted
 
-SHIPPED = Path(__file__).with_name("shipped")
 _BUILT_IN = (tflite, mnn, ncnn, openvino, onnxruntime, paddlelite, qnn, rknn, tensorrt)
 BACKENDS = {each.BACKEND.name: each.BACKEND for each in _BUILT_IN}
 
@@ -53,18 +52,8 @@ def parse_target(text: str) -> TargetChoice:
     return TargetChoice(backend, version or None)
 
 
-def recipe_path(target: str) -> Path | None:
-    """The file of that name, or else one of ours. None if the target is no recipe."""
-    name = target.partition("==")[0].strip()
-    path = Path(name).expanduser() if name.startswith("~/") else Path(name)
-    return (
-        None if not name.lower().endswith(".toml") else path if path.exists() or path.name != name else SHIPPED / name
-    )
-
-
 def _plugin(name: str) -> Backend:
     from bisect_tool.targets.plugins import load_plugin, plugins
-    from bisect_tool.targets.recipes import shipped_recipes
 
     if name in (found := plugins()):
         return load_plugin(found[name])

@@ -12,7 +12,8 @@ from bisect_tool.targets import environments
 from bisect_tool.targets.backends.base import Backend, Int8
 from bisect_tool.targets.folders import cache_home
 from bisect_tool.targets.plugins import load_plugin, plugins
-from bisect_tool.targets.recipes import read_recipe, shipped_recipes
+from bisect_tool.targets.recipe_files import shipped_recipes
+from bisect_tool.targets.recipes import read_recipe
 from bisect_tool.targets.registry import BACKENDS, TargetChoice
 from bisect_tool.text import printable
 from bisect_tool.ui.console import make_console

@@ -14,7 +14,11 @@ from .base import MODEL_FILE, Inputs, Task
 from .litert import input_layouts, interpreter_for, invoke, outputs_of, readings_of, resized
 
 TWIN = "twin.tflite"
-MOST_OPEN_INPUTS = 4
+MOST_OPEN_INPUTS = 4  # Each doubles the runs.
+SAME_VALUES = 1e-5  # The twin has the same kernels, so the right layout differs from it by rounding alone.
+CLEARLY_CLOSER = 10  # Times, for another layout to be believed over the usual one.
+LOOSE_SLACK = 0.02  # Of the largest value, where the file is quantised or was made with other flags than the twin.
+ENOUGH_AGREEMENT = 0.9  # Of the values. In the wrong layout, only those on a diagonal agree.
 Convert = Callable[[Any, Task, str, str], Path]
 
 
@@ -39,7 +43,7 @@ def settled_inputs(interpreter: Any, task: Task, convert: Convert, extra: int) -
     choices = [{**usual, **dict(zip(names, each))} for each in itertools.product((True, False), repeat=len(names))]
     gaps = list(map(gap, choices))
     best = int(np.argmin(gaps))
-    return choices[best] if gaps[best] < gaps[0] / 10 and gaps[0] > 1e-5 else usual
+    return choices[best] if gaps[best] < gaps[0] / CLEARLY_CLOSER and gaps[0] > SAME_VALUES else usual
 
 
 def settled_outputs(
@@ -50,14 +54,14 @@ def settled_outputs(
     for name, readings in ambiguous.items():
         meant = twin_values.get(name, np.empty(0))
         exact = not task.given and task.precision != "int8"
-        slack = 1e-5 if exact else np.abs(np.nan_to_num(meant.astype(np.float64))).max(initial=0) / 50
+        slack = SAME_VALUES if exact else np.abs(np.nan_to_num(meant.astype(np.float64))).max(initial=0) * LOOSE_SLACK
         agreement = [
             np.isclose(each.ravel(), meant.ravel(), 1e-3, slack, equal_nan=True).mean()
             if each.size == meant.size
             else 0
             for each in readings
         ]
-        if max(agreement) < 0.9:
+        if max(agreement) < ENOUGH_AGREEMENT:
             task.notes.append("An output's shape fits two layouts, and a flattened twin could not tell which it has.")
         yield name, int(np.argmax(agreement))
 

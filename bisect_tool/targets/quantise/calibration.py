@@ -13,8 +13,7 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import TemporaryFolder, save_tensors
 from bisect_tool.inputs.specs import InputSpec
 from bisect_tool.targets.keys import hash_of
-
-MOST_SAMPLES = 100
+from bisect_tool.thresholds import MOST_CALIBRATION_SAMPLES
 
 
 class QuantiserRefusal(Exception):
@@ -40,7 +39,7 @@ class Calibration:
     ) -> "Calibration":
         folder = TemporaryFolder(scratch)
         files, shapes, digests = [], [], []
-        for number, sample in enumerate(islice(samples, MOST_SAMPLES)):
+        for number, sample in enumerate(islice(samples, MOST_CALIBRATION_SAMPLES)):
             files.append(save_tensors(sample, folder.path / str(number)))
             shapes.append({name: value.shape for name, value in sample.items()})
             digests.append(hash_of(shapes[-1], *sample.values()))

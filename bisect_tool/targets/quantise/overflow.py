@@ -11,9 +11,9 @@ from bisect_tool.graph.protos import declare
 from bisect_tool.targets.contract import Job, Outcome, spec_of
 from bisect_tool.targets.quantise.calibration import Calibration
 from bisect_tool.targets.quantise.qdq import quantised
+from bisect_tool.thresholds import OVERFLOWED_ERROR
 
 CHANNELS = 16
-FAR_PAST_ROUNDING = 0.1
 
 
 def needs_7_bit_weights(run: Callable[[Job], Outcome], scratch: Path, symmetric: bool, timeout: float) -> bool:
@@ -24,7 +24,7 @@ def needs_7_bit_weights(run: Callable[[Job], Outcome], scratch: Path, symmetric:
     def is_right(seven_bits: bool) -> bool | None:
         outcome = run(replace(job, model=quantised(job, calibration, scratch, symmetric, seven_bits)))
         got = outcome.values.get("y")
-        return None if got is None or got.shape != due.shape else np.allclose(got, due, rtol=FAR_PAST_ROUNDING)
+        return None if got is None or got.shape != due.shape else np.allclose(got, due, rtol=OVERFLOWED_ERROR)
 
     return is_right(seven_bits=False) is False and bool(is_right(seven_bits=True))
 

@@ -10,10 +10,9 @@ import psutil
 
 from bisect_tool.errors import UsageError
 from bisect_tool.text import parse_size, size_text
+from bisect_tool.thresholds import LEAST_MEMORY_CAP, MEMORY_CAP_PER_BYTE
 
 CAP_VARIABLE = "BISECT_MODEL_TARGET_MEMORY"
-LEAST_CAP = 6 * 10**9  # Four times the most that we measured on a sound model: LiteRT with all of YOLOv10's tensors.
-CAP_PER_BYTE = 40  # Of the model and its inputs. Converters hold several copies, and activations outgrow inputs.
 LOOK_SECONDS = 0.25  # A look goes through all of the system's processes, which takes some milliseconds.
 
 
@@ -25,7 +24,7 @@ class MemoryCap:
             given = parse_size(os.environ.get(CAP_VARIABLE) or "0")
         except ValueError as error:
             raise UsageError(f"{CAP_VARIABLE}: {error}") from None
-        self.bytes = given or max(LEAST_CAP, CAP_PER_BYTE * sum(map(_size_of, files)))
+        self.bytes = given or max(LEAST_MEMORY_CAP, MEMORY_CAP_PER_BYTE * sum(map(_size_of, files)))
         self._next_look = 0.0
 
     def is_exceeded_by(self, pid: int) -> bool:
