@@ -94,7 +94,7 @@ class MainJob:
             if not (self.launched.is_started or run.graph.has_dynamic_inputs):
                 run.reference(self.feeds).outputs  # noqa: B018  # A model that cannot run has no use for an install.
             self.diagnosis = run.diagnosis()
-            self.diagnosis.run()
+            self.diagnosis.run().find_latent()
         except ReferenceFailure as failure:
             hint = "\nThe inputs were generated. Give real ones with --input, or set --shape and --range."
             raise SetupError(f"{failure}{hint if random else ''}") from None
@@ -113,7 +113,7 @@ class MainJob:
     def _save(self, result: Result) -> Result:
         from bisect_tool.runs.attachments import save_log, save_tensors, with_reproducer
 
-        diagnosis, findings = self.diagnosis, list(result.findings)
+        diagnosis, findings, latent = self.diagnosis, list(result.findings), list(result.latent)
         helper, ahead = Background(), Deferred(self._prepare_reports)
         with self._guarded():
             write_report(result, self.folder)
@@ -126,12 +126,13 @@ class MainJob:
             helper.start(ahead)  # While the reproducers run in processes of their own.
             if diagnosis and not self.stopped:
                 for index, finding in enumerate(findings):
-                    findings[index] = with_reproducer(self.folder, index + 1, finding, diagnosis)
+                    findings[index] = with_reproducer(self.folder, f"{index + 1}", finding, diagnosis.culprits[index])
+                for index, culprit in enumerate(diagnosis.latent.culprits if diagnosis.latent else ()):
+                    latent[index] = with_reproducer(self.folder, f"latent-{index + 1}", latent[index], culprit)
         with self._guarded():
             result = replace(result, survey=ahead.result())
-        result = replace(
-            result, findings=tuple(findings), stats=self.journal.stats(), complete=not self.stopped, reason=self.stopped
-        )
+        result = replace(result, findings=tuple(findings), latent=tuple(latent))
+        result = replace(result, stats=self.journal.stats(), complete=not self.stopped, reason=self.stopped)
         with self._guarded():
             from bisect_tool.report.files import write_reports
 

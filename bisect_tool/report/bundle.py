@@ -85,7 +85,8 @@ def write_bundle(result: Result, output: Path, kept: Sequence[str] | None = None
                 replace(each, reproducer=places[number] if f"{places.get(number)}/" in titles else None)
                 for number, each in enumerate(shared.findings, 1)
             )
-            write_reports(final := replace(shared, findings=tuple(findings)), graph)
+            latent = tuple(replace(each, reproducer=None) for each in shared.latent)
+            write_reports(final := replace(shared, findings=tuple(findings), latent=latent), graph)
             return final
 
         staged = [part for part in parts if part.staged]

@@ -22,6 +22,8 @@ EXPERIMENTS: dict[str, dict[Fact, tuple[Support, str]]] = {
     },
     "alone": {
         Fact.WRONG_ALONE: (YES, "Converted alone and given right inputs, it is still wrong: {difference}."),
+        Fact.WRONG_AT_EDGE: (YES, "Converted alone and given {detail}, it is wrong: {difference}."),
+        Fact.FAILS_AT_EDGE: (YES, "Converted alone and given {detail}, it fails: {failure}."),
         Fact.FAILS_ALONE: (YES, "Converted alone, it fails as the whole model does: {failure}."),
         Fact.SAME_CHOICE_ALONE: (YES, "Converted alone and given the same inputs, it chooses as the reference does."),
         Fact.BREAKS_TIES_OTHERWISE: (YES, "Converted alone, it breaks ties between equal values in another way."),

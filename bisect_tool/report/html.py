@@ -35,6 +35,7 @@ PHASES = {
     "reduce": "Find the fewest nodes that still go wrong.",
     "prove": "Check that this accounts for the outputs.",
     "cause": "Look for an attribute or a setting that cures it.",
+    "operators": "Run each operator alone, on inputs unlike the sample.",
 }
 
 

@@ -12,13 +12,11 @@ MOST_PLACES = 4
 
 
 def with_sources(result: Result, graph: Graph) -> Result:
-    if not (result.findings or result.harmless):
+    if not (result.findings or result.harmless or result.latent):
         return result
-    nested = NestedGraph(graph)
-    findings, further, harmless = (
-        tuple(_located(each, nested) for each in group) for group in (result.findings, result.further, result.harmless)
-    )
-    return replace(result, findings=findings, further=further, harmless=harmless)
+    nested, groups = NestedGraph(graph), (result.findings, result.further, result.harmless, result.latent)
+    findings, further, harmless, latent = (tuple(_located(each, nested) for each in group) for group in groups)
+    return replace(result, findings=findings, further=further, harmless=harmless, latent=latent)
 
 
 def _located(finding: Finding, nested: NestedGraph) -> Finding:

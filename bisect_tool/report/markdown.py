@@ -49,6 +49,7 @@ def render_markdown(result: Result) -> str:
             cut = True
             break
         findings += fitting(iter(blocks))
+    findings += fitting(_latent(result))
     return "\n\n".join([*opening, *findings, *[CUT_SHORT] * cut, *closing]) + "\n"
 
 
@@ -56,6 +57,15 @@ def _listed(rest: Sequence[Finding]) -> Iterator[str]:
     if rest:
         yield f"## {counted(len(rest), 'more finding')}"
         yield bullets(f"{each.kind}: {each.summary}" for each in rest[:MOST_ROWS])
+
+
+def _latent(result: Result) -> Iterator[str]:
+    for finding in result.latent[:MOST_ROWS]:
+        yield f"## Latent fault: {code(finding.operators[0].op_type)}" if finding.operators else "## Latent fault"
+        yield escaped(f"{finding.summary} {finding.meaning}")
+        yield from [_quotation(finding.words)] if finding.words else _values(finding)
+        if finding.reproducer:
+            yield f"The folder {code(finding.reproducer)} has the node as a model of its own, with inputs that show it."
 
 
 def _size(block: str) -> int:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from bisect_tool.compare.metrics import all_metrics
 from bisect_tool.report.cautions import cautions
 from bisect_tool.report.evidence_text import note_text
+from bisect_tool.report.latent import latent_finding, unchecked_lines
 from bisect_tool.report.locations import with_sources
 from bisect_tool.report.wording import export_finding, finding_of
 from bisect_tool.search.checks.export import ExportFault
@@ -41,6 +42,7 @@ def result_of(diagnosis: Diagnosis, stopped: str | None = None) -> Result:
         unlisted=len(further),
         further=tuple(replace(finding_of(each), advice=(FURTHER_ADVICE,)) for each in further),
         harmless=tuple(finding_of(each, harmless=True) for each in harmless),
+        latent=tuple(map(latent_finding, diagnosis.latent.culprits if diagnosis.latent else ())),
         outputs=tuple(
             replace(each, differs=each.tensor in differing, metrics=all_metrics(*pairs[each.tensor]))
             for each in baseline.differences()
@@ -91,6 +93,9 @@ def _checked(diagnosis: Diagnosis) -> Checked:
     if covered.steps:
         parts.append(f"{counted(covered.steps, 'step')}, each side on its own state")
     skipped = [*dict.fromkeys(map(note_text, covered.skipped)), *(covered.sought.uncovered if covered.sought else ())]
+    if diagnosis.latent:
+        parts.append(diagnosis.latent.covered)
+        skipped += unchecked_lines(diagnosis.latent.unchecked)
     if target.stock and (spec.precision or spec.options):
         skipped.append("The stock settings, since you gave --precision or --option.")
     sizes, summary = tuple(covered.sizes), f"{', '.join(parts)}."

@@ -8,6 +8,7 @@ from bisect_tool.runs.error_folder import Dump, write_error_folder
 from bisect_tool.runs.folder import LOG
 from bisect_tool.runs.reproducer import write_reproducer
 from bisect_tool.search.diagnosis import Diagnosis
+from bisect_tool.search.probes.culprit import Culprit
 from bisect_tool.search.reduce.reproducers import reproducer_for
 from bisect_tool.search.result import Finding
 from bisect_tool.targets.converter import Converter
@@ -32,14 +33,13 @@ def _dumps(diagnosis: Diagnosis) -> Iterator[Dump]:
                 yield Dump(name, "culprit", culprit.prober.values[name], value)
 
 
-def with_reproducer(folder: Path, number: int, finding: Finding, diagnosis: Diagnosis) -> Finding:
-    """`number` counts the findings from 1."""
-    journal, culprit = diagnosis.prober.journal, diagnosis.culprits[number - 1]
-    journal.doing(f"Writing reproducer {number} and running it")
+def with_reproducer(folder: Path, name: str, finding: Finding, culprit: Culprit) -> Finding:
+    journal = culprit.prober.journal
+    journal.doing(f"Writing reproducer {name} and running it")
     reproducer, converter = reproducer_for(culprit), culprit.prober.target
     if reproducer is None or not isinstance(converter, Converter):
         return finding
-    place = f"reproducers/{number}"
+    place = f"reproducers/{name}"
     with journal.keeping_time():
         checked = write_reproducer(folder / place, reproducer, converter)
     journal.count(1, len(reproducer.model.graph.node))

@@ -18,6 +18,7 @@ from bisect_tool.search.checks.series import Checks
 from bisect_tool.search.checks.traced_size import traced_size
 from bisect_tool.search.evidence.facts import Evidence, Fact
 from bisect_tool.search.explain.loop import SearchLoop
+from bisect_tool.search.operators.latent import Latent, latent_faults
 from bisect_tool.search.probes.culprit import Culprit
 from bisect_tool.search.probes.probe import Probe
 from bisect_tool.search.probes.prober import Prober
@@ -29,6 +30,7 @@ from bisect_tool.search.survey.inner_tensors import best_survey
 from bisect_tool.search.survey.misread import replay_of
 from bisect_tool.search.survey.replay import Replay
 from bisect_tool.spec import RunSpec
+from bisect_tool.targets.contract import Capability
 from bisect_tool.thresholds import MOST_CHECKS_SEARCHED
 
 MOST_LISTED_SUSPECTS = 50
@@ -63,6 +65,7 @@ class Diagnosis:
     replay: Replay | None = field(default=None, init=False)
     noise: tuple[NodeNoise, ...] = field(default=(), init=False)
     """For an int8 model that agrees, the nodes whose rounding matters most."""
+    latent: Latent | None = field(default=None, init=False)
     _other: Culprit | None = field(default=None, init=False)
     """A finding that is not the target's: the application's, or the export's."""
     _searching: Check | None = field(default=None, init=False)
@@ -111,6 +114,14 @@ class Diagnosis:
             self.replay = replay_of(plain.round, survey)
             self.noise = noise_ranking(self.replay)[1]
         return self
+
+    def find_latent(self) -> None:
+        """After `run`, unless that found a fault: run each operator alone at its edges. The verdict stays as it is."""
+        prober = self.checks.first
+        is_sound = self.checks.plain and self._severity <= NOISE and not self._other
+        if is_sound and prober.can(Capability.CONVERTS) and prober.target.precision == "fp32":
+            with prober.journal.keeping_time():
+                self.latent = latent_faults(prober)
 
     @property
     def is_right(self) -> bool:

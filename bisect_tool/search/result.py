@@ -336,6 +336,8 @@ class Result:
     folder: Path | None = None
     """The run folder. It is not stored, since folders move."""
     checked: Checked | None = None
+    latent: tuple[Finding, ...] = ()
+    """Operators that the target gets wrong on other inputs than the user's. They leave the verdict as it is."""
 
     @property
     def causes(self) -> tuple[Finding, ...]:

@@ -145,6 +145,7 @@ class Target(ABC):
     """Whatever is judged against the reference."""
 
     capabilities: Capability
+    name = "the target"
     title = "the model as it is"
     precision = widest = "fp32"
     options: Mapping[str, str] = MappingProxyType({})

@@ -58,7 +58,7 @@ class Converter(Target):
         self.capabilities = Capability.SLICES | Capability.CONVERTS | Capability.RUNS_AGAIN
         if backend.reads_inner or precision == "int8":
             self.capabilities |= Capability.READS_INNER
-        self.converts_quickly = pool.can_have_spares
+        self.name, self.converts_quickly = backend.name, pool.can_have_spares
         self.reset = backend.reset or self.reset
         if backend.resizes:
             self.capabilities |= Capability.RESIZES

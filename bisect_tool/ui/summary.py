@@ -1,6 +1,6 @@
 """The one screen that ends a run."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Group, RenderableType
 from rich.panel import Panel
@@ -39,6 +39,8 @@ def summary(result: Result) -> RenderableType:
     for number, finding in enumerate(result.causes, 1):
         prefix = f"{number}. " if len(result.causes) > 1 else ""
         parts.append(finding_panel(finding, prefix, brief=number > len(result.findings)))
+    if result.latent:
+        parts.append(_latent_panel(result.latent))
     if result.quantisation:
         parts.append(grid(_quantisation(result)))
     if remarks := phrases.remarks(result):
@@ -69,7 +71,9 @@ def _quantisation(result: Result) -> Iterator[Row]:
 def footer(result: Result) -> RenderableType:
     rows: list[Row] = []
     if result.folder:
-        places = [str(result.folder / each.reproducer) for each in result.findings if each.reproducer]
+        places = [
+            str(result.folder / each.reproducer) for each in (*result.findings, *result.latent) if each.reproducer
+        ]
         rows += [("Reproducer", _lines(places))] if places else []
         rows += [("Then", line) for line in phrases.next_commands(result)]
         rows.append(("Report", Text(f"{printable(str(result.folder / 'report.md'))}  ({phrases.cost(result)})")))
@@ -81,6 +85,14 @@ def finding_panel(finding: Finding, prefix: str = "", brief: bool = False) -> Pa
     title = Text(prefix + phrases.finding_title(finding), f"bold {colour}")
     body = Group(Text(printable(finding.summary), "bold"), grid(_places(finding) if brief else _rows(finding)))
     return Panel(body, title=title, title_align="left", border_style=colour, padding=(0, 1))
+
+
+def _latent_panel(latent: Sequence[Finding]) -> Panel:
+    lines = [Text(printable(each.summary), "bold") for each in latent[:MOST_NODES]]
+    lines += [Text(f"And {len(latent) - MOST_NODES} more: see report.json.")] * (len(latent) > MOST_NODES)
+    rows: list[Row] = [("Meaning", Text(printable(latent[0].meaning))), ("Next", _lines(latent[0].advice[:1]))]
+    title = Text(counted(len(latent), "latent fault"), "bold yellow")
+    return Panel(Group(*lines, grid(rows)), title=title, title_align="left", border_style="yellow", padding=(0, 1))
 
 
 def _places(finding: Finding) -> Iterator[Row]:

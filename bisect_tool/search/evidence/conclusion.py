@@ -70,9 +70,9 @@ def _kind(facts: dict[Fact, Evidence], nodes: int) -> Kind:
         present.discard(Fact.RIGHT_IN_WIDER_TYPE)
     if kind := next((kind for kind, signs in KINDS.items() if signs & present), None):
         return kind
-    if (alone := facts.get(Fact.FAILS_ALONE)) and alone.failure:
+    if (alone := facts.get(Fact.FAILS_ALONE) or facts.get(Fact.FAILS_AT_EDGE)) and alone.failure:
         return Kind.UNSUPPORTED if alone.failure.how is FailureMode.REFUSED else Kind.CRASH
     located = Fact.WRONG_ON_OWN_INPUTS in present and nodes <= MOST_UNREAD_NODES
-    if located or present & {Fact.WRONG_ALONE, Fact.WRONG_BEFORE_NEG, Fact.OTHER_DISTRIBUTION}:
+    if located or present & {Fact.WRONG_ALONE, Fact.WRONG_AT_EDGE, Fact.WRONG_BEFORE_NEG, Fact.OTHER_DISTRIBUTION}:
         return Kind.OPERATOR if nodes == 1 else Kind.FUSION
     return Kind.UNEXPLAINED

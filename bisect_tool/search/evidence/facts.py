@@ -21,7 +21,9 @@ class Fact(Enum):
     NOT_TRIED_APART = auto()
     WRONG_APART_TOO = auto()
     NOTHING_READ_BETWEEN = auto()
+    WRONG_AT_EDGE = auto()
     # Which nodes fail
+    FAILS_AT_EDGE = auto()
     FAILS_ALONE = auto()
     FAILS_ONLY_TOGETHER = auto()
     CRASHES_ITS_NEIGHBOURS = auto()

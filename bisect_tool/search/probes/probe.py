@@ -30,6 +30,8 @@ class Probe:
     result: Outcome | Deferred[Outcome]
     """If deferred, the target is asked when the outcome is first looked at, unless the probe was started ahead."""
     tolerance: Tolerance
+    converted_at: Tensors | None = None
+    """For a model of the caller's making, the feeds that the converter saw."""
 
     @property
     def outcome(self) -> Outcome:

@@ -230,7 +230,9 @@ class Prober:
     def probe_of(self, part: Slice, feeds: Tensors, expected: Tensors) -> Probe:
         """A model of the caller's making, converted at its own feeds and run on `feeds`."""
         job = replace(self._job(part.model, feeds, expected), converted_at=part.feeds, earlier=())
-        return self._probe((), job, expected, Capability.CONVERTS)
+        is_resized = shapes_of(feeds) != shapes_of(part.feeds)
+        probe = self._probe((), job, expected, Capability.CONVERTS)
+        return replace(probe, converted_at=part.feeds if is_resized else None)
 
     def run(self, job: Job, needs: Capability | None = None) -> Outcome:
         if needs and not self.can(needs):

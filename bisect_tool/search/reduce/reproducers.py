@@ -50,7 +50,8 @@ def reproducer_for(culprit: Culprit) -> Reproducer | None:
         probe = culprit.outermost.prober.baseline()
     if probe is None:
         return None
-    threshold, first = culprit.threshold or prober.tolerance.relative, prober.first_feeds(probe.model, probe.feeds)
+    threshold = culprit.threshold or prober.tolerance.relative
+    first = probe.converted_at or prober.first_feeds(probe.model, probe.feeds)
     usage = {
         "CALLS": 2 if prober.earlier else 1,
         "CONVERTED_AT": [list(value.shape) for value in (first or {}).values()],
