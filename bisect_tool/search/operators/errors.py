@@ -106,7 +106,7 @@ def _nudged(alone: Alone, edge: Edge) -> Iterator[Tensors]:
     """The reference's outputs when the inputs move in their last bits, which no runtime can be blamed for."""
     names = [name for name, value in edge.feeds.items() if value.dtype.kind == "f" and alone.role(name) is Role.DATA]
     session, random = session_of(alone), np.random.default_rng(0)
-    directions = [dict.fromkeys(names, sign) for sign in (1, -1)]
+    directions: list[dict[str, int | np.ndarray]] = [dict.fromkeys(names, sign) for sign in (1, -1)]
     directions += [{name: sign} for name in names for sign in (1, -1) if len(names) > 1]
     directions += [{n: random.choice([-1, 1], edge.feeds[n].shape) for n in names} for _ in range(RANDOM_NUDGES)]
     for direction in directions if names else ():
