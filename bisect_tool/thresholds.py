@@ -50,6 +50,7 @@ LONGEST_AXIS = 2**23  # A free dim is taken to be no longer, so that float32 can
 RANGE_MARGIN = 1e-4  # Of a bound, for the rounding of a long sum or of a kernel's polynomial.
 MOST_CONSTANT_BYTES = 16 * 2**20  # A cure must not outweigh a typical mobile model.
 MOST_PRODUCTS = 2**24  # Held at once by a rewrite: 64 MB in float32.
+MOST_SAMPLED_ELEMENTS = 2**20  # In a longer row, a float32 coordinate could name the wrong element.
 MOST_SLICES = 64  # For one Gather. Each is a node, and past this a MatMul is the smaller graph.
 MOST_COPIES = 256  # Inputs of one Concat.
 MOST_POOL_TAPS = 32  # Each costs a Gather and a Max.

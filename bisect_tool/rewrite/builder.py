@@ -133,6 +133,11 @@ class Builder:
     def cast(self, operand: Operand, dtype: np.dtype | type) -> str:
         return self.Cast(operand, to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
+    def as_float(self, value: Value) -> Operand:
+        if value.is_constant:
+            return value.array.astype(np.float32)
+        return value if value.dtype == np.float32 else self.cast(value, np.float32)
+
     def slice(self, operand: Operand, axis: int, start: int, end: int, step: int = 1) -> str:
         return self.Slice(operand, starts=[start], ends=[end], axes=[axis], steps=None if step == 1 else [step])
 
@@ -156,6 +161,14 @@ class Builder:
         if not any(isinstance(each, str) for each in sizes):
             return [int(each) for each in sizes]
         return self.Concat(*(each if isinstance(each, str) else [each] for each in sizes), axis=0)
+
+    def resized(self, operand: Operand, shape: Operand, like: Value) -> str:
+        """A Reshape to a shape that may be computed, and so hold a 0 if `like` is empty. That would copy a size."""
+        if isinstance(shape, str) and like.range.empty:
+            if self._source.opset >= 14:
+                return self.Reshape(operand, shape, allowzero=1)
+            self.require_not_empty(like)
+        return self.Reshape(operand, shape)
 
     def positions(self, value: Value, axis: int) -> Operand:
         """0, 1, 2, ... along this axis, as a vector of float32."""

@@ -81,6 +81,9 @@ def _edit_of(node_view: NodeView, rule: Rewrite, builder: Builder, ir_version: i
         outputs = node_view.proto.output
         result = {old: new for old, new in zip(outputs, results, strict=False) if old and new}
         require(not any(map(node_view.scope.is_used, set(outputs) - {"", *result})), "its further outputs are used")
+    if any(each.op_type == "Reshape" for each in builder.nodes) and node_view.op_type != "If":
+        ends = (node_view.y, *node_view.inputs[: node_view.op_type != "Concat"])
+        require(not any(0 in (each.scope.type_of(each.name)[1] or ()) for each in ends), "it has an empty tensor")
     _take_names(builder, result)
     read = {name for node in builder.nodes for name in reads_of(node)}
     weights = [onnx.numpy_helper.from_array(value, name) for name, value in builder.constants.items() if name in read]

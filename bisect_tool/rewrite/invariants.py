@@ -22,6 +22,11 @@ SHAPED_BY_SETTINGS = """
     Unsqueeze Upsample
 """
 SHAPED_BY_ALL = "BlackmanWindow ConstantOfShape HammingWindow HannWindow MelWeightMatrix Range"
+# The reference can give a number for a NaN in these.
+DROP_NAN = """
+    GlobalMaxPool Hardmax MaxPool ReduceLogSumExp ReduceMax ReduceMin RoiAlign ScatterElements ScatterND Shrink
+    ThresholdedRelu
+"""
 
 # The way into a body: for each node around it, that node's key and the attribute.
 Path = tuple[tuple[str, str], ...]
@@ -130,7 +135,8 @@ class BodyInvariants:
         tested: set[str] = set()
         for node in reversed([node for node in self.graph.nodes if node.op_type not in SHAPE_OPS]):
             gives_floats = all((dtype := self.type_of(name)[0]) and dtype.kind == "f" for name in node.writes)
-            if not gives_floats or self.graph.has_body(node) or not tested.isdisjoint(node.writes):
+            decides = not gives_floats or node.op_type in DROP_NAN.split() or self.graph.has_body(node)
+            if decides or not tested.isdisjoint(node.writes):
                 tested.update(node.reads)
         return tested
 

@@ -26,6 +26,7 @@ class Scope(Protocol):
     """One graph or body. It only tells what holds for every input that the model accepts."""
 
     opset: int
+    nodes: dict[str, onnx.NodeProto]
 
     def type_of(self, name: str) -> tuple[np.dtype | None, Sizes | None]: ...
 

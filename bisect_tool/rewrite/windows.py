@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bisect_tool.rewrite.rule import NodeView
+from bisect_tool.rewrite.rule import NodeView, require
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,11 @@ class Window:
         return np.arange(outputs)[:, None] * self.stride + np.arange(self.kernel) * self.dilation - self.before
 
 
-def windows_of(node: NodeView) -> list[Window]:
+def windows_of(node: NodeView, unit_strides: bool = False) -> list[Window]:
     count = node.x.rank - 2
     kernel = node.setting("kernel_shape") or node.inputs[1].shape[2:]
     strides, dilations = (node.setting(name, [1] * count) for name in ("strides", "dilations"))
+    strides = [1] * count if unit_strides else strides
     pads, mode = node.setting("pads", [0] * 2 * count), node.setting("auto_pad", "NOTSET")
     windows = []
     for at in range(count):
@@ -44,13 +45,22 @@ def windows_of(node: NodeView) -> list[Window]:
             elif mode.startswith("SAME"):
                 total = overhang
         elif mode.startswith("SAME"):
-            total = span - 1 - ((node.x.size(at + 2) - 1) % stride if stride > 1 else 0)
+            size = node.x.sizes[at + 2]
+            total = span - 1 - (0 if size is None else (size - 1) % stride)
+            # Spare padding after the last window does no harm, so only that before the first must be fixed.
+            is_fixed = size is not None or same_pads(mode, total)[0] == same_pads(mode, span - stride)[0]
+            require(is_fixed, "its padding depends on a size that can vary")
+            require(span >= stride or node.op_type == "Conv", "runtimes differ on a pool that skips some input")
         if total is not None:
-            total = max(total, 0)
-            before = total // 2 if mode == "SAME_UPPER" else total - total // 2
-            after = total - before
+            before, after = same_pads(mode, total)
         windows.append(Window(at + 2, kernel[at], stride, dilations[at], before, after))
     return windows
+
+
+def same_pads(mode: str, total: int) -> tuple[int, int]:
+    total = max(total, 0)
+    before = total // 2 if mode == "SAME_UPPER" else total - total // 2
+    return before, total - before
 
 
 def pads_of(windows: list[Window]) -> list[int]:

@@ -1,16 +1,17 @@
 """The changes to a whole model compute the same, and leave none of what they are there to remove."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
 from helpers import build, noise
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from rewrite_cases import Dice
+from rewrite_checks import assert_exact, invariants_of
 
 from bisect_tool.graph.model import Graph
-from bisect_tool.reference.runtime import Reference, run_reference
+from bisect_tool.inputs.limits import FINITE
+from bisect_tool.reference.runtime import run_reference
 from bisect_tool.repair.int8 import bias_shift
 from bisect_tool.rewrite.interface import Interface, with_fixed_sizes, with_float_ends
 from bisect_tool.rewrite.invariants import Invariants
@@ -27,13 +28,11 @@ WHOLE_STEPS = {
     "positions": "m = Cast <to=9> (a)  c = Cast <to=7> (m)  s = CumSum (c, one)  y = Mul (s, c)",
     "lookup": "s = Add (a, b)  y = Gather (table, s)",
     "elements": "s = Mod (a, k)  n = Sub (s, one)  y = GatherElements <axis=1> (b, n)",
+    "truncated remainder": "y = Mod <fmod=1> (a, k)",
+    "quantised": "f = Cast <to=1> (a)  q = QuantizeLinear (f, part)  r = DequantizeLinear (q, part)"
+    "  m = Cast <to=9> (r)  y = Cast <to=7> (m)",
     "rounding": "f = Cast <to=1> (a)  h = Mul (f, part)  y = Cast <to=7> (h)",
 }
-
-
-def invariants_of(model, feeds):
-    graph = Graph(model)
-    return Invariants(graph, Reference(graph, feeds, Path(), 2**30).values)
 
 
 @pytest.mark.parametrize("steps", WHOLE_STEPS.values(), ids=WHOLE_STEPS)
@@ -45,11 +44,35 @@ def test_integers_become_floats_throughout(steps, seed):
     feeds, fresh = (
         dict(zip("ab", each, strict=True)) for each in np.random.default_rng(seed).integers(-9, 9, (2, 2, 2, 6))
     )
-    invariants = invariants_of(in_floats(invariants_of(old, feeds)).model, feeds)
+    done = assert_exact(Dice(seed), in_floats, old, feeds)
+    fresh = {name: np.clip(value, feeds[name].min(), feeds[name].max()) for name, value in fresh.items()}
+    invariants = invariants_of(done.model, feeds)
     new, interface = with_float_ends(invariants.graph, Interface(), invariants.values)
     values = invariants_of(new, interface.feeds(Graph(new), fresh)).values
     np.testing.assert_array_equal(values["y"], run_reference(old, fresh)["y"])
     assert {values[name].dtype.name for name in Graph(new).producer if name not in Graph(new).static} == {"float32"}
+
+
+@pytest.mark.parametrize("guard", ["z = Where (off, zero, p)", "n = IsNaN (p)  z = Where (n, zero, p)"])
+@settings(max_examples=3)
+@given(seed=st.integers(0, 2**32))
+def test_a_fully_masked_row_gives_zeros_in_floats(guard, seed):
+    steps = f"off = Equal (mask, none)  s = Where (off, low, x)  p = Softmax (s)  {guard}"
+    weights = {"none": np.array(0), "low": np.float32(-np.inf), "zero": np.float32(0)}
+    old = build(f"g (float[3,4] x, int64[3,4] mask) => (float[3,4] z) {{ {steps} }}", **weights)
+    feeds = {"x": noise(3, 4), "mask": np.ones((3, 4), np.int64)}
+    limits = {"x": FINITE}
+    done = assert_exact(
+        Dice(seed), lambda each: in_floats(Invariants(each.graph, each.values, limits, each.must_accept)), old, feeds
+    )
+    assert {"IsNaN", "Where"}.isdisjoint(node.op_type for node in done.model.graph.node)
+    np.testing.assert_array_equal(run_reference(done.model, {**feeds, "mask": 0 * feeds["mask"]})["z"], 0)
+
+
+@pytest.mark.parametrize("steps", ["y = Relu (x)  z = Identity (y)", "y = Identity (x)  z = Identity (x)"])
+def test_an_output_that_repeats_an_input_or_an_output_is_tidy(steps):
+    old, feeds = build(f"g (float[3] x) => (float[3] y, float[3] z) {{ {steps} }}"), {"x": noise(3)}
+    assert tidied(invariants_of(old, feeds), lambda model: invariants_of(model, feeds)).count == 0
 
 
 def test_windows_are_cut_in_four_dims():

@@ -1,7 +1,5 @@
 """Each rewrite computes the same as the node that it replaces, and says why when it cannot."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
@@ -9,9 +7,9 @@ from helpers import build, noise
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from rewrite_cases import CASES, Dice, Fed, contrib, elementwise, guarded, node, one
+from rewrite_checks import assert_exact, assert_same, invariants_of
 
 from bisect_tool.graph.model import Graph
-from bisect_tool.reference.runtime import Reference, run_reference
 from bisect_tool.rewrite.editing import apply_rewrite
 from bisect_tool.rewrite.invariants import Invariants
 from bisect_tool.rewrite.rules import BARRIERS, BY_NAME, REWRITES, formulas
@@ -20,45 +18,42 @@ RULES = {rule.name: rule for rule in (*BARRIERS, *REWRITES)}
 Y = ((), "y")
 
 
-def rewritten(name, model, feeds):
-    graph = Graph(model)
-    assert RULES[name].matches(graph.producer["y"].op_type)
-    return apply_rewrite(Invariants(graph, Reference(graph, feeds, Path(), 2**30).values), RULES[name], [Y])
+def applied(name):
+    def change(invariants):
+        assert RULES[name].matches(invariants.graph.producer["y"].op_type)
+        return apply_rewrite(invariants, RULES[name], [Y])
+
+    return change
+
+
+def rewritten(name, model, feeds, **settings):
+    return applied(name)(invariants_of(model, feeds, **settings))
 
 
 def assert_equivalent(name, model, feeds, *more_feeds):
     done = rewritten(name, model, feeds)
     assert not done.declined
-    assert done.model != model
-    assert (done.model.graph.input, done.model.graph.output) == (model.graph.input, model.graph.output)
-    for each in (feeds, *more_feeds):
-        old, new = run_reference(model, each), run_reference(done.model, each)
-        assert list(old) == list(new)
-        for key, value in old.items():
-            assert (new[key].dtype, new[key].shape) == (value.dtype, value.shape)
-            if value.dtype.kind == "f":
-                error = 1e-2 if value.dtype == np.float16 else 1e-5
-                np.testing.assert_allclose(new[key], value, rtol=error, atol=error)
-            else:
-                np.testing.assert_array_equal(new[key], value)
+    assert_same(model, done.model, [feeds, *more_feeds])
     return done.model
 
 
 @pytest.mark.parametrize("name", RULES)
-@settings(max_examples=min(20, settings().max_examples))
+@settings(max_examples=max(4, settings().max_examples // 8))
 @given(seed=st.integers(0, 2**32))
-def test_it_computes_the_same(name, seed):
-    case = CASES[name](Dice(seed))
-    assume(rewritten(name, *case).declined.get(Y) != "it has no padding")
-    assert_equivalent(name, *case)
+def test_it_is_exact(name, seed):
+    model, feeds = CASES[name](d := Dice(seed))
+    declined = rewritten(name, model, feeds).declined.get(Y)
+    assume(declined not in ("it has no padding", "its inputs are not negative"))
+    assert not declined
+    assert_exact(d, applied(name), model, feeds)
 
 
 @pytest.mark.parametrize("op_type", formulas.FORMULAS)
-@settings(max_examples=4)
+@settings(max_examples=max(2, settings().max_examples // 30))
 @given(seed=st.integers(0, 2**32))
 @example(seed=1)
-def test_each_formula_computes_the_same(op_type, seed):
-    assert_equivalent("formula", *elementwise(Dice(seed), op_type))
+def test_each_formula_is_exact(op_type, seed):
+    assert_exact(d := Dice(seed), applied("formula"), *elementwise(d, op_type))
 
 
 def x(*shape):
@@ -89,7 +84,7 @@ REFUSALS = {
     "barrier-copy": (dynamic(one("Relu", x(3)), 0), "can vary in size"),
     "barrier-before": (one("Not", Fed([True])), "no signed input"),
     "fold-constant": (dynamic(one("Shape", x(3)), 0), "not a constant"),
-    "explicit-pads": (dynamic(one("Conv", IMAGE, KERNEL, auto_pad="SAME_LOWER", strides=[2, 2]), 3), "can vary"),
+    "explicit-pads": (dynamic(one("Conv", IMAGE, KERNEL, auto_pad="SAME_UPPER", strides=[2, 2]), 3), "can vary"),
     "spell-defaults": (one("Softmax", x(2, 3), axis=1), "no default"),
     "all-axes": (one("Pad", x(3), whole(1, 1)), "names no axes"),
     "positive-indices": (one("Gather", x(3), whole(0, 2)), "not negative"),
@@ -110,7 +105,7 @@ REFUSALS = {
     "logic": (one("IsInf", x(3), detect_negative=0, detect_positive=0), "detects nothing"),
     "stable-softmax": (None, ""),
     "plain-reduce": (one("ReduceMean", Fed(whole(1, 2))), "rounded twice"),
-    "plain-normalisation": (one("LayerNormalization", x(2, 3), noise(3), outputs=2), "further outputs"),
+    "plain-normalisation": (one("LpNormalization", Fed(np.float16([1, 2]))), "more than float16"),
     "argmax-by-comparison": (dynamic(one("ArgMax", x(3)), 0), "can vary"),
     "smallest-as-largest": (one("TopK", x(4), whole(2), outputs=2), "largest already"),
     "explicit-cast": (one("Cast", x(3), to=onnx.TensorProto.DOUBLE), "neither rounds nor compares"),
@@ -178,6 +173,16 @@ REFUSALS = {
     "reduce-as-matmul": (dynamic(one("ReduceMean", x(3)), 0), "can vary"),
     "mean-as-sum": (one("ReduceMean", Fed(whole(1, 2))), "no floats"),
     "squeeze-as-reshape": (one("Squeeze", x(1, 3)), "names no axes"),
+    "always-finite": (one("IsNaN", Fed(np.float32([np.nan]))), "may hold NaN"),
+    "no-negative-indices": (one("Gather", x(3), Fed(whole(-1))), "may be negative"),
+    "in-int32": (one("Mul", Fed(whole(2**20)), whole(2**20)), "may not fit 32 bits"),
+    "stride-as-slice": (one("Conv", IMAGE, KERNEL, auto_pad="SAME_LOWER"), "does not depend on the size"),
+    "average-over-ones": (one("AveragePool", IMAGE, kernel_shape=[2, 2]), "no padding"),
+    "boxes-as-corners": (one("NonMaxSuppression", x(1, 2, 4), x(1, 1, 2)), "corners already"),
+    "unpacked-weights": (
+        contrib("MatMulNBits", x(1, 16), Fed(np.zeros((1, 1, 8), np.uint8)), noise(1, 1), K=16, N=1, block_size=16),
+        "not a constant",
+    ),
     "widen-1": (one("Add", Fed(whole(1)), whole(2)), "neither float16 nor float32"),
     **{f"widen-{reach}": (one("Exp", x(3)), "arithmetic nodes follow") for reach in (2, 3, 4, 5, 6, 8)},
 }
@@ -207,6 +212,9 @@ def test_it_declines_with_a_reason(name):
     ("name", "case"),
     [
         ("explicit-pads", one("Conv", IMAGE, noise(2, 2, 2, 2), auto_pad="SAME_LOWER")),
+        ("explicit-pads", one("MaxPool", IMAGE, kernel_shape=[2, 2], strides=[2, 2], auto_pad="SAME_UPPER")),
+        ("stride-as-slice", one("MaxPool", IMAGE, kernel_shape=[2, 2], strides=[2, 2], auto_pad="SAME_LOWER")),
+        ("stride-as-slice", one("Conv", IMAGE, KERNEL, strides=[2, 2], auto_pad="SAME_UPPER")),
         ("barrier-flat", one("Relu", IMAGE)),
         ("squeeze-as-reshape", one("Squeeze", IMAGE, whole(0))),
         ("positive-indices", one("Gather", IMAGE, whole(-1, 2), axis=3)),
@@ -217,17 +225,36 @@ def test_a_dynamic_size_is_not_baked_in(name, case):
     assert_equivalent(name, *dynamic(case, 3), {"in0": noise(1, 2, 6, 9)})
 
 
-@pytest.mark.parametrize(
-    ("steps", "reason"),
-    [
-        ("y = Equal (x, x)  z = Where (y, x, zero)", "tests for NaN"),
-        ("y = Equal (x, inf)  z = Where (y, zero, x)", "tests for NaN"),
-        ("y = Equal (x, zero)  s = Sin (x)  q = Div (s, x)  n = Neg (q)  z = Where (y, zero, n)", "guard against"),
-    ],
-)
-def test_a_where_that_stops_a_nan_is_left_alone(steps, reason):
-    model = build(f"g (float[3] x) => (float[3] z) {{ {steps} }}", zero=np.float32(0), inf=np.float32(np.inf))
-    assert reason in rewritten("float-mask", model, {"x": noise(3)}).declined[Y]
+def test_a_where_that_stops_a_nan_still_does():
+    steps = "y = Greater (n, zero)  q = Div (x, n)  z = Where (y, q, zero)"
+    model = build(f"g (float[3] x, float[3] n) => (float[3] z) {{ {steps} }}", zero=np.float32(0))
+    feeds, empty = ({"x": np.float32([1, 2, n]), "n": np.float32([2, 1, n])} for n in (1, 0))
+    assert rewritten("float-mask", model, feeds).limits["n"].holds(empty["n"])
+    assert_equivalent("float-mask", model, feeds, empty)
+
+
+def test_a_sample_proves_no_precondition():
+    model, feeds = one("Resize", IMAGE, None, SCALES, mode="linear")
+    assert "may hold NaN or Inf" in rewritten("resize-as-matmul", model, feeds, may_limit=False).declined[Y]
+    assert str(rewritten("resize-as-matmul", model, feeds).limits["in0"]) == "finite"
+
+
+def test_a_branch_that_may_fail_is_not_run_for_the_other():
+    model = build(
+        """g (float[4] x, int64 i) => (float y) { c = Less (i, four)
+            y = If <then_branch = t () => (float a) { a = Gather (x, i) },
+                    else_branch = e () => (float b) { b = ReduceSum <keepdims=0> (x) }> (c) }""",
+        four=np.array(4),
+    )
+    assert "out of range" in rewritten("if-as-where", model, {"x": noise(4), "i": np.array(7)}).declined[Y]
+
+
+def test_the_sign_of_fmod_costs_four_nodes_and_is_put_back_once():
+    model, feeds = one("Mod", x(6), np.float32(-0.3), fmod=1)
+    new = assert_equivalent("unsigned-division", model, feeds)
+    assert [each.op_type for each in new.graph.node] == ["Abs", "Mod", "Sign", "Mul"]
+    again = apply_rewrite(invariants_of(new, feeds), RULES["unsigned-division"], [((), new.graph.node[1].output[0])])
+    assert not again.made
 
 
 def test_a_size_that_follows_from_an_inputs_value_is_not_baked_in():

@@ -6,7 +6,8 @@ import numpy as np
 import onnx
 from helpers import build
 
-from bisect_tool.rewrite.rules import formulas, masks
+from bisect_tool.rewrite.booleans import COMPARISONS
+from bisect_tool.rewrite.rules import formulas
 
 CASES = {}
 
@@ -153,9 +154,7 @@ def _defined(d):
         one(d.pick("Elu", "Selu", "LeakyRelu", "Celu", "HardSigmoid"), d.x(shape), alpha=d.pick(0.2, 1.5)),
         one(d.pick("Softsign", "HardSwish", "Relu", "Shrink"), d.x(shape), opset=d.pick(14, 17, 18)),
         one("LogSoftmax", d.x(shape), axis=d.axis(shape), opset=d.pick(13, 18)),
-        one("LayerNormalization", d.x([*shape, 6]), d.floats([6]), d.floats([6]), opset=d.pick(17, 18)),
         one("GreaterOrEqual", d.x(shape), d.x(shape)),
-        one("Mish", d.x(shape), opset=18),
     )
 
 
@@ -300,6 +299,7 @@ def _normalisation(d):
     x, axis = d.x(shape), d.axis(shape)
     return d.pick(
         one("LayerNormalization", x, *(d.floats(shape[axis:]) for _ in range(d.int(1, 2))), axis=axis, epsilon=0.01),
+        one("LayerNormalization", x, d.floats(shape[axis:]), axis=axis, outputs=3),
         one("InstanceNormalization", x, d.floats(shape[1:2]), d.either(d.floats(shape[1:2]))),
         one("LpNormalization", x, axis=axis, p=d.int(1, 2)),
         one("LRN", x, size=d.pick(1, 3, 5), alpha=0.7, beta=d.pick(0.5, 0.75), bias=2.0),
@@ -472,11 +472,15 @@ def _smallest(d):
 def _quantisation(d):
     shape, dtype = d.shape(), d.pick(np.uint8, np.int8)
     axis = d.axis(shape)
+    image = Fed(d.whole([1, 2, 4, 5], 0, 255, np.uint8))
     each = d.pick([], [shape[axis]])
     settings = [d.either(np.abs(d.floats(each, 0.02)) + np.float32(0.01)), d.whole(each, 0, 100, dtype)]
     return d.pick(
         one("QuantizeLinear", d.x(shape, 3), *settings, axis=axis),
         one("DequantizeLinear", Fed(d.whole(shape, 0, 127, dtype)), *settings[: d.int(1, 2)], axis=axis),
+        one("DynamicQuantizeLinear", d.x(shape, 3), outputs=3),
+        one("MatMulInteger", image, d.whole([5, 3], 0, 50, dtype), Fed(np.uint8(9)), d.whole([3], 0, 9, dtype)),
+        one("ConvInteger", image, d.whole([3, 2, 2, 2], 0, 255, np.uint8), np.uint8(9), np.uint8(99), pads=[1] * 4),
     )
 
 
@@ -560,10 +564,11 @@ def _concat(d):
 def _mask(d):
     shape = d.shape()
     a, b = (d.floats(each).round() for each in (shape, d.smaller(shape)))
-    otherwise = constant("otherwise", np.float32(d.pick(0.5, np.inf, -np.inf)))
-    readers = [node("Cast", "y", "m", to=onnx.TensorProto.FLOAT), node("Where", "y in0 otherwise", "w")]
-    then = [otherwise, *readers, node("Add", "m w", "z")]
-    return one(d.pick(*masks.OPERATORS.split()), Fed(a), d.either(b), then=then)
+    otherwise = constant("otherwise", np.float32(d.pick(0, 0.5, np.inf, -np.inf)))
+    side = node(*d.pick(("Neg", "in0"), ("Sqrt", "in0"), ("Reciprocal", "in0")), "side")
+    readers = [node("Cast", "y", "m", to=onnx.TensorProto.FLOAT), node("Where", "y side otherwise", "w")]
+    then = [otherwise, side, *readers, node("Add", "m w", "z")]
+    return one(d.pick(*COMPARISONS), Fed(a), d.pick(Fed(b), b, np.float32(d.pick(np.inf, -np.inf))), then=then)
 
 
 @case("unrolled")
@@ -617,7 +622,7 @@ def _lp_pool(d):
 @case("mod-by-floor")
 def _fmod(d):
     shape = d.shape()
-    return one("Mod", d.x(shape, 3), d.either(np.float32(d.pick(0.7, -1.3))), fmod=1)
+    return one("Mod", d.x(shape, 3), np.float32(d.pick(0.1, 0.25, 0.7, -1.3)), fmod=1)
 
 
 @case("float-exponent")
@@ -679,14 +684,14 @@ def _einsum_of_two(d):
     return one("Einsum", *(d.x([sizes[letter] for letter in term]) for term in terms), equation=equation)
 
 
-def _sampled(d, *paddings):
-    settings = {"mode": d.pick("bilinear", "nearest"), "padding_mode": d.pick(*paddings), "align_corners": d.int(0, 1)}
+def _sampled(d, modes, *paddings):
+    settings = {"mode": d.pick(*modes), "padding_mode": d.pick(*paddings), "align_corners": d.int(0, 1)}
     count = d.int(1, 2)
     return one("GridSample", d.x([count, 2, *d.ints(2, 2, 5)]), d.x([count, 3, 4, 2], 1.5), **settings)
 
 
-case("reflected-grid")(lambda d: _sampled(d, "reflection"))
-case("sampling-as-gather")(lambda d: _sampled(d, "reflection", "zeros", "border"))
+case("reflected-grid")(lambda d: _sampled(d, ["bilinear"], "reflection"))
+case("sampling-as-gather")(lambda d: _sampled(d, ["bilinear", "nearest"], "reflection", "zeros", "border"))
 
 
 @case("low-rank")
@@ -770,3 +775,30 @@ def _along_first_axis(d):
         one("Transpose", d.x(shape)),
         one("ReduceMax", d.x(shape), axes=[0]),
     )
+
+
+case("always-finite")(lambda d: one(d.pick("IsInf", "IsNaN"), d.x(d.shape())))
+case("no-negative-indices")(lambda d: one("Gather", d.floats([5, 3]), Fed(d.whole(d.shape(), 0, 4))))
+case("in-int32")(lambda d: one(d.pick("Add", "Less", "Mod", "Mul"), Fed(d.whole(d.shape(), -9, 9)), np.array(50257)))
+
+
+@case("stride-as-slice", "average-over-ones")
+def _same_pool(d):
+    window = {"kernel_shape": d.ints(2, 3, 5), "strides": d.ints(2, 2, 3)}
+    x = d.x([1, 2, *d.ints(2, 5, 8)])
+    return one("AveragePool", x, auto_pad=d.pick("SAME_LOWER", "SAME_UPPER"), **window)
+
+
+@case("boxes-as-corners")
+def _suppression(d):
+    boxes = Fed(d.floats([1, 12, 4]) + np.float32([0, 0, 2, 2]))
+    return one("NonMaxSuppression", boxes, d.floats([1, 2, 12]), np.array([9]), np.float32([0.3]), center_point_box=1)
+
+
+@case("unpacked-weights")
+def _packed(d):
+    depth, bits = d.pick(32, 40), d.pick(4, 8)
+    blocks = -(-depth // 16)
+    weight, zeros = (d.whole(each, 0, 255, np.uint8) for each in ([3, blocks, 2 * bits], [3, -(-blocks * bits // 8)]))
+    operands = d.x([2, depth]), weight, d.floats([3, blocks], 0.001), d.pick(None, zeros)
+    return contrib("MatMulNBits", *operands, K=depth, N=3, bits=bits, block_size=16)

@@ -1,52 +1,38 @@
 """Integers and booleans computed as float32, for targets that have nothing else. Whole numbers up to 2^24 are exact.
 
 Each such tensor gets a float twin. A node reads its inputs' twins, so the Casts back to the old types go unused.
-a > b = relu(sign(a - b))    a and b = a b    Where(m, p, q) = m p + (1 - m) q    Gather(x, i) = one_hot(i) @ x
+Gather(x, i) = one_hot(i) @ x. Comparisons and Where are in `booleans.py`.
 """
 
 import math
-from functools import partial
+from contextlib import suppress
+from functools import partial, reduce
 
 import numpy as np
 
 from bisect_tool.graph.model import Node
+from bisect_tool.inputs.limits import Range
+from bisect_tool.rewrite.booleans import COMPARISONS, compared, is_beyond, selected
 from bisect_tool.rewrite.builder import Builder, Operand
 from bisect_tool.rewrite.invariants import Invariants
 from bisect_tool.rewrite.passes.tidy import Rewritten, everywhere
-from bisect_tool.rewrite.rule import Declined, NodeView, Rewrite, Value, require
-from bisect_tool.rewrite.rules.masks import OPERATORS as COMPARISONS
-from bisect_tool.rewrite.rules.masks import may_be_nan
-from bisect_tool.rewrite.rules.matmul import MOST_PRODUCTS
-from bisect_tool.rewrite.rules.nan_guard import may_be_infinite
+from bisect_tool.rewrite.rule import Declined, NodeView, Replacement, Rewrite, Value, require
+from bisect_tool.rewrite.rules.nan_guard import drop_nan_guard, guarded_softmax
+from bisect_tool.rewrite.rules.quantise import QUANTISED, quantised_in_floats
+from bisect_tool.thresholds import MOST_PRODUCTS
 
-MOST_EXACT = 2**24  # Float32 holds every whole number up to here.
-ONE, HALF, LARGEST = np.float32(1), np.float32(0.5), np.finfo(np.float32).max
+EXACT = Range(-(2**24), 2**24)
+ONE, HALF, FLOAT = np.float32(1), np.float32(0.5), np.dtype(np.float32)
 RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 # The same operator serves, on the twins of all its inputs, or of the first alone.
 ON_ALL = ("Abs", "Add", "Clip", "Concat", "Max", "Min", "Mul", "Neg", "Relu", "Sign", "Sub")
-ON_FIRST = (
-    *RESHAPES,
-    "CumSum",
-    "Expand",
-    "Gather",
-    "GatherElements",
-    "GatherND",
-    "ReduceMax",
-    "ReduceMin",
-    "ReduceSum",
-    "Slice",
-    "Split",
-    "Tile",
-    "Transpose",
-    "Trilu",
-)
+MOVES = (*RESHAPES, "Expand", "Gather", "GatherElements", "GatherND", "Slice", "Split", "Tile", "Transpose", "Trilu")
+ON_FIRST = (*MOVES, "CumSum", "ReduceMax", "ReduceMin", "ReduceSum")
 
 
 def in_floats(invariants: Invariants) -> Rewritten:
     """The model keeps its inputs and outputs."""
-    nodes = [
-        node for node in invariants.graph.operators if has_integers(invariants, node) and _is_exact(invariants, node)
-    ]
+    nodes = [node for node in invariants.graph.operators if has_integers(invariants, node)]
     return everywhere(invariants, Rewrite("floats", "", frozenset(), partial(_rewritten, {})), nodes)
 
 
@@ -60,25 +46,27 @@ def has_integers(invariants: Invariants, node: Node) -> bool:
     return any(invariants.values[name].dtype.kind in "biu" for name in names)
 
 
-def _is_exact(invariants: Invariants, node: Node) -> bool:
-    values = [invariants.values[name] for name in node.writes if name in invariants.values]
-    return all(each.dtype.kind == "f" or np.abs(each, dtype=float).max(initial=0) < MOST_EXACT for each in values)
-
-
-def _rewritten(twins: dict[str, str], node: NodeView, g: Builder) -> list[str]:
+def _rewritten(twins: dict[str, str], node: NodeView, g: Builder) -> Replacement:
     def twin(value: Value | None) -> Operand:
         if value is None or value.dtype == np.float32:
             return value
         require(value.dtype.kind in "biu", "it has floats of another width")
-        return twins.get(value.name) or (
-            value.array.astype(np.float32) if value.is_constant else g.cast(value, np.float32)
-        )
+        # Beyond that a twin is the nearest float, which is enough to bound a value by, or to cast to a float or a bool.
+        is_bound = value.is_constant and kind in ("Clip", "Max", "Min")
+        if not (is_bound or kind in QUANTISED or (kind.startswith("Cast") and node.y.dtype.kind in "bf")):
+            g.require_within(value, EXACT, "may not fit a float")
+        return twins.get(value.name) or g.as_float(value)
 
     require(node.schema, "it is not a standard operator")
     kind, outputs = node.op_type, [Value(name, node.scope) for name in node.proto.output]
-    is_narrow = node.y.dtype.kind in "iu" and node.y.dtype.itemsize < 4
-    require(not is_narrow or kind in ON_FIRST, "its integers may be meant to wrap")
-    if kind == "Gather" and not node.inputs[1].is_constant:
+    if kind == "IsNaN":
+        with suppress(Declined):
+            return (guarded_softmax if node.x.range.nan else drop_nan_guard).apply(node, g)
+    if kind not in (*MOVES, *QUANTISED) and node.y.dtype.kind in "iu":
+        _require_fits(node, g)
+    if kind in QUANTISED:
+        results = quantised_in_floats(node, g, twin)
+    elif kind == "Gather" and not node.inputs[1].is_constant:
         results = [_picked(node, g, twin(node.x), twins.get(node.inputs[1].name))]
     elif kind == "GatherElements" and not node.inputs[1].is_constant:
         results = [_picked_elements(node, g, twin(node.x), twin(node.inputs[1]))]
@@ -93,53 +81,64 @@ def _rewritten(twins: dict[str, str], node: NodeView, g: Builder) -> list[str]:
         results = [g.name_of(_formula(node, g, [twin(each) for each in node.inputs]))]
     if node.y.dtype.kind == "f":
         return results if node.y.dtype == np.float32 else [g.cast(results[0], node.y.dtype)]
-    twins.update((output.name, result) for output, result in zip(outputs, results, strict=True))
-    return [g.cast(result, output.dtype) for output, result in zip(outputs, results, strict=True)]
+    pairs = list(zip(outputs, results, strict=True))
+    twins.update((output.name, result) for output, result in pairs)
+    return [result if output.dtype == np.float32 else g.cast(result, output.dtype) for output, result in pairs]
+
+
+def _require_fits(node: NodeView, g: Builder) -> None:
+    """Integers wrap, and floats do not."""
+    full = Range.of_type(node.y.dtype)
+    if node.op_type.startswith("Cast"):
+        g.require_within(node.x, full & EXACT | Range.of(np.float32([0.5])), "may not fit the type or a float")
+    elif node.op_type in ("Abs", "Add", "CumSum", "Div", "Mul", "Neg", "ReduceSum", "Sub"):
+        # A result that may have wrapped has the whole range of its type.
+        g.require_within(node.y, EXACT & Range(high=full.high - 1), "may wrap, or not fit a float")
+    else:
+        g.require_within(node.y, EXACT, "may not fit a float")
 
 
 def _formula(node: NodeView, g: Builder, inputs: list[Operand]) -> Operand:
     kind, (a, b) = node.op_type, [*inputs, None][:2]
-    if kind in COMPARISONS.split():
-        extreme = any(each.is_constant and not np.isfinite(each.array).all() for each in node.inputs)
-        require(not extreme and len(set(node.proto.input)) == 2, "it tests for NaN or Inf")
-        sign = g.Sign(g.Sub(b, a) if kind in ("Less", "GreaterOrEqual") else g.Sub(a, b))
-        step = g.Abs(sign) if kind == "Equal" else g.Relu(sign)
-        return g.Sub(ONE, step) if kind.endswith("Equal") else step
-    if kind in ("Cast", "CastLike"):
-        source, wanted = node.x.dtype.kind, node.y.dtype.kind
-        if wanted == "b" and source != "b":
-            return g.Abs(g.Sign(a))
-        return _truncated(g, a) if source == "f" and wanted in "iu" else a
-    if kind == "Div":
-        return g.Mul(g.Floor(g.Div(g.Add(g.Abs(a), HALF), g.Abs(b))), g.Mul(g.Sign(a), g.Sign(b)))
-    if kind == "Mod" and not node.setting("fmod"):
-        return g.Sub(a, g.Mul(g.Floor(g.Div(g.Add(a, g.Mul(g.Sign(b), HALF)), b)), b))
+    if kind in COMPARISONS:
+        return compared(node, g, a, b, FLOAT)
     if kind == "Where":
-        return _selected(node, g, *inputs)
+        return selected(node, g, g.name_of(a), b, inputs[2], FLOAT)
     if kind in ("And", "Or"):
         return g.op("Mul" if kind == "And" else "Max", a, b)
     if kind in ("Not", "Xor"):
         return g.Sub(ONE, a) if kind == "Not" else g.Abs(g.Sub(a, b))
-    raise Declined("it has no form in floats")
+    if kind in ("Div", "Mod"):
+        return _divided(node, g, a, b)
+    if kind in ("Cast", "CastLike") and node.y.dtype.kind == "f":
+        require(node.y.dtype == np.float32, "it has floats of another width")
+        return a
+    require(kind in ("Cast", "CastLike", "IsInf", "IsNaN"), "it cannot be computed in floats")
+    g.require_not_nan(node.x)
+    if kind == "IsNaN":
+        return g.Mul(g.Sign(a), np.float32(0))
+    if kind == "IsInf":
+        sides = [side for side, key in ((ONE, "detect_positive"), (-ONE, "detect_negative")) if node.setting(key)]
+        require(sides, "it detects nothing")
+        return reduce(g.Add, (is_beyond(g, a, side) for side in sides))
+    if node.y.dtype.kind == "b" and node.x.dtype.kind != "b":
+        return g.Abs(g.Sign(a))
+    return g.Mul(g.Floor(g.Abs(a)), g.Sign(a)) if node.x.dtype.kind == "f" else a
 
 
-def _truncated(g: Builder, x: Operand) -> str:
-    return g.Mul(g.Floor(g.Abs(x)), g.Sign(x))
-
-
-def _selected(node: NodeView, g: Builder, mask: Operand, p: Operand, q: Operand) -> str:
-    sides = node.inputs[1:]
-    require(not may_be_nan(node.scope, [each.name for each in sides]), "it may guard against a NaN")
-    if not any(map(may_be_infinite, sides)):
-        return g.Add(g.Mul(mask, p), g.Mul(g.Sub(ONE, mask), q))
-    limit = g.Mul(g.Mul(g.Sub(mask, HALF), LARGEST), LARGEST)  # Infinite on purpose: pnnx crashes on a constant Inf.
-    terms = [
-        g.Min(bound, operand)
-        for side, operand, bound in zip(sides, (p, q), (limit, g.Neg(limit)), strict=True)
-        if not (side.is_constant and side.array.size == 1 and side.rank <= node.x.rank and side.array == -np.inf)
-    ]
-    require(terms, "both its sides are -inf")
-    return g.Max(*terms) if terms[1:] else terms[0]
+def _divided(node: NodeView, g: Builder, a: Operand, b: Operand) -> str:
+    """The remainder of a first quotient corrects it, in case the target multiplies by a reciprocal."""
+    for each, most in zip(node.inputs, (2**23, 2**21), strict=True):
+        g.require_within(each, Range(-most, most), "may not fit a float")
+    floors = node.op_type == "Mod" and not node.setting("fmod")
+    x, y = (a, b) if floors else (g.Abs(a), g.Abs(b))
+    half = HALF if node.inputs[1].range.low >= 0 or not floors else g.Mul(g.Sign(b), HALF)
+    count = g.Floor(g.Div(x, y))
+    count = g.Add(count, g.Floor(g.Div(g.Add(g.Sub(x, g.Mul(count, y)), half), y)))
+    if node.op_type == "Div":
+        return g.Mul(count, g.Mul(g.Sign(a), g.Sign(b)))
+    rest = g.Sub(x, g.Mul(count, y))
+    return rest if floors else g.Mul(rest, g.Sign(a))
 
 
 def _picked(node: NodeView, g: Builder, data: Operand, places: str | None) -> str:
@@ -172,6 +171,7 @@ def _from_front(g: Builder, places: str, size: int) -> str:
 def _rows_at(node: NodeView, g: Builder, data: Operand, shape: list[int], column: str) -> str:
     size = shape[1]
     require(size * math.prod(node.inputs[1].shape) <= MOST_PRODUCTS, "its one-hot rows would take too much memory")
+    g.require_finite(node.x)
     hits = g.Relu(g.Sub(ONE, g.Abs(g.Sub(column, np.arange(size, dtype=np.float32).reshape(1, 1, size)))))
     table = node.x.array.astype(np.float32).reshape(shape) if node.x.is_constant else g.Reshape(data, shape)
     return g.Reshape(g.MatMul(hits, table), list(node.y.shape))

@@ -64,6 +64,7 @@ _for("ArgMax ArgMin")(lambda n, r: between(0, _count(n.x, [n.axis]) - 1, False))
 _for("NonMaxSuppression NonZero")(lambda n, r: between(0, max(_sizes(n.x), default=1), False))
 _for("Size")(lambda n, r: between(not r[0].empty, _count(n.x), False))
 _for("Shape")(lambda n, r: between(not r[0].empty, max(_sizes(n.x), default=1), False))
+_for("ConvInteger MatMulInteger QuantizeLinear")(lambda n, r: ANYTHING)
 _for("EyeLike Hardmax")(lambda n, r: between(0, 1, False))
 
 
@@ -109,24 +110,37 @@ def _clip(node: NodeView, r: list[Range]) -> Range:
     return y
 
 
-def _peak_axes(node: NodeView | None) -> list[int] | None:
-    """The axes, if this is x - max(x) or x - max(max(x), c), which is never above 0."""
+def _peak_of(node: NodeView | None) -> NodeView | None:
+    """The ReduceMax, if this is x - max(x)."""
     peak = node.inputs[1].writer if node and node.op_type == "Sub" else None
     peak = peak.x.writer if peak and peak.op_type == "Max" else peak
     fits = node and peak and peak.op_type == "ReduceMax" and peak.x == node.x and peak.setting("keepdims")
-    return peak.reduced_axes if peak and fits else None
+    return peak if fits else None
 
 
 @_for("Sub")
 def _sub(node: NodeView, r: list[Range]) -> Range:
-    y = plus(r[0], ops.negated(r[1]))
-    return y & Range(high=0, plus_inf=False) if not r[0].nan and not r[1].nan and _peak_axes(node) else y
+    if r[0].nan or r[1].nan or not _peak_of(node):
+        return plus(r[0], ops.negated(r[1]))
+    # If there is nothing to take the maximum of, there is no result either.
+    peak = replace(r[1], minus_inf=r[0].minus_inf and r[1].minus_inf)
+    return plus(r[0], ops.negated(peak)) & Range(high=0, plus_inf=False)
+
+
+def _is_softmax(node: NodeView) -> bool:
+    """Whether a Div is e / sum(e), with e = exp(x - max(x)). That sum holds a 1."""
+    power, total = (each.writer for each in node.inputs)
+    shift = power.x.writer if power and power.op_type == "Exp" else None
+    if not (shift and total and (peak := _peak_of(shift)) and shift.inputs[1] == peak.y):
+        return False
+    is_sum = total.op_type == "ReduceSum" and total.x == node.x and total.setting("keepdims")
+    return bool(is_sum) and total.reduced_axes == peak.reduced_axes
 
 
 @_for("Div")
 def _div(node: NodeView, r: list[Range]) -> Range:
     if node.x.dtype.kind == "f":
-        return ops.quotient(*r)
+        return replace(between(0, 1), nan=r[0].nan) if _is_softmax(node) else ops.quotient(*r)
     least = max(ops.absolute(r[1]).low, 1)
     peak = r[0].peak // least
     return between(0 if min(r[0].low, r[1].low) >= 0 else -peak, peak, False)
@@ -248,20 +262,17 @@ def _reduced(node: NodeView, r: list[Range]) -> Range:
     axes = node.reduced_axes if known else []
     count = _count(node.x, axes) if known else 2**64
     has_none = a.empty and not (known and all(node.x.sizes[axis] for axis in axes))
-    if kind in ("LogSumExp", "Max", "Mean", "Min") and (has_none or a.nan):
-        return ANYTHING
     if kind in ("Max", "Min"):
-        return a
+        none = ops.spanning([-math.inf if kind == "Max" else math.inf], False) if has_none else ops.NOTHING
+        return ANYTHING if a.nan else a | none
     if kind == "LogSumExp":
-        return plus(a, between(-RANGE_MARGIN, math.log(count + 1))) if a.is_finite else ANYTHING
+        return plus(a, between(-RANGE_MARGIN, math.log(count + 1))) if a.is_finite and not has_none else ANYTHING
     if kind == "Mean":  # The sum comes first, and can overflow.
-        return replace(a, fractions=True) if a.is_finite and a.peak <= ORDINARY_MAGNITUDE else ANYTHING
+        mean = replace(a | ZERO if has_none else a, fractions=True)
+        return mean if a.is_finite and a.peak <= ORDINARY_MAGNITUDE else ANYTHING
     if kind == "L2" and a.peak > ORDINARY_MAGNITUDE:
         return ANYTHING
     y = ops.total(_square(a) if kind == "SumSquare" else a if kind == "Sum" else ops.absolute(a), count)
-    power = node.x.writer
-    if kind == "Sum" and a.is_finite and power and power.op_type == "Exp" and _peak_axes(power.x.writer) == axes:
-        y = replace(y, low=1) if power.x.writer.inputs[1].writer.op_type == "ReduceMax" else y  # type: ignore[union-attr]
     return replace(y | ZERO, fractions=True) if kind == "L2" else y | ZERO if has_none else y
 
 

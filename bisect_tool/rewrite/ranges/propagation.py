@@ -16,7 +16,7 @@ from bisect_tool.graph.slicing import DATA_DEPENDENT_OPS
 from bisect_tool.inputs.limits import Limits, Range
 from bisect_tool.rewrite.ranges.operators import EXACT, FORMULAS, GROWS_FAST
 from bisect_tool.rewrite.views import Declined, NodeView, Scope
-from bisect_tool.thresholds import ORDINARY_MAGNITUDE, RANGE_MARGIN
+from bisect_tool.thresholds import LONGEST_AXIS, ORDINARY_MAGNITUDE, RANGE_MARGIN
 
 SIZED_BY = {"ConstantOfShape": 0, "Expand": 1, "Split": 1, "Tile": 1, "TopK": 1}
 # The first output of the others is the only one that their formula speaks of.
@@ -52,7 +52,7 @@ class Ranges:
     """The ranges of one model's tensors under these limits. Each is worked out when it is first needed."""
 
     def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+        self._limits = dict(limits)
         self._known: dict[tuple[Body, str], Range] = {}
 
     def of(self, scope: Body, name: str) -> Range:
@@ -137,7 +137,7 @@ def _rounded(exact: Range, op_type: str, inputs: list[Range], dtype: np.dtype | 
     most = ORDINARY_MAGNITUDE if is_ordinary and exact.is_finite and op_type not in EXACT else math.inf
     overflows = max(low, -most) <= -edge, min(high, most) >= edge
     is_exact = (op_type in EXACT and not op_type.startswith("Cast")) or op_type in ("ReduceMax", "ReduceMin")
-    if not is_exact and (exact.fractions or exact.peak > 2 / info.eps):
+    if not is_exact and (exact.fractions or exact.peak > 2 / float(info.eps)):
         margin = max(RANGE_MARGIN, 4 * float(info.eps))
         low, high = (x * (1 + margin) if sign * x > 0 else x * (1 - margin) for sign, x in ((-1, low), (1, high)))
         tiny = float(info.tiny)
@@ -152,7 +152,7 @@ def _rounded(exact: Range, op_type: str, inputs: list[Range], dtype: np.dtype | 
 def _may_be_empty(node: NodeView, inputs: list[Range]) -> bool:
     kind = node.op_type
     if kind in SHAPE_OPS:
-        return bool(node.attributes) or not node.x.rank
+        return kind == "Shape" and not node.y.size(0)
     if kind == "Concat":
         return all(each.empty for each in inputs)
     if kind == "Range":
@@ -163,17 +163,17 @@ def _may_be_empty(node: NodeView, inputs: list[Range]) -> bool:
     if kind == "Pad":
         return inputs[0].empty or min(node.setting("pads", [0])) < 0
     if kind == "Slice":
-        axes = node.setting("axes", range(node.inputs[1].size(0) if node.opset >= 10 else node.x.rank))
-        return inputs[0].empty or not all(node.y.sizes[axis] for axis in axes)
+        return inputs[0].empty or not _takes_something(node, inputs)
     if kind in ("Resize", "Upsample"):
         return inputs[0].empty or len(inputs) < 2 or inputs[-1].low < 1
-    return kind in DATA_DEPENDENT_OPS or any(each.empty for each in inputs) or _shrinks(node)
+    return kind in DATA_DEPENDENT_OPS or any(each.empty for each in inputs)
 
 
-def _shrinks(node: NodeView) -> bool:
-    """A pool gives nothing for an input that is smaller than its window. A Conv refuses one."""
-    if node.op_type not in ("AveragePool", "LpPool", "MaxPool"):
-        return node.op_type in ("DFT", "OneHot", "STFT")
-    kernel, pads = node.setting("kernel_shape"), node.setting("pads", [0])
-    is_padded = node.setting("auto_pad").startswith("SAME") or 2 * min(pads) + 1 >= max(kernel)
-    return not is_padded or max(node.setting("dilations", [1])) > 1
+def _takes_something(node: NodeView, inputs: list[Range]) -> bool:
+    """Of a Slice whose input is not empty."""
+    if inputs[1:] and (not node.optional(4) or inputs[-1].low > 0):
+        starts, ends = inputs[1:3]
+        if (starts.peak == 0 and ends.low > 0) or (starts.high <= 0 and ends.low >= LONGEST_AXIS):
+            return True
+    axes = node.setting("axes", range(node.inputs[1].size(0) if inputs[1:] else node.x.rank))
+    return all(node.y.sizes[axis] for axis in axes)

@@ -38,6 +38,7 @@ def widest_limits(
         if failing := bisect_left(BOUNDS, True, key=lambda bound: not proves(stretched(sides, bound))):
             limits.update(stretched(sides, BOUNDS[failing - 1]))
 
+    take({name: _rounded(limits[name]) & each for name, each in widest.items()})
     for name, each in widest.items():
         take({name: each})
     narrowed = [name for name, each in widest.items() if limits[name] != each]
@@ -52,3 +53,8 @@ def widest_limits(
     for side in sides:
         stretch([side])
     return {name: each for name, each in limits.items() if name in within or each != widest[name]}
+
+
+def _rounded(limit: Range) -> Range:
+    low, high = (next((bound for bound in BOUNDS if bound >= each), each) for each in (-limit.low, limit.high))
+    return replace(limit, low=-low, high=high)

@@ -10,17 +10,18 @@ from bisect_tool.rewrite.rule import Rewrite
 from bisect_tool.rewrite.rules.widen import WIDENINGS
 
 ORDER = """
-    drop-no-op fold-constant contrib-formula contrib-normalisation contrib-attention drop-nan-guard guarded-softmax
-    explicit-pads spell-defaults omit-defaults all-axes positive-indices full-rank stable-softplus stable-logsumexp
-    stable-variance separate-pad pad-by-concat pad-as-slice gemm-as-matmul vector-as-matrix batchnorm-as-affine
-    broadcast-constants odd-erf formula logic stable-softmax plain-reduce sum-as-mean mean-as-sum reduce-as-matmul
-    plain-normalisation argmax-by-comparison smallest-as-largest explicit-cast float-exponent unsigned-division
-    mod-by-floor wide-integers cast-before-product plain-quantisation resize-as-gather resize-as-matmul slice-by-rows
-    slice-as-gather split-as-slices squeeze-as-reshape tile-as-concat gather-as-slices gather-as-matmul blocks-as-conv
-    flat-concat lp-pool-as-average grid-as-matmul dft-as-matmul stft-as-conv one-hot-by-comparison cumsum-as-matmul
-    det-by-cofactors function-body pool-by-axis plain-kernel transposed-as-conv flat-elementwise scatter-as-gather
-    scatter-as-matmul moves-as-gather reflected-grid sampling-as-matmul sampling-as-gather einsum-as-matmul
-    einsum-as-sum matmul-as-sum if-as-where unrolled float-mask low-rank spare-batch
+    drop-no-op fold-constant contrib-formula contrib-normalisation contrib-attention unpacked-weights drop-nan-guard
+    guarded-softmax explicit-pads spell-defaults omit-defaults all-axes positive-indices boxes-as-corners full-rank
+    stable-softplus stable-logsumexp stable-variance separate-pad pad-by-concat average-over-ones stride-as-slice
+    pad-as-slice gemm-as-matmul vector-as-matrix batchnorm-as-affine broadcast-constants odd-erf formula logic
+    stable-softmax plain-reduce sum-as-mean mean-as-sum reduce-as-matmul plain-normalisation argmax-by-comparison
+    smallest-as-largest explicit-cast float-exponent unsigned-division mod-by-floor wide-integers cast-before-product
+    plain-quantisation resize-as-gather resize-as-matmul slice-by-rows slice-as-gather split-as-slices
+    squeeze-as-reshape tile-as-concat gather-as-slices gather-as-matmul blocks-as-conv flat-concat lp-pool-as-average
+    grid-as-matmul dft-as-matmul stft-as-conv one-hot-by-comparison cumsum-as-matmul det-by-cofactors function-body
+    pool-by-axis plain-kernel transposed-as-conv flat-elementwise scatter-as-gather scatter-as-matmul moves-as-gather
+    reflected-grid sampling-as-matmul sampling-as-gather einsum-as-matmul einsum-as-sum matmul-as-sum if-as-where
+    unrolled float-mask low-rank spare-batch always-finite in-int32 no-negative-indices
 """
 
 _MODULES = [import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]

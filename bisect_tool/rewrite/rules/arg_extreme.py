@@ -16,6 +16,7 @@ def argmax_by_comparison(node: NodeView, g: Builder) -> str:
     shape = [x.size(axis) if axis in axes else 1 for axis in range(x.rank)]
     count, last = int(np.prod(shape)), node.setting("select_last_index")
     require(count <= 2**22, "its indices do not fit a float")
+    g.require_not_nan(x)
     peak = g.op("ReduceMin" if node.op_type == "ArgMin" else "ReduceMax", x, axes=axes, keepdims=1)
     beaten = g.cast(g.Greater(x, peak) if node.op_type == "ArgMin" else g.Greater(peak, x), np.float32)
     ramp = np.arange(count, dtype=np.float32).reshape(shape)

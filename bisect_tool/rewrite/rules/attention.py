@@ -14,6 +14,7 @@ def contrib_attention(node: NodeView, g: Builder) -> str:
     settings, at, projects = node.attributes, node.optional, node.op_type == "Attention"
     require(not at(4 if projects else 6) and not settings.get("do_rotary"), "it has a cache, or rotates its keys")
     require(node.x.dtype == np.float32, "it does not compute in float32")
+    g.require_not_empty(*node.inputs)
     parts, widths = _projected(node, g) if projects else _given(node, g)
     heads, keys = settings["num_heads"], node.x if projects else node.inputs[1]
     q, k, v = (

@@ -20,7 +20,7 @@ def _can_negate(value: Value) -> bool:
 
 def _through_flat(g: Builder, operand: str | Value, like: Value) -> str:
     shape = g.Shape(operand) if None in like.sizes else list(like.shape)
-    return g.Neg(g.Reshape(g.Neg(g.Reshape(operand, [-1])), shape))
+    return g.Neg(g.resized(g.Neg(g.Reshape(operand, [-1])), shape, like))
 
 
 @rewrite("barrier-max", "Max(y, y) after it keeps the converter from fusing it")

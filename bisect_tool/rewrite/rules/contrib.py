@@ -6,6 +6,7 @@ The Simplified ones divide by the root mean square, and subtract no mean.
 
 import numpy as np
 
+from bisect_tool.inputs.limits import Range
 from bisect_tool.rewrite.builder import Builder, Operand
 from bisect_tool.rewrite.rule import NodeView, require, rewrite
 from bisect_tool.rewrite.rules.formulas import gelu
@@ -72,6 +73,8 @@ def _embedded(node: NodeView, g: Builder) -> list[str]:
         places = g.Slice(at(3), starts=[0], ends=length if isinstance(length, str) else [length], axes=[0])
     total = g.Add(g.Gather(at(2), node.x, axis=0), places)
     total = g.Add(total, g.Gather(at(4), at(1), axis=0)) if at(1) else total
+    if (mask := at(7)) and any(map(node.scope.is_used, node.proto.output[1:2])):
+        g.require_within(mask, Range(0, 1), "may hold more than 0 and 1")
     lengths = g.ReduceSum(at(7), axes=[1], keepdims=0) if at(7) else ""
     return [_normalised(node, g, total, at(5), at(6), [2]), lengths, total]
 

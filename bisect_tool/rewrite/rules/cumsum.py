@@ -11,5 +11,6 @@ def cumsum_as_matmul(node: NodeView, g: Builder) -> str:
     axis = int(node.inputs[1].array.item()) % node.x.rank
     size = node.x.size(axis)
     require_small(size * size)
+    g.require_finite(node.x)
     triangle = np.triu(np.ones((size, size)), node.setting("exclusive"))
     return g.mix(node.x, node.x.rank, axis, triangle.T if node.setting("reverse") else triangle)

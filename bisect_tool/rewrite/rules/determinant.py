@@ -6,14 +6,14 @@ import numpy as np
 
 from bisect_tool.rewrite.builder import Builder
 from bisect_tool.rewrite.rule import NodeView, require, rewrite
-
-MOST_ROWS = 5  # The nodes more than double with each row.
+from bisect_tool.thresholds import MOST_DET_ROWS
 
 
 @rewrite("det-by-cofactors", "it is expanded into products of its elements", "Det")
 def det_by_cofactors(node: NodeView, g: Builder) -> str:
     x, size = node.x, node.x.size(-1)
-    require(0 < size <= MOST_ROWS, f"it has more than {MOST_ROWS} rows, or none")
+    require(0 < size <= MOST_DET_ROWS, f"it has more than {MOST_DET_ROWS} rows, or none")
+    g.require_finite(x)
 
     @cache
     def row(number: int) -> str:

@@ -9,7 +9,7 @@ from functools import reduce
 
 from bisect_tool.rewrite.builder import Builder, Operand
 from bisect_tool.rewrite.rule import NodeView, Value, require, rewrite
-from bisect_tool.rewrite.rules.matmul import MOST_PRODUCTS
+from bisect_tool.thresholds import MOST_PRODUCTS
 
 
 @rewrite("einsum-as-matmul", "it is a MatMul of its transposed inputs", "Einsum")
@@ -34,6 +34,8 @@ def einsum_as_matmul(node: NodeView, g: Builder) -> str:
             merged = [-1 if isinstance(each, str) else each for each in merged]
         return g.Reshape(turned, g.shape([*[0] * len(batch), *merged]))
 
+    if not len(rows) == len(columns) == len(summed) == 1:
+        g.require_not_empty(a, b)
     y = g.MatMul(matrices(a, first, rows, summed), matrices(b, second, summed, columns))
     if len(rows) != 1 or len(columns) != 1:
         y = g.Reshape(y, g.shape([*[0] * len(batch), *sizes(a, first, rows), *sizes(b, second, columns)]))

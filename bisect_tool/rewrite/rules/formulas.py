@@ -9,12 +9,16 @@ import math
 from collections.abc import Callable
 from functools import reduce
 
+import numpy as np
+
+from bisect_tool.inputs.limits import Range
 from bisect_tool.rewrite.builder import Builder, Operand
 from bisect_tool.rewrite.rule import NodeView, require, rewrite
 
 
-def _elu(g: Builder, x: Operand, alpha: float, inner: Operand = None) -> str:
-    return g.Add(g.Relu(x), g.Mul(g.Sub(g.Exp(g.Min(inner or x, 0)), 1), alpha))
+def _elu(g: Builder, x: Operand, alpha: float, scale: float = 1) -> str:
+    below = g.Min(x, 0) if scale == 1 else g.Div(g.Min(x, 0), scale)
+    return g.Add(g.Relu(x), g.Mul(g.Sub(g.Exp(below), 1), alpha))
 
 
 def _clip(g: Builder, x: str, low: Operand, high: Operand) -> str:
@@ -50,16 +54,36 @@ def _erf(n: NodeView, g: Builder) -> str:
 
 def _round(n: NodeView, g: Builder) -> str:
     """Halves go to the even side."""
-    low = g.Floor(n.x)
-    rest, odd = g.Sub(n.x, low), g.Sub(low, g.Mul(g.Floor(g.Mul(low, 0.5)), 2))
-    above, below = _is(n, g, g.Greater(rest, 0.5)), _is(n, g, g.Less(rest, 0.5))
-    return g.Add(low, g.Add(above, g.Mul(odd, g.Sub(1, g.Add(above, below)))))
+    whole = 2 / float(np.finfo(n.x.dtype).eps)  # All beyond are whole, and Inf - Inf would be NaN.
+    x = n.x.name if n.x.range.is_finite else _clip(g, n.x.name, -whole, whole)
+    low = g.Floor(x)
+    side, odd = g.Sign(g.Sub(g.Sub(x, low), 0.5)), g.Sub(low, g.Mul(g.Floor(g.Mul(low, 0.5)), 2))
+    return g.Add(g.Floor(n.x), g.Add(g.Relu(side), g.Mul(odd, g.Sub(1, g.Abs(side)))))
 
 
 def _shrink(n: NodeView, g: Builder) -> str:
-    low, high = g.Less(n.x, -n.setting("lambd")), g.Greater(n.x, n.setting("lambd"))
-    bias = n.setting("bias")
-    return g.Add(g.Mul(_is(n, g, low), g.Add(n.x, bias)), g.Mul(_is(n, g, high), g.Sub(n.x, bias)))
+    g.require_not_nan(n.x)
+    bias, edge = n.setting("bias"), n.setting("lambd")
+    require(edge >= 0, "its two sides overlap")
+    low, high = _is(n, g, g.Less(n.x, -edge)), _is(n, g, g.Greater(n.x, edge))
+    return g.Add(g.Mul(low, g.Add(g.Min(n.x, 0), bias)), g.Mul(high, g.Sub(g.Relu(n.x), bias)))
+
+
+def _thresholded(n: NodeView, g: Builder) -> str:
+    g.require_not_nan(n.x)
+    return g.Mul(g.Max(n.x, n.setting("alpha")), _is(n, g, g.Greater(n.x, n.setting("alpha"))))
+
+
+def _clipped(n: NodeView, g: Builder) -> str:
+    """A bound that is left out is the largest float, which only an Inf passes."""
+    seen, largest = n.x.range, float(np.finfo(n.x.dtype).max)
+    low = n.optional(1) or n.attributes.get("min", -largest if seen.minus_inf else None)
+    return _clip(g, n.x.name, low, n.optional(2) or n.attributes.get("max", largest if seen.plus_inf else None))
+
+
+def _prelu(n: NodeView, g: Builder) -> str:
+    g.require_finite(n.inputs[1])
+    return g.Add(g.Relu(n.x), g.Mul(g.Min(n.x, 0), n.inputs[1]))
 
 
 def _power(n: NodeView, g: Builder) -> str:
@@ -67,8 +91,10 @@ def _power(n: NodeView, g: Builder) -> str:
     require(exponent.size == 1 and exponent.ndim <= n.x.rank, "it has several exponents")
     power = float(exponent.item())
     require(abs(power) in (0.5, 1, 2, 3, 4, 5, 6), "its exponent is neither a half nor a small whole number")
+    if abs(power) == 0.5:
+        g.require_within(n.x, Range(minus_inf=False), "may hold -Inf")
     y = g.Sqrt(n.x) if abs(power) == 0.5 else reduce(g.Mul, [n.x.name] * int(abs(power)))
-    return y if power > 0 else g.Div(1, y)
+    return y if power > 0 else g.Div(1, g.Abs(y) if power == -0.5 else y)
 
 
 def _sum(n: NodeView, g: Builder) -> str:
@@ -78,10 +104,8 @@ def _sum(n: NodeView, g: Builder) -> str:
 FORMULAS: dict[str, Callable[[NodeView, Builder], str]] = {
     "Abs": lambda n, g: g.Max(n.x, g.Neg(n.x)),
     "Ceil": lambda n, g: g.Neg(g.Floor(g.Neg(n.x))),
-    "Celu": lambda n, g: _elu(g, n.x, n.setting("alpha"), g.Div(n.x, n.setting("alpha"))),
-    "Clip": lambda n, g: _clip(
-        g, n.x.name, n.optional(1) or n.attributes.get("min"), n.optional(2) or n.attributes.get("max")
-    ),
+    "Celu": lambda n, g: _elu(g, n.x, n.setting("alpha"), n.setting("alpha")),
+    "Clip": _clipped,
     "Cosh": lambda n, g: g.Add(g.Exp(g.Sub(n.x, math.log(2))), g.Exp(g.Sub(-math.log(2), n.x))),
     "Elu": lambda n, g: _elu(g, n.x, n.setting("alpha")),
     "Erf": _erf,
@@ -93,7 +117,7 @@ FORMULAS: dict[str, Callable[[NodeView, Builder], str]] = {
     "Mean": lambda n, g: g.Div(_sum(n, g), len(n.inputs)),
     "Min": lambda n, g: g.Neg(reduce(g.Max, map(g.Neg, n.inputs))),
     "Mish": lambda n, g: g.Mul(n.x, g.Tanh(g.Add(g.Relu(n.x), g.Softplus(g.Neg(g.Abs(n.x)))))),
-    "PRelu": lambda n, g: g.Add(g.Relu(n.x), g.Mul(g.Min(n.x, 0), n.inputs[1])),
+    "PRelu": _prelu,
     "Pow": _power,
     "Reciprocal": lambda n, g: g.Div(1, n.x),
     "Relu": lambda n, g: g.Max(n.x, 0),
@@ -107,11 +131,14 @@ FORMULAS: dict[str, Callable[[NodeView, Builder], str]] = {
     "Sub": lambda n, g: g.Add(n.x, g.Neg(n.inputs[1])),
     "Sum": _sum,
     "Tan": lambda n, g: g.Div(g.Sin(n.x), g.Cos(n.x)),
-    "ThresholdedRelu": lambda n, g: g.Mul(n.x, _is(n, g, g.Greater(n.x, n.setting("alpha")))),
+    "ThresholdedRelu": _thresholded,
 }
 
 
 @rewrite("formula", "it is written out in simpler operators", " ".join(FORMULAS))
 def formula(node: NodeView, g: Builder) -> str:
     require(node.x.dtype.kind == "f", "its input is not a float")
-    return FORMULAS[node.op_type](node, g)
+    y = FORMULAS[node.op_type](node, g)
+    if any(each.op_type in ("Greater", "Max", "Min", "Relu") for each in g.nodes):
+        g.may_lose_nan(*node.inputs)
+    return y

@@ -14,6 +14,7 @@ def dft_as_matmul(node: NodeView, g: Builder) -> str:
     length = node.setting("dft_length", x.size(axis))
     basis = _basis(x.size(axis), length, onesided)
     basis = basis.conj() / length if inverse else basis
+    g.require_finite(x)
     parts = [g.slice(x, last, at, at + 1) for at in range(x.size(last))]
 
     def summed(*matrices: np.ndarray) -> str:
@@ -30,6 +31,8 @@ def stft_as_conv(node: NodeView, g: Builder) -> str:
     basis = _basis(len(window), len(window), node.setting("onesided")).T * window
     kernel = np.stack([basis.real, basis.imag], axis=1).reshape(-1, 1, len(window)).astype(node.x.dtype)
     step = int(node.inputs[1].array.item())
+    g.require_finite(node.x)
+    g.require_not_empty(node.x)
     frames = g.Conv(g.Reshape(node.x, [0, 1, -1]), kernel, kernel_shape=[len(window)], strides=[step], pads=[0, 0])
     return g.Reshape(g.Transpose(frames, perm=[0, 2, 1]), [0, 0, len(basis), 2])
 

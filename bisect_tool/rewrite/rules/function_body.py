@@ -7,9 +7,12 @@ from bisect_tool.rewrite.builder import Builder
 from bisect_tool.rewrite.invariants import constant_of
 from bisect_tool.rewrite.rule import Declined, NodeView, Value, require, rewrite
 
+UNSTABLE = ("LayerNormalization", "Mish", "ReduceLogSumExp", "Softplus")
+
 
 @rewrite("function-body", "it is the simpler operators that ONNX defines it by")
 def function_body(node: NodeView, g: Builder) -> list[str]:
+    require(node.op_type not in UNSTABLE, "its definition overflows or cancels where runtimes do not")
     body = _body_of(node)
     require(not any(each.HasField("g") for inner in body.node for each in inner.attribute), "its definition has a loop")
     given = {name: each.default_value for name, each in node.schema.attributes.items() if each.default_value.name}
@@ -33,6 +36,7 @@ def function_body(node: NodeView, g: Builder) -> list[str]:
                 del inputs[1:]
             made = g.several(inner.op_type, len(inner.output), *inputs, **settings)
         names.update(zip(inner.output, made, strict=True))
+    g.may_lose_nan(*node.inputs)
     return [names.get(name, "") for name in body.output]
 
 

@@ -17,6 +17,8 @@ from bisect_tool.rewrite.rule import NodeView, require, rewrite
 def reflected_grid(node: NodeView, g: Builder) -> list[str]:
     require(node.setting("padding_mode") == "reflection", "it does not reflect")
     require("cubic" not in node.setting("mode"), "it is cubic")
+    require(node.setting("mode") != "nearest", "folding the grid would move its ties")
+    g.require_finite(*node.inputs)
     return g.again(node, node.x, _folded(g, node.inputs[1]), padding_mode="border")
 
 
@@ -27,7 +29,7 @@ def sampling_as_gather(node: NodeView, g: Builder) -> str:
     (count, channels, height, width), points = node.x.shape, node.inputs[1].shape[1:3]
     require(count * height * width <= 2**24, "its positions do not fit a float")
     grid = g.Reshape(node.inputs[1], [count, -1, 2])
-    grid = _folded(g, grid) if node.setting("padding_mode") == "reflection" else grid
+    g.require_finite(*node.inputs)
     pixels = g.Reshape(g.Transpose(node.x, perm=[0, 2, 3, 1]), [-1, channels])
     starts = np.arange(count, dtype=np.float32).reshape(-1, 1, 1) * height * width
     columns, rows = (_taps(node, g, g.slice(grid, 2, at, at + 1), size) for at, size in enumerate((width, height)))
@@ -45,13 +47,20 @@ def _folded(g: Builder, grid: Operand) -> str:
 
 def _taps(node: NodeView, g: Builder, coordinate: str, size: int) -> list[tuple[str, str]]:
     """Along one axis: the pixels that a point reads, held inside the image, and their weights."""
-    place = g.Add(g.Mul(coordinate, (size - node.setting("align_corners")) / 2), (size - 1) / 2)
+    corners = node.setting("align_corners")
+    # In the reference's order, so that the same points are ties.
+    shifted = g.Add(coordinate, 1)
+    place = g.Mul(g.Mul(shifted, 0.5), size - 1) if corners else g.Mul(g.Sub(g.Mul(shifted, size), 1), 0.5)
     if node.setting("mode") == "nearest":
         taps = [(g.Round(place), g.Add(g.Mul(place, 0), 1))]
     else:
         low = g.Floor(place)
         share = g.Sub(place, low)
         taps = [(low, g.Sub(1, share)), (g.Add(low, 1), share)]
+    if node.setting("padding_mode") == "reflection" and size > 1:
+        half = (size - corners) / 2
+        middle = (size - 1) / 2
+        taps = [(g.Round(g.Add(g.Mul(_folded(g, g.Div(g.Sub(at, middle), half)), half), middle)), w) for at, w in taps]
     held = [g.Min(g.Max(pixel, 0), size - 1) for pixel, _ in taps]
     if node.setting("padding_mode") != "zeros":
         return [(inside, weight) for inside, (_, weight) in zip(held, taps, strict=True)]

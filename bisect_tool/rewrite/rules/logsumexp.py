@@ -1,4 +1,4 @@
-"""logsumexp(x) = m + log(sum(exp(x - m))), where m = max(x), held finite so that a row of -inf gives -inf."""
+"""logsumexp(x) = m + log(sum(exp(x - m))), where m = max(x), held finite since Inf - Inf is NaN."""
 
 import numpy as np
 
@@ -11,6 +11,8 @@ def stable_logsumexp(node: NodeView, g: Builder) -> str:
     axes = node.reduced_axes
     require(axes, "it reduces nothing")
     require(node.x.dtype.kind == "f", "its input is not a float")
-    peak = g.Max(g.ReduceMax(node.x, axes=axes, keepdims=1), np.finfo(node.x.dtype).min)
+    g.require_not_nan(node.x)
+    limits = np.finfo(node.x.dtype)
+    peak = g.Min(g.Max(g.ReduceMax(node.x, axes=axes, keepdims=1), limits.min), limits.max)
     y = g.Add(g.Log(g.ReduceSum(g.Exp(g.Sub(node.x, peak)), axes=axes, keepdims=1)), peak)
     return y if node.setting("keepdims") else g.Squeeze(y, axes=axes)

@@ -4,8 +4,7 @@ import math
 
 from bisect_tool.rewrite.builder import Builder
 from bisect_tool.rewrite.rule import NodeView, require, rewrite
-
-MOST_PRODUCTS = 2**24  # All are held at once: 64 MB in float32.
+from bisect_tool.thresholds import MOST_PRODUCTS
 
 
 @rewrite("vector-as-matrix", "its vector is a matrix with one row or column", "MatMul")

@@ -15,6 +15,7 @@ def pad_by_concat(node: NodeView, g: Builder) -> str:
     require(all(each.dilation == 1 for each in windows), "a dilated window can miss the border")
     widths = [(each.before, each.after + overhang(node, each)) for each in windows]
     require(any(map(any, widths)), "it has no padding")
+    g.require_finite(node.x)
     for window, (before, after) in zip(windows, widths, strict=True):
         first, last = g.slice(y, window.axis, 0, 1), g.slice(y, window.axis, -1, END)
         y = g.joined([*[first] * before, y, *[last] * after], window.axis)

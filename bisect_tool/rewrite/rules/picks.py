@@ -7,15 +7,14 @@ import numpy as np
 
 from bisect_tool.rewrite.builder import Builder, require_small
 from bisect_tool.rewrite.rule import NodeView, require, rewrite
-
-MOST_RUNS = 64  # Each is a node, and past this a MatMul is the smaller graph.
+from bisect_tool.thresholds import MOST_SLICES
 
 
 @rewrite("gather-as-slices", "it is a Concat of Slices", "Gather")
 def gather_as_slices(node: NodeView, g: Builder) -> str:
     places = _places(node)
     runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
-    require(len(runs) <= MOST_RUNS, f"it would take more than {MOST_RUNS} Slices")
+    require(len(runs) <= MOST_SLICES, f"it would take more than {MOST_SLICES} Slices")
     spans = [(int(run[0]), int(run[-1]) + 1) for run in runs]
     parts = {span: g.slice(node.x, node.axis, *span) for span in dict.fromkeys(spans)}
     return _shaped(node, g, g.joined([parts[span] for span in spans], node.axis))
@@ -26,6 +25,7 @@ def gather_as_matmul(node: NodeView, g: Builder) -> str:
     require(node.x.dtype.kind == "f", "its input is not a float")
     places, size = _places(node), node.x.size(node.axis)
     require_small(size * len(places))
+    g.require_finite(node.x)
     return _shaped(node, g, g.mix(node.x, node.x.rank, node.axis, np.arange(size)[:, None] == places))
 
 

@@ -13,6 +13,7 @@ def plain_kernel(node: NodeView, g: Builder) -> list[str]:
     require(groups > 1 or any(each.dilation > 1 for each in windows), "it has neither dilations nor groups")
     spans, rows, columns = [each.span for each in windows], weight.shape[0] // groups, weight.shape[1]
     require_small(weight.shape[0] * columns * groups * int(np.prod(spans)))
+    g.require_finite(node.x)
     dense = np.zeros((weight.shape[0], columns * groups, *spans), weight.dtype)
     taps = [slice(None, None, each.dilation) for each in windows]
     for group in range(groups):

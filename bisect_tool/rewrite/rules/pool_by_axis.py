@@ -5,19 +5,19 @@ import numpy as np
 from bisect_tool.rewrite.builder import Builder, require_small
 from bisect_tool.rewrite.rule import NodeView, require, rewrite
 from bisect_tool.rewrite.windows import divisors, windows_of
-
-MOST_TAPS = 32  # Each costs a Gather and a Max.
+from bisect_tool.thresholds import MOST_POOL_TAPS
 
 
 @rewrite("pool-by-axis", "it is a Max of Gathers, or a MatMul, along each axis", "AveragePool MaxPool")
 def pool_by_axis(node: NodeView, g: Builder) -> str:
+    g.require_finite(node.x)
     y = node.x.name
     for window in windows_of(node):
         size, taps = node.x.size(window.axis), window.taps(node.y.size(window.axis))
         inside = (taps >= 0) & (taps < size)
         require(inside.any(axis=1).all(), "a window holds nothing but padding")
         if node.op_type == "MaxPool":
-            require(window.kernel <= MOST_TAPS, f"its kernel is wider than {MOST_TAPS}")
+            require(window.kernel <= MOST_POOL_TAPS, f"its kernel is wider than {MOST_POOL_TAPS}")
             taps = np.where(inside, taps, np.where(inside, taps, -1).max(axis=1, keepdims=True))
             y, *others = (g.Gather(y, column.copy(), axis=window.axis) for column in taps.T)
             for other in others:

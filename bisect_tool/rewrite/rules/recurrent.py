@@ -4,8 +4,8 @@ import numpy as np
 
 from bisect_tool.rewrite.builder import Builder
 from bisect_tool.rewrite.rule import NodeView, require, rewrite
+from bisect_tool.thresholds import MOST_UNROLLED_STEPS
 
-MOST_STEPS = 128  # A step of an LSTM takes about thirty nodes.
 ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 
 
@@ -14,8 +14,9 @@ def unrolled(node: NodeView, g: Builder) -> list[str]:
     require(not node.setting("layout"), "its batch comes first")
     require(node.setting("clip") is None and not node.setting("input_forget"), "it clips or couples its gates")
     steps, direction = node.x.size(0), node.setting("direction")
-    require(0 < steps <= MOST_STEPS, f"it has no step, or more than {MOST_STEPS}")
+    require(0 < steps <= MOST_UNROLLED_STEPS, f"it has no step, or more than {MOST_UNROLLED_STEPS}")
     require(set(node.setting("sequence_lens", [])) <= {steps}, "some of its sequences end early")
+    g.require_finite(*node.inputs)
     inputs = [_row(g, node.x.name, step, node.inputs[1].size(2)) for step in range(steps)]
     results = []
     for side in range(2 if direction == "bidirectional" else 1):

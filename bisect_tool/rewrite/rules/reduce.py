@@ -19,6 +19,8 @@ OPERATORS = " ".join([*GLOBAL, *(f"Reduce{kind}" for kind in KINDS)])
 def plain_reduce(node: NodeView, g: Builder) -> str:
     kind, axes, y = GLOBAL.get(node.op_type, node.op_type.removeprefix("Reduce")), node.reduced_axes, node.x.name
     require(not axes or node.x.dtype.kind == "f" or kind in ("Max", "Prod", "Sum"), "integers would be rounded twice")
+    if kind in ("Max", "Min"):
+        g.require_not_nan(node.x)
     if kind in ("L2", "SumSquare"):
         y = g.Mul(y, y)
     elif first := {"L1": "Abs", "Min": "Neg"}.get(kind):
@@ -31,11 +33,17 @@ def plain_reduce(node: NodeView, g: Builder) -> str:
     return g.Squeeze(y, axes=axes) if axes and not node.setting("keepdims", 1) else y
 
 
+def _count(node: NodeView) -> int:
+    count = math.prod(map(node.x.size, node.reduced_axes))
+    require(count, "it reduces no values")
+    return count
+
+
 @rewrite("sum-as-mean", "it is the mean times the number of values", "ReduceSum")
 def sum_as_mean(node: NodeView, g: Builder) -> str:
     axes = node.reduced_axes
     require(axes and node.x.dtype.kind == "f", "it sums no floats")
-    count = math.prod(map(node.x.size, axes))
+    count = _count(node)
     return g.Mul(g.ReduceMean(node.x, axes=axes, keepdims=node.setting("keepdims")), count)
 
 
@@ -43,7 +51,7 @@ def sum_as_mean(node: NodeView, g: Builder) -> str:
 def mean_as_sum(node: NodeView, g: Builder) -> str:
     axes = node.reduced_axes
     require(axes and node.x.dtype.kind == "f", "it averages no floats")
-    count = math.prod(map(node.x.size, axes))
+    count = _count(node)
     return g.Mul(g.ReduceSum(node.x, axes=axes, keepdims=node.setting("keepdims", 1)), 1 / count)
 
 
@@ -52,8 +60,8 @@ def reduce_as_matmul(node: NodeView, g: Builder) -> str:
     x, axes = node.x, node.reduced_axes
     require(axes and x.dtype.kind == "f", "it reduces no floats")
     order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
-    count = math.prod(map(x.size, axes))
+    count = _count(node)
     rows = g.Reshape(x if order == sorted(order) else g.Transpose(x, perm=order), [1, -1, count])
     y = g.MatMul(rows, np.full((count, 1), 1 if node.op_type == "ReduceSum" else 1 / count, x.dtype))
     kept = [axis for axis in range(x.rank) if axis not in axes or node.setting("keepdims", 1)]
-    return g.Reshape(y, g.shape([1 if axis in axes else g.size(x, axis) for axis in kept]))
+    return g.resized(y, g.shape([1 if axis in axes else g.size(x, axis) for axis in kept]), x)

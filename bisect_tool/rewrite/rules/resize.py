@@ -23,6 +23,7 @@ def resize_as_gather(node: NodeView, g: Builder) -> str:
 @rewrite("resize-as-matmul", "it is a MatMul along each axis", "Resize Upsample")
 def resize_as_matmul(node: NodeView, g: Builder) -> str:
     require(node.x.dtype.kind == "f", "its input is not a float")
+    g.require_finite(node.x)
     y = node.x.name
     for axis, matrix in _matrices(node, g):
         y = g.mix(y, node.x.rank, axis, matrix)

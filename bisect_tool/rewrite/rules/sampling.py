@@ -18,6 +18,7 @@ def sampling_as_matmul(node: NodeView, g: Builder) -> str:
     require(x.size(0) == 1, "it samples several images")
     pixels, (count, channels, *sides) = math.prod(x.shape[2:]), node.y.shape
     require_small(pixels * max(pixels, count * math.prod(sides)))
+    g.require_finite(x)
     identity = np.eye(pixels, dtype=x.dtype).reshape(1, pixels, *x.shape[2:])
     weights = g.measure(lambda probe: probe.again(node, identity, *positions))
     y = g.MatMul(g.Reshape(x, [channels, pixels]), weights.swapaxes(0, 1).reshape(pixels, -1))

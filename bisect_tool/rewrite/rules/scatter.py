@@ -9,8 +9,8 @@ import numpy as np
 
 from bisect_tool.rewrite.builder import Builder, require_small
 from bisect_tool.rewrite.rule import NodeView, require, rewrite
+from bisect_tool.thresholds import MOST_SCATTER_REPEATS
 
-MOST_REPEATS = 16  # Each costs a Gather of the whole tensor.
 REDUCTIONS = {"add": ("Add", 0), "mul": ("Mul", 1), "max": ("Max", -np.inf), "min": ("Min", np.inf)}
 
 
@@ -27,7 +27,12 @@ def scatter_as_gather(node: NodeView, g: Builder) -> str:
         sources = np.arange(size)
         sources[targets] = size + np.arange(len(targets))
         return g.Reshape(g.Gather(g.Concat(y, flat, axis=0), sources, axis=0), list(x.shape))
-    require(np.bincount(targets).max(initial=0) <= MOST_REPEATS, f"it updates a place more than {MOST_REPEATS} times")
+    require(
+        np.bincount(targets).max(initial=0) <= MOST_SCATTER_REPEATS,
+        f"it updates a place more than {MOST_SCATTER_REPEATS} times",
+    )
+    if reduction in ("max", "min"):
+        g.require_not_nan(x, updates)
     operator, neutral = REDUCTIONS[reduction]
     padded, pending = g.Concat(flat, np.array([neutral], x.dtype), axis=0), np.arange(len(targets))
     while pending.size:
@@ -55,6 +60,7 @@ def scatter_as_matmul(node: NodeView, g: Builder) -> str:
     depth, count = indices.size(-1), math.prod(indices.shape[:-1])
     sizes = np.array(x.shape[:depth], np.int64)
     require_small(int(sizes.prod()) * count)
+    g.require_finite(updates)
     rows = g.Reshape(indices, [count, depth])
     rows = g.Add(rows, g.Mul(g.cast(g.Less(rows, [0]), np.int64), sizes))
     strides = np.array([[sizes[axis + 1 :].prod()] for axis in range(depth)], np.float32)

@@ -26,6 +26,8 @@ def separate_pad(node: NodeView, g: Builder) -> str:
         return g.Slice(g.again(node, **bare)[0], starts=starts, ends=ends, axes=[each.axis for each in windows])
     pads = [0, 0, *(each.before for each in windows), 0, 0]
     pads += [each.after + more for each, more in zip(windows, extra, strict=True)]
+    if node.op_type == "MaxPool":
+        g.require_finite(node.x)
     if node.op_type != "MaxPool":
         padded = g.pad(node.x, pads)
     elif all(each.dilation == 1 for each in windows):

@@ -9,4 +9,4 @@ def squeeze_as_reshape(node: NodeView, g: Builder) -> str:
     x, axes = node.x, node.setting("axes")
     require(axes, "it names no axes")
     gone = {axis % x.rank for axis in axes}
-    return g.Reshape(x, g.shape([g.size(x, axis) for axis in range(x.rank) if axis not in gone]))
+    return g.resized(x, g.shape([g.size(x, axis) for axis in range(x.rank) if axis not in gone]), x)

@@ -2,8 +2,7 @@
 
 from bisect_tool.rewrite.builder import Builder
 from bisect_tool.rewrite.rule import NodeView, require, rewrite
-
-MOST_COPIES = 256  # Each is an input of one Concat.
+from bisect_tool.thresholds import MOST_COPIES
 
 
 @rewrite("tile-as-concat", "it is a Concat of copies", "Expand Tile")

@@ -15,6 +15,7 @@ def transposed_as_conv(node: NodeView, g: Builder) -> str:
     before, after = [], []
     for each, extra in zip(windows, more, strict=True):
         if each.stride > 1:
+            g.require_finite(node.x)
             size = node.x.size(each.axis)
             x = g.mix(x, rank, each.axis, np.eye((size - 1) * each.stride + 1)[:: each.stride])
         before.append(each.span - 1 - each.before)

@@ -17,6 +17,7 @@ def stable_variance(node: NodeView, g: Builder) -> dict[str, str]:
     mean = node.y.only_reader
     if mean is None or mean.op_type not in ("ReduceMean", "ReduceSum") or not (axes := mean.reduced_axes):
         raise Declined("the square does not go to one mean or sum alone")
+    g.require_finite(x)
     scale = g.Max(g.ReduceMax(g.Abs(x), axes=axes, keepdims=1), 1)
     small = g.Div(x, scale)
     reduced = g.op(mean.op_type, g.Mul(small, small), axes=axes, keepdims=mean.setting("keepdims"))

@@ -8,8 +8,8 @@ import numpy as np
 
 from bisect_tool.rewrite.builder import Builder
 from bisect_tool.rewrite.rule import NodeView, Rewrite, Value, require, rewrite
+from bisect_tool.thresholds import WIDENED_NODES
 
-REACHES = (1, 2, 3, 4, 5, 6, 8)  # The longest spans a normalisation, from its square to its quotient.
 WIDER = {np.dtype(np.float16): np.float32, np.dtype(np.float32): np.float64}
 # Every float that these read or write is of one type, and they have no attribute that names it.
 ARITHMETIC = (
@@ -19,15 +19,15 @@ ARITHMETIC = (
 )
 
 
-def _widened(reach: int) -> Rewrite:
-    nodes = "it computes" if reach == 1 else f"it and the {reach - 1} after it compute"
+def _widened(count: int) -> Rewrite:
+    nodes = "it computes" if count == 1 else f"it and the {count - 1} after it compute"
     summary = f"{nodes} in a wider float type. On a device, keep the same nodes out of float16"
 
-    @rewrite(f"widen-{reach}", summary, ARITHMETIC, changes_readers=True)
+    @rewrite(f"widen-{count}", summary, ARITHMETIC, changes_readers=True)
     def widen(node: NodeView, g: Builder) -> dict[str, str]:
         narrow = node.y.dtype
         require(narrow in WIDER, "its output is neither float16 nor float32")
-        group = _group(node, reach)
+        group = _group(node, count)
         wide: dict[str, str] = {}
 
         def widened(value: Value | None) -> str:
@@ -43,15 +43,15 @@ def _widened(reach: int) -> Rewrite:
     return widen
 
 
-def _group(node: NodeView, reach: int) -> list[NodeView]:
+def _group(node: NodeView, count: int) -> list[NodeView]:
     """A chain, so that it is in running order."""
     group = [node]
-    while len(group) < reach:
+    while len(group) < count:
         readers = [each for each in group[-1].y.readers if each.op_type in ARITHMETIC.split() and not each.proto.domain]
-        require(readers, f"fewer than {reach - 1} arithmetic nodes follow it")
+        require(readers, f"fewer than {count - 1} arithmetic nodes follow it")
         group.append(readers[0])
     require(all(len(each.proto.output) == 1 for each in group), "a node has several outputs")
     return group
 
 
-WIDENINGS = tuple(map(_widened, REACHES))
+WIDENINGS = tuple(map(_widened, WIDENED_NODES))
