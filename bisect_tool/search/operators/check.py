@@ -279,7 +279,7 @@ def _renamed(ranges: Limits, source: Site, site: Site) -> dict[str, Range]:
 
 
 def _ranges(site: Site, names: Iterable[str]) -> dict[str, Range]:
-    return {name: site.body.range_of(name) for name in names}
+    return {name: site.range_of(name) for name in names}
 
 
 def _ranges_over(sites: Sequence[Site], like: Site) -> dict[str, Range]:
@@ -290,7 +290,7 @@ def _ranges_over(sites: Sequence[Site], like: Site) -> dict[str, Range]:
 def _open_sites(fault: OperatorFault) -> tuple[Site, ...]:
     def is_ruled_out(site: Site, needs: Limits) -> bool:
         theirs = _renamed(needs, fault.trial.alone.site, site)
-        return all(site.body.range_of(name) <= allowed for name, allowed in theirs.items())
+        return all(site.range_of(name) <= allowed for name, allowed in theirs.items())
 
     needs = fault.alone_needs
     return tuple(site for site in fault.sites if not (needs and is_ruled_out(site, needs)))

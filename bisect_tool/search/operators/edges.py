@@ -184,8 +184,7 @@ class _Drafts:
         return np.unique(np.concatenate([np.arange(-6.5, 7, 0.5), points, points - 1, points + 1]))
 
     def _not_finite(self) -> Iterator[Draft]:
-        nan_shows = self.alone.node.op_type in roles.TAKING_NAN or self.alone.node in self.alone.site.body.nan_matters
-        kinds = [("-Inf", -np.inf, "minus_inf"), ("Inf", np.inf, "plus_inf"), *[("NaN", np.nan, "nan")] * nan_shows]
+        kinds = (("-Inf", -np.inf, "minus_inf"), ("Inf", np.inf, "plus_inf"), ("NaN", np.nan, "nan"))
         for words, special, flag in kinds:
             names = [name for name in self.floats if getattr(self.allowed[name], flag)]
             names = names if flag == "nan" or self.alone.node.op_type not in roles.SUMMING else []

@@ -18,7 +18,7 @@ from bisect_tool.graph.slicing import DATA_DEPENDENT_OPS, Tensors
 from bisect_tool.inputs.limits import Range
 from bisect_tool.reference.runtime import Reference, ReferenceFailure, load_reference
 from bisect_tool.rewrite.invariants import BodyInvariants, Invariants, Path, Place, key_of
-from bisect_tool.search.operators.roles import ABSORBING_INF, MAKING_INF, MAKING_NAN, SUMMING, Role, role_of
+from bisect_tool.search.operators.roles import TAKING_NAN, ABSORBING_INF, MAKING_INF, MAKING_NAN, SUMMING, Role, role_of
 from bisect_tool.thresholds import LARGE_SETTING, MOST_SETTINGS
 
 # Their float constants are learnt, and only the signs decide what a target does.
@@ -102,7 +102,7 @@ class Body:
             return found
         if not _has_source(self.scope, name, MAKING_INF, past_sums=False):
             found = replace(found, minus_inf=False, plus_inf=False)
-        is_tested = not self.nan_matters.isdisjoint(self.graph.consumers.get(name, ()))
+        is_tested = self.graph.producer.get(name) in self.nan_matters
         return found if _has_source(self.scope, name, MAKING_NAN, is_tested) else replace(found, nan=False)
 
     @cached_property
@@ -219,6 +219,13 @@ class Site:
             return False
         x, y = self.body.value(self.node.reads[0]), self.body.value(self.outputs[0])
         return x.dtype == y.dtype and x.shape == y.shape and (self.node.op_type != "Slice" or np.array_equal(x, y))
+
+    def range_of(self, name: str) -> Range:
+        """An input's NaN is left out where all that it can do is to make the model's outputs NaN."""
+        body, source = self.body, self.body.graph.producer.get(name)
+        is_tested = self.node in body.nan_matters and (source is None or source in body.nan_matters)
+        is_kept = is_tested or self.node.op_type in TAKING_NAN or name in self.node.writes
+        return body.range_of(name) if is_kept else replace(body.range_of(name), nan=False)
 
     @cached_property
     def makes_inf_finite(self) -> bool:
