@@ -91,3 +91,9 @@ def test_help_imports_nothing_heavy():
     assert "--target" in done.stdout
     assert "typer" in imported
     assert imported.isdisjoint({"numpy", "onnx", "onnxruntime", "rich", "textual"})
+
+
+def test_no_threshold_is_defined_twice():
+    statements = ast.parse((PACKAGE / "thresholds.py").read_text(encoding="utf-8")).body
+    names = [each.targets[0].id for each in statements if isinstance(each, ast.Assign)]
+    assert len(names) == len(set(names))

@@ -15,7 +15,7 @@ from bisect_tool.search.operators import roles
 from bisect_tool.search.operators.alone import Alone, with_legal_indices
 from bisect_tool.search.operators.roles import Role
 from bisect_tool.search.operators.sites import FreeSize
-from bisect_tool.thresholds import LARGEST_EDGE, MOST_SETTINGS, SATURATED, SMALLEST_EDGE
+from bisect_tool.thresholds import AS_GOOD_AS_INF, LARGEST_EDGE, MOST_SETTINGS, SMALLEST_EDGE
 
 INT32 = Range.of_type(np.dtype(np.int32))
 IN_FLOAT32 = Range(-(2**24), 2**24)
@@ -162,7 +162,7 @@ class _Drafts:
             yield draft("true and false", self.flags, self._among(np.array([0.0, 1.0])), None)
         if self.only_moves:
             return
-        yield draft("zeros", numbers, self._among(np.zeros(1)), Range(low=1 / SATURATED))
+        yield draft("zeros", numbers, self._among(np.zeros(1)), Range(low=1 / AS_GOOD_AS_INF))
         knees = self._knees()
         largest = max((self.own[name].size for name in numbers), default=1)
         for turn in range(min(math.ceil(knees.size / max(largest, 1)), MOST_DRAWS)):

@@ -15,7 +15,7 @@ from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.search.operators.alone import Alone
 from bisect_tool.search.operators.edges import Edge, session_of
 from bisect_tool.search.operators.roles import Role
-from bisect_tool.thresholds import AS_FAR, EDGE_SCALE, LAST_BITS, LEAST_OUTPUT_SCALE, ROUNDING, SATURATED
+from bisect_tool.thresholds import AS_FAR, AS_GOOD_AS_INF, EDGE_SCALE, LAST_BITS, LEAST_OUTPUT_SCALE, ROUNDING
 
 RANDOM_NUDGES = 4
 
@@ -69,7 +69,7 @@ def _is_as_good(alone: Alone, edge: Edge, name: str, value: np.ndarray, nudged: 
             scores = inputs[node.reads[0]].ravel()
             return (value >= 0) & (np.take(scores, value.astype(np.int64), mode="clip") == scores[due])
         return np.abs(value.astype(np.float64) - due) <= 1 if node.op_type.startswith("QLinear") else False
-    largest = min(SATURATED, float(np.finfo(due.dtype).max))
+    largest = min(AS_GOOD_AS_INF, float(np.finfo(due.dtype).max))
     wide, got = due.astype(np.float64), value.astype(np.float64)
     is_good = (np.abs(wide) >= largest) & (got * np.sign(wide) >= largest)
     is_good |= np.isnan(wide) & ((got == _stand_in(alone, name)) | (node not in alone.site.body.nan_matters))

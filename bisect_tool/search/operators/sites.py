@@ -18,7 +18,7 @@ from bisect_tool.graph.slicing import DATA_DEPENDENT_OPS, Tensors
 from bisect_tool.inputs.limits import Range
 from bisect_tool.reference.runtime import Reference, ReferenceFailure, load_reference
 from bisect_tool.rewrite.invariants import BodyInvariants, Invariants, Path, Place, key_of
-from bisect_tool.search.operators.roles import TAKING_NAN, ABSORBING_INF, MAKING_INF, MAKING_NAN, SUMMING, Role, role_of
+from bisect_tool.search.operators.roles import ABSORBING_INF, MAKING_INF, MAKING_NAN, SUMMING, TAKING_NAN, Role, role_of
 from bisect_tool.thresholds import LARGE_SETTING, MOST_SETTINGS
 
 # Their float constants are learnt, and only the signs decide what a target does.
