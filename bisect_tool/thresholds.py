@@ -93,9 +93,7 @@ LEAST_TIMEOUT = 60  # Seconds before a conversion or a run is a hang: 15 times o
 NODES_A_SECOND = 5  # for its nodes,
 WEIGHTS_A_SECOND = 5e5  # for its weights,
 SAMPLES_A_TIMEOUT = 10  # and for the samples that a quantiser runs it on.
-LEAST_MEMORY_CAP = (
-    6 * 10**9
-)  # Four times the most that we measured on a sound model: LiteRT with all of YOLOv10's tensors.
+LEAST_MEMORY_CAP = 6 * 10**9  # Four times the most seen on a sound model: LiteRT with all of YOLOv10's tensors.
 MEMORY_CAP_PER_BYTE = 40  # Of the model and its inputs. Converters hold several copies, and activations outgrow inputs.
 ENOUGH_LAYOUT_VOTES = 15  # Dumps that fit one layout, over those that fit the other. One transposed tensor is one vote.
 

@@ -14,6 +14,7 @@ from planted import GROSS, PlantedTarget, chain, search
 import bisect_tool
 from bisect_tool.errors import UsageError
 from bisect_tool.graph import files
+from bisect_tool.reference.runtime import run_reference
 from bisect_tool.runs.error_folder import MOST_TEXT_ELEMENTS, Dump, write_error_folder
 from bisect_tool.targets.quantise.float16 import rounded
 
@@ -125,6 +126,19 @@ def test_activations_past_the_memory_allowed_are_surveyed_in_windows():
     assert blamed(roomy) == blamed(tight) == [("operator", ["b"])]
     assert roomy.survey == tight.survey
     assert tight.stats.whole_conversions >= roomy.stats.whole_conversions + 5
+
+
+def test_rounding_to_fp16_keeps_defaults_odd_attributes_and_what_a_body_captures(capfd):
+    text = """g (float[2] x, bool c, float[2] w) => (float[2] y) { r = ReduceSum <noop_with_empty_axes=1> (x)
+        y = If <then_branch = t () => (float[2] a) { a = Add (r, w) },
+                else_branch = e () => (float[2] b) { b = Neg (r) }> (c) }"""
+    model = build(text, w=np.float32([1.0001, 0]))
+    result = rounded(model)
+    assert result.graph.input == model.graph.input
+    assert run_reference(result, {"x": np.float32([-1, 1e5]), "c": np.array(True)})["y"].tolist() == [0, np.inf]
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("none", [], attr_type=onnx.AttributeProto.INTS))
+    assert [node.attribute for node in rounded(model).graph.node if node.name == "r"] == [model.graph.node[0].attribute]
+    assert capfd.readouterr().out == ""
 
 
 def test_rounding_to_fp16_casts_each_tensor_once_and_keeps_the_order():
