@@ -4,7 +4,8 @@ UV := UV_SYSTEM_CERTS=1 $(BIN)/uv
 PYTEST := $(BIN)/pytest -n 2 -q
 FAST := tests/compare tests/inputs tests/search/test_search_properties.py tests/rewrite/test_rules.py tests/test_layout.py \
 	tests/evaluate/test_evaluate_data.py tests/evaluate/test_evaluate_reading.py \
-	tests/search/test_evidence.py tests/search/test_checks_properties.py tests/targets/test_dumps.py tests/targets/test_scripts.py
+	tests/search/test_evidence.py tests/search/test_operator_edges.py \
+	tests/search/test_checks_properties.py tests/targets/test_dumps.py tests/targets/test_scripts.py
 
 .PHONY: demo test test-fast test-system test-heavy test-hardware lint install lock
 

@@ -71,7 +71,7 @@ PACKING = 8  # and keep their remainder by this, since runtimes choose kernels b
 MOST_ALONE_WEIGHTS = 2**23  # With more, one node takes about as long to convert as its model.
 MOST_TOGETHER = 24  # Signatures in one conversion. With more, one of them usually fails, and all must be halved.
 MOST_TOGETHER_ELEMENTS = 2**21  # As many still run about as fast as a converted model loads.
-MOST_SLOW_CONVERSIONS = 3  # For latent faults, on a target where each may take a minute.
+MOST_SLOW_CONVERSIONS = 4  # For latent faults, on a target where each may take a minute.
 
 # Inputs of our own making
 MOST_SETTING_SIZE = 4  # A list of up to this many numbers, beside other inputs, is a size, a rate or a scale.

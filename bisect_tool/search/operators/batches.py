@@ -110,14 +110,14 @@ class _Batch:
             self.trials[0].probes[self.trials[0].edges[0]] = first
         if all(trial.errors[trial.edges[0]] > give_up for trial in self.trials):
             return
-        rounds = self._rounds(Family.VALUES, Family.BEYOND_INT32)
+        rounds = self._rounds(Family.VALUES, Family.BEYOND_FLOAT32, Family.BEYOND_INT32)
         samples = [self._joined(edges, "feeds") for edges in rounds]
         for edges, outcome in zip(rounds, self.prober.run_many(first, samples) if rounds else (), strict=True):
             if outcome.failure:
                 self._run_apart(edges)
             else:
                 self._record(edges, outcome)
-        for family in (Family.ANY_SIZE, Family.SIZES, Family.EMPTY):
+        for family in (each for each in Family if each.resizes):
             for edges in self._rounds(family):
                 self._run_apart(edges)
 

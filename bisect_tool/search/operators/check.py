@@ -6,12 +6,13 @@ That finds every operator that blocks a conversion in one go, and those that are
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cache, reduce
 from operator import or_
 from pathlib import Path as FilePath
 
 import onnx
 
+import bisect_tool.thresholds
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.patterns import Signature
 from bisect_tool.graph.slicing import Slice, boundary_of
@@ -28,11 +29,9 @@ from bisect_tool.search.probes.probe import Probe
 from bisect_tool.search.probes.prober import Prober
 from bisect_tool.search.probes.wording import what_is_wrong
 from bisect_tool.targets.contract import Capability, Failure
+from bisect_tool.targets.keys import hash_of
 from bisect_tool.text import counted, listed
-from bisect_tool.thresholds import ROUNDING
 
-# What a pass is remembered by. Other edges, or another way to judge them, make it worthless.
-SOURCES = sorted(FilePath(__file__).parent.glob("*.py"))
 KINDS_OF_EDGE = {
     "both signs": "negative values",
     "zeros": "zeros",
@@ -84,7 +83,7 @@ class OperatorFault:
     @property
     def is_of_sizes(self) -> bool:
         """Whether it would go if the free dims were fixed."""
-        return self.family in (Family.ANY_SIZE, Family.SIZES)
+        return self.family.resizes and self.family is not Family.EMPTY
 
     @property
     def edge(self) -> str:
@@ -159,10 +158,7 @@ class OperatorChecks:
             elif wrong := _wrong_edges(prober, trial, limit):
                 fault = OperatorFault(signature, tuple(model.sites[signature]), trial, wrong, limit)
                 faults += [replace(fault, sites=sites)] if (sites := _open_sites(fault)) else []
-        # A node with a body is wrong because a node inside it is.
-        inside = {path[:depth] for fault in faults for path, _ in fault.places for depth in range(len(path) + 1)}
-        holders = {(path[:-1], path[-1][0]) for path in inside if path}
-        return [fault for fault in faults if holders.isdisjoint(fault.places)]
+        return [fault for fault in faults if not any(_explains(inner, fault) for inner in faults)]
 
     def problem(
         self,
@@ -184,7 +180,7 @@ class OperatorChecks:
         apart = {each for each in (*apart, Family.BEYOND_INT32) if each > max(fault.family, Family.VALUES)}
         if fault.family is Family.ORDINARY:  # It showed nothing about its other edges.
             apart = {Family.BEYOND_INT32}
-        apart |= set() if sizes else {Family.ANY_SIZE, Family.SIZES, Family.EMPTY}
+        apart |= {each for each in Family if each.resizes and not sizes}
         first, *others = (edge for edge in edges if edge.family not in apart)
         # The reference judges nudged inputs by the node itself, so only the target gets the stand-in.
         stand_in = Trial(narrowed, [first, *others], model=model)
@@ -239,7 +235,7 @@ class OperatorChecks:
             if key not in self._trials:
                 self._trials[key] = trial = _trial(prober, alone_of(site, ranges))
                 if trial:
-                    new[trial] = None if trial.alone.has_body else _question(key)
+                    new[trial] = None if trial.alone.has_body else _question(key, trial)
             if trial := self._trials[key]:
                 model.trials[signature] = trial
             else:
@@ -250,19 +246,33 @@ class OperatorChecks:
                 del new[trial]
         screen(prober, [trial for trial in model.trials.values() if not trial.errors], self._most_conversions)
         for trial, question in new.items():
-            errors = [trial.errors.get(edge, math.inf) for edge in trial.edges]
-            if question and max(errors) <= 10 * ROUNDING["fp32"]:
-                target.remember(question, errors)
+            if question and trial.errors:
+                target.remember(question, [trial.errors.get(edge, math.inf) for edge in trial.edges])
         self._models[settings, invariants] = model
         return model
+
+
+def _explains(inner: OperatorFault, outer: OperatorFault) -> bool:
+    """Whether a node with a body may be wrong only because a node inside it is."""
+    holders = {(path[:depth], path[depth][0]) for path, _ in inner.places for depth in range(len(path))}
+    return not holders.isdisjoint(outer.places) and (inner.failure is not None or outer.failure is None)
 
 
 def _plain(prober: Prober) -> Prober:
     return replace(prober, converted_at=None, earlier=None) if prober.converted_at or prober.earlier else prober
 
 
-def _question(key: Hashable) -> str:
-    return repr((key, [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in SOURCES]))
+def _question(key: Hashable, trial: Trial) -> str:
+    """What a trial's errors are remembered by. A large one is only a suspicion, which is tried again."""
+    shapes = [value.shape for value in (*trial.alone.part.feeds.values(), *trial.alone.constants.values())]
+    return repr((key, shapes, [edge.words for edge in trial.edges], _version()))
+
+
+@cache
+def _version() -> str:
+    """Other edges, or another way to judge them, make what was remembered worthless."""
+    sources = sorted(FilePath(__file__).parent.glob("*.py"))
+    return hash_of(*(file.read_bytes() for file in (*sources, FilePath(bisect_tool.thresholds.__file__))))
 
 
 def _trial(prober: Prober, alone: Alone | None) -> Trial | None:
@@ -325,7 +335,7 @@ def _suspects(trial: Trial, family: Family, limit: float) -> Iterator[Edge]:
 
 def _in_context(prober: Prober, fault: OperatorFault, sparing: bool) -> OperatorFault | str:
     """The real fault, or why the node's edges stay unchecked, which is empty if they were checked after all."""
-    if fault.family is Family.ANY_SIZE:  # The checks of the whole model at other sizes would show it.
+    if fault.family in (Family.ANY_SIZE, Family.ANY_BATCH):  # The whole model at other sizes would show it.
         return "alone it runs at one size only"
     if fault.family is not Family.ORDINARY:
         return fault

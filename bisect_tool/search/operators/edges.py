@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from enum import IntEnum
+from enum import IntEnum, auto
 
 import numpy as np
 
@@ -25,13 +25,19 @@ MOST_DRAWS = 8
 class Family(IntEnum):
     """Edges whose faults have one kind of cure. A node's fault is in the first family that has one."""
 
-    ORDINARY = 0
-    VALUES = 1
-    BEYOND_INT32 = 2
-    ANY_SIZE = 3
+    ORDINARY = auto()
+    VALUES = auto()
+    BEYOND_FLOAT32 = auto()
+    BEYOND_INT32 = auto()
+    ANY_SIZE = auto()
     """Another size that is like the sample's in all that matters to the operator."""
-    SIZES = 4
-    EMPTY = 5
+    SIZES = auto()
+    EMPTY = auto()
+    ANY_BATCH = auto()
+
+    @property
+    def resizes(self) -> bool:
+        return self >= Family.ANY_SIZE
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +77,7 @@ def edges_of(alone: Alone, resizes: bool) -> list[Edge]:
             if feeds is None:
                 continue
             expected = session(feeds)
-            if family not in (Family.ANY_SIZE, Family.SIZES) or all(each.size for each in expected.values()):
+            if not family.resizes or family is Family.EMPTY or all(each.size for each in expected.values()):
                 edges.append(Edge(words, family, feeds, expected, needs))
     return edges
 
@@ -105,7 +111,14 @@ class _Drafts:
         allowed = self.alone.ranges[name]
         for node in self.alone.readers(name):
             allowed &= roles.domain_of(node, name, self.own[name].dtype)
-        return allowed
+        if (dtype := self.own[name].dtype).kind != "f":
+            return allowed
+        with np.errstate(over="ignore"):
+            low, high = dtype.type(allowed.low), dtype.type(allowed.high)
+        # An end that the type cannot hold moves inwards.
+        low = np.nextafter(low, high) if float(low) < allowed.low else low
+        high = np.nextafter(high, low) if float(high) > allowed.high else high
+        return replace(allowed, low=float(low), high=float(high))
 
     def _feeds(self, names: list[str], draw: Draw) -> Tensors | None:
         """None if no input can take such values. One that cannot keeps the sample's."""
@@ -199,7 +212,7 @@ class _Drafts:
         """Runtimes compute integers in float32 or in int32. Each edge is as large as the results leave room for."""
         tiers = [
             ("large integers", Family.VALUES, 0, IN_FLOAT32.high, Range(-LARGEST_EDGE, LARGEST_EDGE)),
-            ("integers beyond 2^24", Family.VALUES, IN_FLOAT32.high, INT32.high, IN_FLOAT32),
+            ("integers beyond 2^24", Family.BEYOND_FLOAT32, IN_FLOAT32.high, INT32.high, IN_FLOAT32),
             ("integers beyond int32", Family.BEYOND_INT32, INT32.high, 2**40, INT32),
         ]
         outputs = [output.name for output in self.alone.part.model.graph.output]
@@ -324,7 +337,7 @@ class _Drafts:
             return {name: fitted[name] for name in feeds} if any(new[dim] != sizes[dim] for dim in new) else None
 
         yield "other sizes", Family.ANY_SIZE, resized({dim: sizes[dim] + 2 * stride for dim in others}), None
-        yield "other batch sizes", Family.ANY_SIZE, resized({dim: sizes[dim] + 1 for dim in batch}), None
+        yield "other batch sizes", Family.ANY_BATCH, resized({dim: sizes[dim] + 1 for dim in batch}), None
         for more in range(1, min(max(stride, 2), MOST_DRAWS)):
             words = "sizes that its stride does not divide" if stride > 1 else "odd and even sizes"
             yield words, Family.SIZES, resized({dim: sizes[dim] + more for dim in others}), None
@@ -333,7 +346,7 @@ class _Drafts:
         least = (max(kernel) - 1) * max(node.attribute("dilations", [1])) + 1 - min(node.attribute("pads", [0])) * 2
         words = "a size of 1" if least <= 1 else "the smallest size"
         yield words, Family.SIZES, resized(dict.fromkeys(others, max(least, 1))), None
-        yield "a batch of 1", Family.SIZES, resized(dict.fromkeys(batch, 1)), None
+        yield "a batch of 1", Family.ANY_BATCH, resized(dict.fromkeys(batch, 1)), None
         for dim in others:
             names = [name for name, free in alone.free.items() if dim in free]
             if dim.can_be_zero and all(alone.ranges[name].empty for name in names):
