@@ -97,6 +97,19 @@ LEAST_MEMORY_CAP = 6 * 10**9  # Four times the most seen on a sound model: LiteR
 MEMORY_CAP_PER_BYTE = 40  # Of the model and its inputs. Converters hold several copies, and activations outgrow inputs.
 ENOUGH_LAYOUT_VOTES = 15  # Dumps that fit one layout, over those that fit the other. One transposed tensor is one vote.
 
+# The repair loop
+MOST_REPAIR_CONVERSIONS = 400  # For the model as it is, and again for each narrower one.
+IMPROVED_BELOW = 1 / 2  # Of the error before. Another order of rounding changes it by less.
+FAINT_ROUNDINGS = 10  # Times a node's honest rounding. Beyond it a node is suspect, though harmless alone.
+MOST_PLAN_DEPTH = 2  # Rewrites of a rewrite's nodes, as in Resize to Gather to MatMul. Each multiplies the probes.
+MOST_SECOND_STEPS = 80  # Against a fusion. Pairs grow with the square of the rewrites that fit.
+MOST_OTHER_PLANS = 3  # For one operator, where the first is right alone and no help in the model.
+MOST_WHOLE_TRIES = 10  # Plans for one culprit. Each can cost a diagnosis of the whole model.
+MOST_HANGS = 3  # Each costs a whole probe timeout.
+UNSEEN_INPUTS = 3  # For run.py. A fault that the cures left by luck seldom spares three.
+MOST_SAMPLES_SHIP_CHECKED = 16  # Of the user's, spread evenly. The converted files have run on all of them by then.
+LEFT_SECONDS = 300  # For the reproducers of what is left, which come after the result and cannot change it.
+
 # int8
 MOST_CALIBRATION_SAMPLES = 100  # Each is a run of the whole model, for every conversion.
 OVERFLOWED_ERROR = 0.1  # Of the largest sums. Rounding moves them by under 0.01, and a 16-bit overflow by about half.

@@ -59,12 +59,16 @@ def bisect(
 
 
 def diagnose(
-    spec: RunSpec, out: PathLike | None = None, progress: Progress | None = None, launched: "Launch | None" = None
+    spec: RunSpec,
+    out: PathLike | None = None,
+    progress: Progress | None = None,
+    launched: "Launch | None" = None,
+    is_beyond_cures: bool = False,
 ) -> "Result":
-    """`bisect`, for a caller that has a spec."""
+    """`bisect`, for a caller that has a spec. If the cures have been tried already, its reports do not advise them."""
     if out is not None:
         check_free(Path(out))  # Before a model is read or exported, which can take minutes.
     with open_run(spec, progress, launched) as run:
         from bisect_tool.api.main_job import MainJob
 
-        return MainJob(run, out, progress or Progress()).execute()
+        return MainJob(run, out, progress or Progress(), is_beyond_cures).execute()

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from bisect_tool.errors import UsageError
+from bisect_tool.fix.fixing import fixed
 from bisect_tool.fix.output import check_output, write_model
+from bisect_tool.fix.result import Repair
 from bisect_tool.progress import Progress
-from bisect_tool.repair.loop import Allowed, Repairer
-from bisect_tool.repair.result import Repair
+from bisect_tool.repair.task import Options, Task
 from bisect_tool.report.wording import finding_of
 from bisect_tool.runs.folder import read_run
 from bisect_tool.runs.opening import open_run
@@ -39,7 +40,7 @@ def fix(
     with open_run(
         converting_spec_of(result, model=path, target=target, python=python, device=device, timeout=timeout), progress
     ) as opened:
-        repair = Repairer(opened, finding_of, Allowed(cut_ties=cut_ties)).run()
+        repair = fixed(Task(opened, Options(cuts_ties=cut_ties), finding_of, opened.graph, opened.graph))
     if repair.model:
         write_model(repair.model, Path(output), opened.graph.data_folder)
     return repair

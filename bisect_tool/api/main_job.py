@@ -17,7 +17,7 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.samples import Sample
 from bisect_tool.progress import Progress
 from bisect_tool.reference.runtime import REFERENCE, ReferenceFailure
-from bisect_tool.report.result import export_result, result_of
+from bisect_tool.report.result import export_result, result_of, without_cures
 from bisect_tool.report.sample_names import with_file_names
 from bisect_tool.runs.arrays import save_npz
 from bisect_tool.runs.folder import INPUTS, LOG, REPORT, claim_folder, write_report
@@ -37,7 +37,8 @@ MOST_TORCH_SAMPLES = 8
 class MainJob:
     """Diagnoses an open run, and writes its folder."""
 
-    def __init__(self, run: OpenRun, out: PathLike | None, progress: Progress) -> None:
+    def __init__(self, run: OpenRun, out: PathLike | None, progress: Progress, is_beyond_cures: bool) -> None:
+        self._is_beyond_cures = is_beyond_cures
         self.run, self.out, self.progress = run, None if out is None else Path(out), progress
         self.spec, self.launched, self.journal, self.source = run.spec, run.launched, run.journal, run.source
         source, graph = run.source, run.graph
@@ -72,6 +73,7 @@ class MainJob:
         with self._guarded():
             self.model = replace(self.model, path=str(whole_path(self.source.kept_in(self.folder))))
         result = replace(self._described(self._export_fault or found), folder=self.folder)
+        result = without_cures(result) if self._is_beyond_cures else result
         self.progress.verdict(result)
         result = self._save(result)
         if self._interrupted:

@@ -37,8 +37,9 @@ def convert(
     cut_tail: Annotated[
         bool, Option("--cut-tail", help="If only the model's end, such as NMS, goes wrong, ship it up to there.")
     ] = False,
-    allow: Annotated[list[str] | None, Option(metavar="tie", help="Ship when ties only change the order.")] = None,
-    find_all: Annotated[bool, Option("--all", hidden=True)] = False,  # It always goes on to the last fault.
+    allow: Annotated[
+        list[str] | None, Option(metavar="tie", help="As on the main command. An earned tie always ships.")
+    ] = None,
     **settings: Any,
 ) -> None:
     """Cure the model, convert it, and write DIR/ship with files that are shown to give the same outputs.
@@ -53,7 +54,7 @@ def convert(
     from bisect_tool.ui.progress import LiveProgress
 
     with LiveProgress(make_console(stderr=True), phases=PHASES) as progress:
-        choices = {"keep_dynamic": keep_dynamic, "cut_tail": cut_tail, "allow_tie": bool(allow)}
+        choices = {"keep_dynamic": keep_dynamic, "cut_tail": cut_tail}
         result = bisect_tool.convert(
             model, target, inputs=inputs or None, out=out, progress=progress, **choices, **settings
         )

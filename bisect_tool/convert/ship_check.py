@@ -1,131 +1,182 @@
-"""Running a packed folder as its user will, with `run.py` in a process of its own, against the user's own model."""
+"""The last check of `convert`: the packed folder runs as its user will run it, against the user's own model."""
 
-import os
-import subprocess
+import shutil
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from bisect_tool.compare.difference import compare, error_of
-from bisect_tool.compare.rows import match_rows
+from bisect_tool.compare.judge import Judgement, worst_of
+from bisect_tool.convert.packing import TAIL, pack
 from bisect_tool.convert.result import Comparison, Package
-from bisect_tool.convert.unseen import unseen_values
+from bisect_tool.convert.running import Failed, Refused, run_folder
+from bisect_tool.graph.files import save_model
+from bisect_tool.graph.metadata import without_metadata
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
-from bisect_tool.graph.tensors import TemporaryFolder
-from bisect_tool.inputs.fresh import other_sizes
-from bisect_tool.inputs.specs import input_specs
+from bisect_tool.inputs.samples import Sample
+from bisect_tool.inputs.sizes import shapes_of
+from bisect_tool.inputs.values import varied
 from bisect_tool.reference.runtime import ReferenceFailure
-from bisect_tool.repair.loop import Repairer
-from bisect_tool.runs.arrays import save_npz
-from bisect_tool.search.probes.journal import OutOfTime
+from bisect_tool.repair.result import Obstacle, Stuck
+from bisect_tool.repair.variant import Variant
+from bisect_tool.repair.wording import finding_of
+from bisect_tool.rewrite.equivalence import compare_models
+from bisect_tool.search.checks.coverage import Sought
+from bisect_tool.search.diagnosis import EarnedTie
+from bisect_tool.search.result import Answer
 from bisect_tool.targets.contract import LEAST_TIMEOUT, allowance_for
-from bisect_tool.text import printable, quoted, shape_text
+from bisect_tool.targets.converter import Converter
+from bisect_tool.text import listed, quoted, shape_text
+from bisect_tool.thresholds import MOST_SAMPLES_SHIP_CHECKED, UNSEEN_INPUTS
 
-UNSEEN_SETS = 3  # Each costs a run on both sides. A fault of the converter's seldom spares three.
-MOST_SAMPLES = 16  # Of the user's, spread evenly: their outputs are held until the folder has run.
-SIZES_A_DIM = 2  # One more size can be right by chance, as where a Reshape keeps the count.
-
-Case = tuple[str, Tensors, Tensors]
+UNSEEN = "unseen values"
+REWRITTEN_TIE = "A node that selects or rounds meets nearly equal values, and can choose otherwise after a rewrite."
 
 
-class Rejected(Exception):
-    """The folder fails on `feeds`, or gives other outputs. The message says how."""
+@dataclass(frozen=True)
+class Case:
+    """One call of run.py. `feeds` are as the task's graph takes them."""
 
-    def __init__(self, message: str, feeds: Tensors) -> None:
-        super().__init__(message)
-        self.feeds = feeds
+    title: str
+    feeds: Tensors
+    expected: Tensors
+    is_made_up: bool
+
+
+@dataclass(frozen=True)
+class Passed:
+    """A folder that has passed."""
+
+    package: Package
+    comparisons: tuple[Comparison, ...]
+    ties: tuple[str, ...]
 
 
 class ShipCheck:
-    """Checks the folder of a repairer's variant against its standard: the user's model, but for a cut."""
+    """Fills `folder` and `beside` anew for each variant. `passed` is set once one has passed."""
 
-    def __init__(self, repairer: Repairer, folder: Path, allows_ties: bool, excuses_noise: bool) -> None:
-        """It `excuses_noise` of int8 once better calibration has been tried."""
-        self._standard, self._variant = standard, variant = repairer.standard, repairer.variant
-        self._run, self._folder, self._allows_ties = variant.run, folder, allows_ties
-        self._is_rounding, self._drawn = repairer.is_rounding, drawn_outputs(standard.graph)
-        self._excuses_noise = excuses_noise
-        self._reference = standard.prober.reference.session()
-        self._judge = self._run.judge
+    def __init__(self, folder: Path, beside: Path) -> None:
+        self.folder, self.beside = folder, beside
+        self.passed: Passed | None = None
 
-    def expected(self, feeds: Tensors) -> Tensors:
-        self._run.journal.check_clock()
-        return self._reference(self._standard.interface.feeds(self._standard.graph, feeds))
+    def __call__(self, variant: Variant) -> Sample | None:
+        task, run, self.passed = variant.task, variant.task.run, None
+        _require_evidence(variant)
+        package, cases = self._packed(variant), list(_cases(variant))
+        run.journal.doing("Running the converted files with run.py")
+        ran = self._ran(variant, cases)
+        ties = list(variant.diagnosis.ties)
+        judged = [_judged(variant, *each, ties) for each in ran]
+        if off := [case for (case, _), (judgement, _) in zip(ran, judged, strict=True) if not judgement.agrees]:
+            samples = [Sample(case.title, dict(case.feeds).copy) for case in off]
+            diagnosis = variant.diagnosis_on(samples, Sought()).run()
+            if not diagnosis.is_right and diagnosis.shown:
+                run.journal.record("ship", f"run.py is wrong on {off[0].title}", Answer.BAD)
+                return next(
+                    (each for each in samples if _is_on(variant, diagnosis.shown.feeds, each.load())), samples[0]
+                )
+            ties += diagnosis.ties
+            judged = [_judged(variant, *each, ties) for each in ran]
+        comparisons = []
+        for (case, _), (judgement, is_tie) in zip(ran, judged, strict=True):
+            if not judgement.agrees:
+                raise _rejection(case, f"their outputs have: {judgement}.")
+            comparisons.append(Comparison(case.title, shapes_of(_given(variant, case.feeds)), judgement.error, is_tie))
+        told = [f"{(each := finding_of(variant, tie.culprit)).summary} {each.meaning}" for tie in ties]
+        told = told or [REWRITTEN_TIE for each in comparisons if each.reordered]
+        if task.tail:
+            save_model(without_metadata(task.tail), self.folder / TAIL, task.graph.data_folder)
+        run.journal.record("ship", f"run.py on {len(comparisons)} sets of inputs", Answer.GOOD)
+        self.passed = Passed(package, tuple(comparisons), tuple(dict.fromkeys(told)))
+        return None
 
-    def run(self, package: Package, random: np.random.Generator) -> tuple[Comparison, ...]:
-        """Raises `Rejected`."""
-        cases = list(self._cases(random))
-        cases.append(("the first again, as the last call", *cases[0][1:]))
-        results = self._outputs([feeds for _, feeds, _ in cases])
-        return tuple(self._judged(case, actual) for case, actual in zip(cases, results, strict=False))
+    def _packed(self, variant: Variant) -> Package:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir()
+        sample, original = _given(variant, variant.task.extremes[0]), variant.task.original
+        return pack(variant.prober, variant.interface, original, sample, variant.limits, self.folder, self.beside)
 
-    def _cases(self, random: np.random.Generator) -> Iterator[Case]:
-        def accepted(title: str, many: Iterator[Tensors]) -> Iterator[Case]:
-            for feeds in filter(self._variant.interface.accepts, many):
-                try:
-                    yield title, feeds, self.expected(feeds)
-                except ReferenceFailure:
-                    continue
+    def _ran(self, variant: Variant, cases: list[Case]) -> list[tuple[Case, Tensors]]:
+        """Without the made-up inputs that run.py refuses, which lie outside its promise."""
+        run, target, ran = variant.task.run, variant.target, list[tuple[Case, Tensors]]()
+        assert isinstance(target, Converter)
+        timeout = run.spec.probe_timeout or LEAST_TIMEOUT + allowance_for(variant.graph.model)
+        results = run_folder(target, self.folder, [_given(variant, each.feeds) for each in cases], timeout, run.journal)
+        for case, result in zip(cases, results, strict=True):
+            if not isinstance(result, Failed | Refused):
+                ran.append((case, result))
+            elif isinstance(result, Failed) or not case.is_made_up:
+                raise _rejection(case, f"run.py says: {result.message}")
+        return ran
 
-        samples, sample = self._run.samples, self._variant.sample
-        given = "generated" if self._run.source.generated else "yours"
-        yield from accepted(given, (each.load() for each in samples[:: -(-len(samples) // MOST_SAMPLES)]))
-        unseen = list(islice(accepted("unseen values", unseen_values(sample, random, 2 * UNSEEN_SETS)), UNSEEN_SETS))
-        yield from unseen
-        for spares in other_sizes(unseen[0][1] if unseen else sample, input_specs(self._run.graph)):
-            yield from islice(accepted("another size", iter(spares)), SIZES_A_DIM)
 
-    def _judged(self, case: Case, actual: Tensors) -> Comparison:
-        title, feeds, expected = case
-        tolerance, errors, reordered = self._run.tolerance, [0.0], False
-        for name, value in expected.items():
-            if name in self._drawn:
-                if actual[name].ndim != value.ndim or np.isfinite(value).all() > np.isfinite(actual[name]).all():
-                    raise Rejected(f"On {_sizes(feeds)}, {quoted(name)} has another rank, or is not finite.", feeds)
-            elif self._judge(value, actual[name]).agrees:
-                errors.append(error_of(value, actual[name], tolerance))
-            elif self._allows_ties and (rows := match_rows(name, value, actual[name], tolerance)):
-                errors, reordered = [*errors, rows.error], True
-            else:
-                difference = compare(name, value, actual[name], tolerance)
-                raise Rejected(f"On {_sizes(feeds)} ({title}), {quoted(name)} is wrong: {difference}.", feeds)
-        return Comparison(title, {name: value.shape for name, value in feeds.items()}, max(errors), reordered)
-
-    def _outputs(self, samples: list[Tensors]) -> Iterator[Tensors]:
-        scratch = TemporaryFolder(self._run.launched.scratch)
-        pairs = [(scratch.path / f"in{at}.npz", scratch.path / f"out{at}.npz") for at in range(len(samples))]
-        for (file, _), feeds in zip(pairs, samples, strict=True):
-            save_npz(file, feeds)
-        done = self._python("run.py", *(str(file) for pair in pairs for file in pair), count=len(samples))
-        for (_, file), feeds in zip(pairs, samples, strict=True):
-            if not file.exists() or (done.returncode and file == pairs[-1][1]):
-                said = printable(done.stderr.strip().rpartition("\n")[2], 300) or f"exit code {done.returncode}"
-                raise Rejected(f"On {_sizes(feeds)}, run.py fails: {said}", feeds)
-            with np.load(file) as archive:
-                yield dict(archive)
-
-    def _python(self, *arguments: str, count: int) -> subprocess.CompletedProcess[str]:
-        run = self._run
-        assert run.converter
-        limit = (run.spec.probe_timeout or LEAST_TIMEOUT + allowance_for(self._variant.graph.model)) * count
+def _cases(variant: Variant) -> Iterator[Case]:
+    task, run = variant.task, variant.task.run
+    session = run.reference({}, task.original).session()
+    random = np.random.default_rng([run.spec.seed, len(variant.rejected)])
+    own = task.samples[:: -(-len(task.samples) // MOST_SAMPLES_SHIP_CHECKED)]
+    unseen = islice(varied(task.graph, task.extremes[0], random, variant.limits), UNSEEN_INPUTS)
+    inputs = [
+        *(("generated" if run.source.generated else "yours", each.load(), False) for each in own),
+        *((each.name, each.load(), True) for each in (*variant.sought.inputs, *variant.rejected)),
+        *((UNSEEN, feeds, True) for feeds in unseen),
+        ("the first again, as the last call", task.extremes[0], False),
+    ]
+    for title, feeds, is_made_up in inputs:
+        run.journal.check_clock()
         try:
-            return subprocess.run(
-                [run.converter.worker.python, "-B", *arguments],
-                cwd=self._folder,
-                env={**run.converter.backend.environment, **os.environ},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=min(limit, run.journal.seconds_left()),
+            yield Case(title, feeds, session(_given(variant, feeds)), is_made_up)
+        except ReferenceFailure:
+            if not is_made_up:
+                raise
+
+
+def _judged(variant: Variant, case: Case, actual: Tensors, ties: list[EarnedTie]) -> tuple[Judgement, bool]:
+    """Against the user's model, or else against that with the choices of an earned tie; and whether it took one."""
+    task, run, drawn = variant.task, variant.task.run, drawn_outputs(variant.task.graph)
+    judge = replace(run.judge, skips_nan=case.is_made_up)
+
+    def against(expected: Tensors) -> Judgement:
+        def compared(name: str, value: np.ndarray) -> Judgement:
+            if name not in drawn:
+                return judge(expected[name].astype(value.dtype), actual[name])
+            return judge(
+                *(np.array([x.ndim, np.isfinite(x).all() >= np.isfinite(value).all()]) for x in (value, actual[name]))
             )
-        except subprocess.TimeoutExpired:
-            if run.journal.seconds_left() <= 0:
-                raise OutOfTime from None
-            return subprocess.CompletedProcess(arguments, 1, "", f"it gave no answer in {limit:.0f} s")
+
+        return worst_of(compared(name, value) for name, value in case.expected.items())
+
+    if (plain := against(case.expected)).agrees:
+        return plain, False
+    cured = run.reference(variant.feeds(case.feeds), variant.graph)
+    if (
+        variant.graph is not task.graph
+        and not compare_models(run.reference(case.feeds, task.graph), cured, judge).agrees
+    ):
+        return plain, False
+    granted = next((tie.granted for tie in ties if _is_on(variant, tie.check.feeds, case.feeds)), None)
+    if granted is None and judge.worst(case.expected, cured.outputs).agrees:
+        return plain, False
+    tied = against(granted or cured.outputs)
+    return (tied, True) if tied.agrees else (plain, False)
+
+
+def _require_evidence(variant: Variant) -> None:
+    """Outputs that were always empty or saturated show nothing, so the nodes behind them must have run alone."""
+    graph, operators = variant.task.graph, variant.task.operators
+    for blank in variant.sought.blank:
+        behind = {node.label for node in graph.upstream([graph.producer[blank.output]], set(graph.nodes))}
+        unchecked = operators.unchecked(variant.exact_prober, variant.invariants)
+        if labels := sorted(behind.intersection(variant.origins[node.proto].label for node in unchecked)):
+            state = "saturated" if blank.is_saturated else "empty"
+            text = (
+                f"{quoted(blank.output)} is {state} on the sample and on every input made from it, and "
+                f"{listed(map(quoted, labels), 3)} could not be checked alone. Give an --input on which it is not."
+            )
+            raise Stuck(Obstacle(text))
 
 
 def drawn_outputs(graph: Graph) -> set[str]:
@@ -135,5 +186,14 @@ def drawn_outputs(graph: Graph) -> set[str]:
     return {*drawn, *(name for node in after for name in node.writes)} & set(graph.outputs)
 
 
-def _sizes(feeds: Tensors) -> str:
-    return ", ".join(f"{quoted(name)} {shape_text(value.shape)}" for name, value in list(feeds.items())[:4])
+def _given(variant: Variant, feeds: Tensors) -> Tensors:
+    return {**feeds, **variant.interface.values}
+
+
+def _is_on(variant: Variant, own: Tensors, feeds: Tensors) -> bool:
+    return all(np.array_equal(own[name], x, x.dtype.kind == "f") for name, x in variant.feeds(feeds).items())
+
+
+def _rejection(case: Case, what: str) -> Stuck:
+    sizes = listed((f"{quoted(name)} {shape_text(value.shape)}" for name, value in case.feeds.items()), 4)
+    return Stuck(Obstacle(f"The converted files fail their check. On {sizes} ({case.title}), {what}"))

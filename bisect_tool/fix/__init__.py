@@ -1,1 +1,1 @@
-"""From a finding to its cure: an equivalent model that the target gets right, or a release that does."""
+"""`fix`: an ONNX model that equals the user's, and that the target gets right."""

@@ -1,19 +1,15 @@
 """Ways to quantise a model better. They change what the quantiser is given, and not the model to compare with."""
 
-from collections.abc import Iterable, Sequence
-from copy import copy
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 
-from bisect_tool.graph.slicing import Tensors
 from bisect_tool.repair.result import Change
 from bisect_tool.repair.variant import Variant
 from bisect_tool.rewrite.rule import NodeView
 from bisect_tool.targets.contract import Capability
 from bisect_tool.targets.converter import Converter
-from bisect_tool.targets.quantise.calibration import Calibration
 from bisect_tool.text import counted, listed, quoted
 
 STEPS = 127  # On each side of zero, for each output channel: how the quantisers round weights.
@@ -21,31 +17,19 @@ STEPS = 127  # On each side of zero, for each output channel: how the quantisers
 
 def with_floats_kept(variant: Variant, labels: Sequence[str]) -> Variant | None:
     """These nodes too are left in float."""
-    target = copy(variant.target)
+    target = variant.target
     if not (isinstance(target, Converter) and target.calibration and Capability.KEEPS_FLOAT in target.capabilities):
         return None
-    kept = [variant.graph.by_label[label].writes[0] for label in labels]
-    target.calibration = replace(target.calibration, keep_float=(*target.calibration.keep_float, *kept))
-    text = f"{counted(len(kept), 'node')} left in float: {listed(map(quoted, labels))}."
-    return variant.changed(None, Change("setting", text), target=target)
-
-
-def with_wider_calibration(variant: Variant, more: Iterable[Tensors]) -> Variant:
-    """Ranges from a few samples clip the next one."""
-    target = copy(variant.target)
-    assert isinstance(target, Converter) and target.calibration
-    old, feeds = target.calibration, (variant.interface.feeds(variant.graph, each) for each in more)
-    own = (
-        variant.interface.feeds(variant.graph, each) for each in old.samples() if each.keys() == variant.sample.keys()
-    )
-    target.calibration = Calibration.of(chain(feeds, own), old.method, target.worker.scratch, old.keep_float)
-    change = Change("setting", "It is also calibrated on shifted copies of a sample. More real ones would be better.")
-    return variant.changed(None, *([] if change in variant.changes else [change]), target=target)
+    nodes = [variant.graph.by_label[label] for label in labels]
+    kept = (*target.calibration.keep_float, *(node.writes[0] for node in nodes))
+    names = listed(dict.fromkeys(quoted(variant.origins[node.proto].label) for node in nodes))
+    change = Change("setting", f"{counted(len(nodes), 'node')} left in float: {names}.")
+    return variant.with_target(change, calibration=replace(target.calibration, keep_float=kept))
 
 
 def with_corrected_biases(variant: Variant) -> Variant | None:
     """bias + (weights - rounded weights) @ mean(x), so that rounding the weights shifts no channel's mean."""
-    target, graph, invariants = copy(variant.target), variant.graph, variant.invariants
+    target, graph, invariants = variant.target, variant.graph, variant.invariants
     if not isinstance(target, Converter) or target.biases:
         return None
     biases = {}
@@ -57,9 +41,8 @@ def with_corrected_biases(variant: Variant) -> Variant | None:
             shift = bias_shift(node, invariants.values[node.x.name]) if node.x.name in invariants.values else None
             if shift is not None and shift.shape == bias.shape:
                 biases[bias.name] = (bias.array + shift).astype(bias.dtype)
-    target.biases = biases
     text = f"The biases of {counted(len(biases), 'node')} make up for the rounding of their weights."
-    return variant.changed(None, Change("setting", text), target=target) if biases else None
+    return variant.with_target(Change("setting", text), biases=biases) if biases else None
 
 
 def bias_shift(node: NodeView, x: np.ndarray) -> np.ndarray | None:

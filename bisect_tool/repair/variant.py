@@ -1,125 +1,198 @@
-"""The model at one point on its way to a cure, with the target's settings at that point."""
+"""A model on its way to a cure, with the target's settings at that point, and what the judge makes of it."""
 
 import math
+from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field, replace
-from enum import IntEnum, auto
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 import onnx
 
+from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
-from bisect_tool.inputs.samples import Sample
-from bisect_tool.repair.result import Change, Cut, FaultFix
+from bisect_tool.inputs.limits import Limits
+from bisect_tool.inputs.samples import Arrays, Sample
+from bisect_tool.repair.origins import Origin, Origins
+from bisect_tool.repair.result import Change
+from bisect_tool.repair.task import Task
 from bisect_tool.rewrite.interface import Interface
-from bisect_tool.rewrite.invariants import Invariants
-from bisect_tool.runs.open_run import OpenRun
-from bisect_tool.search.checks.check import Check
+from bisect_tool.rewrite.invariants import Invariants, Place
+from bisect_tool.rewrite.plans import Applied
+from bisect_tool.search.checks.check import Check, Stage
+from bisect_tool.search.checks.coverage import Sought
 from bisect_tool.search.diagnosis import Diagnosis
-from bisect_tool.search.probes.probe import Probe
+from bisect_tool.search.operators.check import OperatorFault
+from bisect_tool.search.operators.edges import Family
 from bisect_tool.search.probes.prober import Prober
+from bisect_tool.search.probes.rounds import stepping_nodes
 from bisect_tool.targets.contract import Failure, Target
-
-IMPROVED_BELOW = 1 / 2  # Of the error before. Another order of rounding changes it by less.
-
-
-class Reach(IntEnum):
-    """How far a model gets through the checks of a match, which go on to other sizes after the second call."""
-
-    NOTHING = auto()
-    FIRST_CALL = auto()
-    SECOND_CALL = auto()
-    ALL = auto()
+from bisect_tool.thresholds import IMPROVED_BELOW
 
 
 @dataclass(frozen=True, eq=False)
 class Variant:
-    """Whatever is asked of it is worked out once."""
+    """Never changed. Whatever is asked of it is worked out once."""
 
-    run: OpenRun
+    task: Task
     graph: Graph
     target: Target
-    sample: Tensors
-    """The inputs that it is searched on, as the user's model takes them."""
-    interface: Interface = field(default_factory=Interface)
+    interface: Interface
+    limits: Limits
+    """On the inputs of the task's graph."""
+    origins: Origins
     changes: tuple[Change, ...] = ()
-    fixes: tuple[FaultFix, ...] = ()
-    cuts: tuple[Cut, ...] = ()
+    rejected: tuple[Sample, ...] = ()
+    """Inputs on which an earlier variant failed its last check."""
 
-    def changed(self, model: onnx.ModelProto | None = None, *changes: Change, **others: Any) -> "Variant":
-        graph = self.graph if model is None else Graph(model, self.graph.data_folder)
-        return replace(self, graph=graph, changes=(*self.changes, *changes), **others)
+    @classmethod
+    def of(cls, task: Task) -> "Variant":
+        origins = Origins.of(task.run.graph)
+        return cls(task, task.graph, task.run.target, task.interface, task.limits, origins, task.narrowings)
 
-    def noting(self, fix: FaultFix) -> "Variant":
-        """A copy keeps all that was worked out."""
-        noted = copy(self)
-        object.__setattr__(noted, "fixes", (*self.fixes, fix))
-        return noted
+    def noting(self, *changes: Change, **others: Any) -> "Variant":
+        return replace(self, changes=tuple(dict.fromkeys((*self.changes, *changes))), **others)
 
-    def invariants_of(self, model: onnx.ModelProto) -> Invariants:
-        return self.changed(model).invariants
+    def rewritten(
+        self, model: onnx.ModelProto, limits: Limits, *changes: Change, applied: Mapping[str, Applied] | None = None
+    ) -> "Variant":
+        """`limits` are on the inputs of `model`."""
+        return self.noting(
+            *changes,
+            graph=Graph(model, self.graph.data_folder),
+            limits=self.interface.tightened(self.limits, limits),
+            origins=self.origins.after(model, applied or {}),
+        )
+
+    def with_target(self, change: Change, **settings: Any) -> "Variant":
+        target = copy(self.target)
+        vars(target).update(settings)
+        return self.noting(change, target=target)
+
+    def origin_of(self, place: Place) -> Origin:
+        return self.origins[self.invariants.scope(place[0]).nodes[place[1]]]
+
+    def feeds(self, given: Tensors) -> Arrays:
+        return self.interface.feeds(self.graph, given)
 
     @cached_property
     def prober(self) -> Prober:
-        reference = self.run.reference(self.interface.feeds(self.graph, self.sample), self.graph)
-        return self.run.prober(reference).on(self.target)
+        run = self.task.run
+        return run.prober(run.reference(self.feeds(self.task.extremes[0]), self.graph)).on(self.target)
 
     @cached_property
     def invariants(self) -> Invariants:
-        self.run.journal.doing("Running every node in the reference")
-        return Invariants(self.graph, self.prober.values)
+        self.task.run.journal.doing("Running every node in the reference")
+        limits = (self.interface.limits(self.graph, each) for each in (self.limits, self.task.must_accept))
+        return Invariants(self.graph, self.prober.values, *limits)
+
+    def invariants_of(self, model: onnx.ModelProto, limits: Limits | None = None) -> Invariants:
+        return self.rewritten(model, limits or {}).invariants
+
+    @property
+    def sought(self) -> Sought:
+        return self.task.sought(self.limits)
+
+    def diagnosis_on(self, samples: Sequence[Sample], sought: Sought | None) -> Diagnosis:
+        """Not yet run. The samples are as the task's graph takes them, and come after the first."""
+        run, first = self.task.run, self.task.samples[0]
+        feed = {y: x for y, x in run.spec.feed.items() if y in self.graph.outputs and x in self.graph.inputs}
+        spec = replace(run.spec, find_all=False, feed=feed, steps=run.spec.steps if feed else None)
+        taken = [Sample(each.name, partial(self._loaded, each)) for each in (first, *samples)]
+        if sought:
+            inputs = tuple(replace(each, load=partial(self._loaded, each)) for each in sought.inputs)
+            sought = replace(sought, inputs=inputs)
+        return Diagnosis(self.prober, spec, taken, run.criterion, sought=sought)
+
+    def _loaded(self, sample: Sample) -> Arrays:
+        return self.feeds(sample.load())
 
     @cached_property
     def _unsearched(self) -> Diagnosis:
-        run, feeds = self.run, self.prober.reference.feeds
-        others = [Sample(each.name, partial(self._taken, each)) for each in run.samples[1:]]
-        feed = {
-            output: name for output, name in run.spec.feed.items() if output in self.graph.outputs and name in feeds
-        }
-        spec = replace(run.spec, find_all=False, feed=feed, steps=run.spec.steps if feed else None)
-        return Diagnosis(self.prober, spec, [Sample(run.samples[0].name, lambda: dict(feeds)), *others], run.criterion)
-
-    def _taken(self, sample: Sample) -> dict[str, np.ndarray]:
-        return self.interface.feeds(self.graph, sample.load())
-
-    @cached_property
-    def disagreeing(self) -> Check | None:
-        """The first of a match's checks that it fails. No culprit has been looked for."""
-        return self._unsearched.next_disagreeing()
-
-    @property
-    def mismatch(self) -> Probe | None:
-        return self.disagreeing.baseline if self.disagreeing else None
-
-    @property
-    def failure(self) -> Failure | None:
-        return self.mismatch.failure if self.mismatch else None
-
-    @property
-    def error(self) -> float:
-        """0 for a match, and infinite for a failure."""
-        return 0 if self.mismatch is None else math.inf if self.failure else self.mismatch.error
-
-    @property
-    def reach(self) -> Reach:
-        if (check := self.disagreeing) is None:
-            return Reach.ALL
-        return (
-            Reach.SECOND_CALL
-            if check.prober.converted_at
-            else Reach.FIRST_CALL
-            if check.prober.earlier
-            else Reach.NOTHING
-        )
-
-    def is_better_than(self, other: "Variant") -> bool:
-        return self.error < other.error * IMPROVED_BELOW if self.reach is other.reach else self.reach > other.reach
+        sought = self.sought if self.task.options.ships else None
+        return self.diagnosis_on([*self.task.samples[1:], *self.rejected], sought)
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        """It has no culprit if the mismatch was rounding that nobody would notice."""
-        self.disagreeing  # noqa: B018  # The search uses the checks up.
+        self._disagreeing  # noqa: B018  # The search uses the checks up.
         return self._unsearched.run()
+
+    @property
+    def is_searched(self) -> bool:
+        return "diagnosis" in vars(self)
+
+    @cached_property
+    def _disagreeing(self) -> Check | None:
+        return self._unsearched.next_disagreeing()
+
+    @cached_property
+    def wrong(self) -> Check | None:
+        """The first check of the whole model that it fails. Only a search can tell an earned tie, which is right."""
+        check = self._disagreeing
+        needs_search = check and not check.baseline.failure and stepping_nodes(self.prober, self.graph.operators)
+        if not (needs_search or (check and check.stage is Stage.SOUGHT_INPUTS and not self.task.options.ships)):
+            return check
+        return None if self.diagnosis.is_right else self.diagnosis.shown
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.wrong.baseline.failure if self.wrong else None
+
+    @cached_property
+    def passed(self) -> tuple[float, ...]:
+        """How far it gets through the checks."""
+        if self.wrong is None:
+            return (math.inf,)
+        sought = len(self._unsearched.checks.coverage.made_up) if self.wrong.stage is Stage.SOUGHT_INPUTS else 0
+        return self.wrong.stage, sought, not self.failure
+
+    @property
+    def excess(self) -> float:
+        """Its error over the limit. Infinite for a failure."""
+        return 0 if self.wrong is None else self.wrong.judgement.excess if self.wrong.judgement else math.inf
+
+    def is_closer_than(self, other: "Variant") -> bool:
+        return (
+            self.excess < other.excess * IMPROVED_BELOW if self.passed == other.passed else self.passed > other.passed
+        )
+
+    @cached_property
+    def exact_prober(self) -> Prober:
+        """Operators are tried in the widest type, since rounding would hide their faults."""
+        if (target := self.target.fresh or self.target).precision != target.widest:
+            target = copy(target)
+            target.precision = target.widest
+        if target is self.target:
+            return self.prober
+        return replace(self.prober.on(target), tolerance=Tolerance.of(target.precision))
+
+    @cached_property
+    def faults_alone(self) -> list[OperatorFault]:
+        return self.task.operators.faults(self.exact_prober, self.invariants)
+
+    @cached_property
+    def faults(self) -> list[OperatorFault]:
+        """Of `faults_alone`, those that the whole model does not show to come from cutting the node out."""
+        wrong, prober = self.wrong, self.exact_prober
+        is_first = wrong is not None and wrong.stage is Stage.FIRST_SAMPLE and prober is self.prober
+
+        def real(fault: OperatorFault) -> OperatorFault | None:
+            if fault.family is Family.ANY_SIZE:
+                return fault if wrong and wrong.prober.converted_at else None
+            if self.prober.baseline().failure or (is_first and not fault.failure):
+                return fault
+            return self.task.operators.in_context(prober, fault)
+
+        return list(filter(None, map(real, self.faults_alone)))
+
+    def has_fewer_faults_than(self, other: "Variant") -> bool:
+        """Counted by the user's nodes, so that replacing a wrong node by other wrong ones is no progress."""
+        return self._fault_count < other._fault_count
+
+    @cached_property
+    def _fault_count(self) -> int:
+        """A fault hides those of later families, so it counts for them too."""
+        faults = sorted(self.faults_alone, key=lambda each: -each.family)
+        first = {self.origin_of(place).label: fault.family for fault in faults for place in fault.places}
+        return sum(len(Family) - family for family in first.values())

@@ -12,7 +12,7 @@ from bisect_tool.search.checks.export import ExportFault
 from bisect_tool.search.diagnosis import Diagnosis
 from bisect_tool.search.probes.culprit import Culprit
 from bisect_tool.search.probes.journal import Journal
-from bisect_tool.search.result import Checked, Quantisation, Result, Samples, Verdict
+from bisect_tool.search.result import Checked, Finding, Quantisation, Result, Samples, Verdict
 from bisect_tool.text import counted, printable
 
 FURTHER_ADVICE = "Run again with --all, which looks for its cause and writes its reproducer."
@@ -107,3 +107,15 @@ def _checked(diagnosis: Diagnosis) -> Checked:
 def _logged(result: Result, journal: Journal) -> Result:
     notes = tuple(dict.fromkeys(map(note_text, journal.notes)))
     return replace(result, stats=journal.stats(), steps=tuple(journal.steps), warnings=notes)
+
+
+def without_cures(result: Result) -> Result:
+    """For a model on which `fix` and `convert` have been tried."""
+
+    def advised(finding: Finding) -> Finding:
+        commands = ("`bisect-model fix`", "`bisect-model convert`")
+        own = "Change this step in your code, and export the model again."
+        advice = (own if any(each in line for each in commands) else line for line in finding.advice)
+        return replace(finding, advice=tuple(dict.fromkeys(advice)))
+
+    return replace(result, findings=tuple(map(advised, result.findings)))

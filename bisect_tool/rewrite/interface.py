@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx
 
-from bisect_tool.graph.model import Graph
+from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.protos import declared_shape
 from bisect_tool.graph.slicing import Tensors
+from bisect_tool.inputs.limits import Limits, Range
 from bisect_tool.rewrite.editing import names_in
+from bisect_tool.rewrite.invariants import Invariants
 from bisect_tool.rewrite.passes.tidy import sweep
 from bisect_tool.rewrite.rule import Sizes
 
@@ -30,10 +32,18 @@ class Interface:
         cast = {name: given[source].astype(np.float32) for name, source in self.floats.items()}
         return {name: cast[name] if name in cast else given[name] for name in graph.inputs}
 
-    def accepts(self, given: Tensors) -> bool:
-        pairs = (pair for name, sizes in self.sizes.items() for pair in zip(sizes, given[name].shape, strict=True))
-        same = all(np.array_equal(given[name], value) for name, value in self.values.items())
-        return same and all(fixed in (None, size) for fixed, size in pairs)
+    def limits(self, graph: Graph, given: Limits) -> Limits:
+        """Those on the user's inputs, as limits on the cured model's."""
+        sources = {name: self.floats.get(name, name) for name in graph.inputs}
+        return {name: given[source] for name, source in sources.items() if source in given}
+
+    def tightened(self, given: Limits, own: Limits) -> Limits:
+        """Those on the user's inputs, within which the cured model's keep to its `own`."""
+        limits = dict(given)
+        for name, allowed in own.items():
+            source = self.floats.get(name, name)
+            limits[source] = limits.get(source, allowed) & allowed
+        return limits
 
 
 def with_fixed_sizes(
@@ -41,7 +51,6 @@ def with_fixed_sizes(
 ) -> tuple[onnx.ModelProto, Interface] | None:
     """Fix each free dim that has one size in all samples. None if there is none."""
     model, sizes = _copy(graph.model), dict(interface.sizes)
-    samples = [{name: each[interface.floats.get(name, name)] for name in graph.inputs} for each in samples]
     declared = {name: declared_shape(value) or (None,) * samples[0][name].ndim for name, value in graph.inputs.items()}
     batches = {shape[0] for shape in declared.values() if shape and isinstance(shape[0], str)}
     for value in (each for each in model.graph.input if each.name in declared):
@@ -53,9 +62,7 @@ def with_fixed_sizes(
                 shape[axis] = seen.pop()
         if tuple(shape) != declared[value.name]:
             value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape))
-            sizes[interface.floats.get(value.name, value.name)] = tuple(
-                dim if isinstance(dim, int) else None for dim in shape
-            )
+            sizes[value.name] = tuple(dim if isinstance(dim, int) else None for dim in shape)
     return (model, replace(interface, sizes=sizes)) if sizes != interface.sizes else None
 
 
@@ -87,14 +94,17 @@ def with_fixed_switches(
     return model, replace(interface, values={**interface.values, **values})
 
 
-def with_float_ends(graph: Graph, interface: Interface, values: Tensors) -> tuple[onnx.ModelProto, Interface] | None:
-    """Leave it to the caller to cast integer inputs to floats, and float outputs to integers."""
+def with_float_ends(invariants: Invariants, interface: Interface) -> tuple[onnx.ModelProto, Interface] | None:
+    """Leave it to the caller to give integer inputs as floats, and to read whole floats as integers."""
+    graph, scope = invariants.graph, invariants.scope()
     model, floats, taken = _copy(graph.model), dict(interface.floats), names_in(graph.model)
     graph, changed = Graph(model, graph.data_folder), False
     outputs = {value.name: value for value in model.graph.output}
 
-    def is_float(name: str) -> bool:
-        return name in values and values[name].dtype == np.float32
+    def keeps_values(cast: Node) -> bool:
+        source, wanted = (scope.type_of(name)[0] for name in (cast.reads[0], cast.writes[0]))
+        whole = Range(0, 1, fractions=False) if wanted == np.bool_ else Range(fractions=False)
+        return source == np.float32 and scope.range_of(cast.reads[0]) <= whole
 
     for node in (each for each in graph.nodes if each.op_type == "Cast"):
         source, result = graph.inputs.get(node.reads[0]), outputs.get(node.writes[0])
@@ -106,7 +116,7 @@ def with_float_ends(graph: Graph, interface: Interface, values: Tensors) -> tupl
                 twin = model.graph.input.add(name=name, type=source.type)
                 twin.type.tensor_type.elem_type, floats[name] = onnx.TensorProto.FLOAT, source.name
             node.proto.input[0] = name
-        elif result and _is_whole(result) and not graph.consumers.get(result.name) and is_float(node.reads[0]):
+        elif result and _is_whole(result) and not graph.consumers.get(result.name) and keeps_values(node):
             result.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
         else:
             continue

@@ -1,4 +1,4 @@
-"""Plans: one or two rewrites, each aimed at nodes by their operator, so that one plan fits every site of a fault."""
+"""Plans: a few rewrites in turn, each aimed at nodes by their operator, so that one plan fits every site of a fault."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import onnx
 
+from bisect_tool.inputs.limits import Limits
 from bisect_tool.rewrite.editing import apply_rewrite
 from bisect_tool.rewrite.invariants import Invariants, Place
 from bisect_tool.rewrite.rule import Declined, Rewrite
@@ -13,7 +14,9 @@ from bisect_tool.rewrite.rules import BARRIERS, REWRITES
 from bisect_tool.text import printable
 
 Site = Sequence[Place]
-InvariantsOf = Callable[[onnx.ModelProto], Invariants]
+InvariantsOf = Callable[[onnx.ModelProto, Limits], Invariants]
+# Rules by name, each with the operator that it was aimed at.
+Applied = frozenset[tuple[str, str | None]]
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ class PlanStep:
         which = "" if self.nth is None else f" {self.nth + 1}"
         return f"{printable(self.op_type or 'Every node', 40)}{which}: {self.rule.summary}"
 
+    @property
+    def is_barrier(self) -> bool:
+        return self.rule.name.startswith("barrier")
+
     def places(self, invariants: Invariants, site: Site) -> list[Place]:
         fitting = [place for place in site if (kind := _op_type(invariants, place)) and self.op_type in (None, kind)]
         return fitting if self.nth is None else fitting[self.nth : self.nth + 1]
@@ -39,39 +46,49 @@ Plan = tuple[PlanStep, ...]
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """A rewritten model that is yet to be checked."""
+class Planned:
+    """A model after a plan. It equals the old one within `limits`."""
 
     model: onnx.ModelProto
-    sites: list[list[Place]]
+    sites: Sequence[Site]
     """The nodes that now stand for each site that was rewritten."""
+    limits: Limits
 
 
-def steps_for(invariants: Invariants, site: Site, barriers: bool = True) -> Iterator[PlanStep]:
-    """The likeliest and cheapest first."""
+def applied_by(plan: Plan) -> Applied:
+    return frozenset((step.rule.name, step.op_type) for step in plan)
+
+
+def plan_text(plan: Plan) -> str:
+    return ", then ".join(map(str, plan))
+
+
+def steps_for(invariants: Invariants, site: Site, applied: Applied) -> Iterator[PlanStep]:
+    """The likeliest and cheapest first. The rules that were `applied` to make the site are left out."""
     types = [_op_type(invariants, place) for place in site]
-    counts = Counter(types)
-    nodes = [(each, types[:at].count(each) if counts[each] > 1 else None) for at, each in enumerate(types)]
+    counts = Counter(filter(None, types))
+    nodes = [(each, types[:at].count(each) if counts[each] > 1 else None) for at, each in enumerate(types) if each]
     steps = [PlanStep(rule, *node) for rule in BARRIERS for node in nodes[:-1]]
     steps += (PlanStep(rule, op_type) for rule in REWRITES for op_type in counts if rule.matches(op_type))
     steps += map(PlanStep, BARRIERS)
-    return (step for step in steps if barriers or not step.rule.name.startswith("barrier"))
+    return (step for step in steps if applied.isdisjoint(applied_by((step,))))
 
 
-def apply_plan(plan: Plan, invariants: Invariants, sites: Sequence[Site], invariants_of: InvariantsOf) -> Candidate:
-    """Raises `Declined` if the first site declines. Other sites that do are left for a later round."""
-    candidate = Candidate(invariants.graph.model, [list(site) for site in sites])
+def apply_plan(plan: Plan, invariants: Invariants, sites: Sequence[Site], invariants_of: InvariantsOf) -> Planned:
+    """Raises `Declined` if no site takes the first step. Sites that decline are left for a later round."""
+    planned = Planned(invariants.graph.model, sites, invariants.limits)
     for number, step in enumerate(plan):
-        invariants = invariants_of(candidate.model) if number else invariants
-        chosen = [step.places(invariants, site) for site in candidate.sites]
-        done = apply_rewrite(invariants, step.rule, [place for places in chosen for place in places])
-        if not any(place in done.made for place in chosen[0]):
-            raise Declined(next((done.declined[place] for place in chosen[0]), f"there is no {step.op_type}"))
-        changed = [site for site in candidate.sites if number or any(place in done.made for place in site)]
-        candidate = Candidate(
-            done.model, [[new for old in site for new in done.made.get(old, [old])] for site in changed]
+        invariants = invariants_of(planned.model, planned.limits) if number else invariants
+        done = apply_rewrite(
+            invariants, step.rule, [each for s in planned.sites for each in step.places(invariants, s)]
         )
-    return candidate
+        if not (done.made or number):
+            raise Declined(next(iter(done.declined.values()), f"there is no {step.op_type}"))
+        changed = (site for site in planned.sites if number or any(place in done.made for place in site))
+        planned = Planned(
+            done.model, [[new for old in site for new in done.made.get(old, [old])] for site in changed], done.limits
+        )
+    return planned
 
 
 def _op_type(invariants: Invariants, place: Place) -> str:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from bisect_tool.convert.packing import TAIL
 from bisect_tool.convert.result import Conversion
-from bisect_tool.report.ship_readme import limits_of
+from bisect_tool.report.ship_readme import limits_of, type_limits
 from bisect_tool.text import counted, shape_text
 from bisect_tool.ui.fix import change_rows
 from bisect_tool.ui.tables import Row, badge_line, grid
@@ -26,27 +27,31 @@ def conversion_summary(result: Conversion) -> RenderableType:
 
 
 def _limit_rows(result: Conversion) -> Iterator[Row]:
-    yield from (("Limit", Text(line, "yellow")) for line in limits_of(result))
-    for reason in {each.reason for each in result.changes if each.kind == "narrowing"}:
+    yield from (("Limit", Text(line, "yellow")) for line in (limits_of(result) if result.ship else ()))
+    for reason in {each.reason for each in result.changes if each.kind == "narrowing" and result.ship}:
         yield "Because", f"{reason} --keep-dynamic forbids this."
 
 
 def _shipped_rows(result: Conversion) -> Iterator[Row]:
     assert result.package
     checks = result.checks
-    sizes = dict.fromkeys(" ".join(map(shape_text, each.shapes.values())) for each in checks)
-    unseen = sum(each.inputs in ("unseen values", "another size") for each in checks)
+    sizes = dict.fromkeys(" ".join(map(shape_text, list(each.shapes.values())[:2])) for each in checks)
+    yield from (("Takes", line) for line in (*result.limits, *type_limits(result.package)))
+    yield from (("Tie", line) for line in result.ties)
+    yield "Checked", f"run.py on {len(checks)} sets of inputs, at {'; '.join(sizes)}"
+    yield from [("Covered", "; ".join(result.covered))] if result.covered else []
+    yield from (("Not covered", line) for line in result.uncovered)
+    granted = ", with the choices at ties granted" if any(each.reordered for each in checks) else ""
     worst = max(each.error for each in checks)
-    yield "Checked", f"run.py on {len(checks)} sets of inputs, {unseen} of them unseen, at {'; '.join(sizes)}"
-    yield "Error", f"{worst:.2g} at most, in {result.precision}, where the limit is {result.tolerance:g}"
+    yield "Error", f"{worst:.2g} at most{granted}, where the limit is {result.tolerance:g}. It is {result.measure}."
     yield from (("Note", note) for note in result.notes)
-    yield "Files", ", ".join((*result.package.files, "run.py", "README.md"))
+    yield "Files", ", ".join((*result.package.files, *[TAIL][: len(result.cuts)], "run.py", "README.md"))
 
 
 def _obstacle_rows(result: Conversion) -> Iterator[Row]:
     yield "Why", result.obstacle
     for finding in result.left:
-        yield "Left", Text(finding.summary, "bold")
+        yield from [] if finding.summary in result.obstacle else [("Left", Text(finding.summary, "bold"))]
         yield from (("Next", line) for line in finding.advice)
         if finding.reproducer:
             yield "Repro", str(result.folder / finding.reproducer)

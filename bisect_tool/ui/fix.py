@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rich.console import Group, RenderableType
-from rich.panel import Panel
 from rich.text import Text
 
-from bisect_tool.repair.result import Change, FaultFix, Outcome, Repair, Timing
+from bisect_tool.fix.result import Repair, Timing
+from bisect_tool.repair.result import Change, Outcome
 from bisect_tool.report import phrases
 from bisect_tool.search.result import Finding, Result
 from bisect_tool.text import counted, listed, printable, quoted
@@ -32,12 +32,9 @@ def repair_summary(repair: Repair, run: Result, output: Path) -> RenderableType:
         badge, headline = ("FIXED", "green"), f"{output} gives the reference's outputs on {target}{but}"
     else:
         badge, headline = ("NOT FIXED", "red"), "No model was written"
-    parts: list[RenderableType] = [Text(), badge_line(*badge, headline)]
-    said = {line for finding in run.findings for line in _settings(finding)}
-    parts += [_panel(each, number, said) for number, each in enumerate(repair.fixes, 1)]
     rows = [*change_rows(repair.changes), *_cut_rows(repair), *_tie_rows(repair)]
     rows += _proof_rows(repair) if repair.model else _obstacle_rows(repair)
-    return Group(*parts, grid(rows))
+    return Group(Text(), badge_line(*badge, headline), grid(rows))
 
 
 def change_rows(changes: Iterable[Change]) -> Iterator[Row]:
@@ -47,26 +44,6 @@ def change_rows(changes: Iterable[Change]) -> Iterator[Row]:
 
 def _settings(finding: Finding) -> list[str]:
     return [cause.text for cause in finding.causes if cause.option]
-
-
-def _panel(fix: FaultFix, number: int, said: set[str]) -> Panel:
-    finding, colour = fix.finding, "green" if fix.cure else "red"
-    rows: list[Row] = [("Setting", line) for line in _settings(finding) if line not in said]
-    rows += [("Nodes", listed(map(quoted, finding.nodes)))] if finding.nodes else []
-    if fix.cure:
-        rows += [("Changed", line) for line in fix.cure]
-        rows.append(("Cost", f"{fix.added_nodes:+} nodes, at {counted(fix.sites, 'site')}"))
-    else:
-        rows += [("Tried", line) for line in _attempt_lines(fix)]
-    title = Text(f"{number}. {phrases.finding_title(finding)}", f"bold {colour}")
-    body = Group(Text(printable(finding.summary), "bold"), grid(rows))
-    return Panel(body, title=title, title_align="left", border_style=colour, padding=(0, 1))
-
-
-def _attempt_lines(fix: FaultFix) -> list[str]:
-    attempts = sorted(fix.attempts, key=lambda each: (", then " in each.plan, each.outcome is Outcome.DECLINED))
-    lines = [f"{each.plan} ({each.outcome}: {printable(each.reason, 240)})" for each in attempts[:MOST_ATTEMPTS]]
-    return lines + ([f"and {len(attempts) - len(lines)} more, in vain"] if len(attempts) > len(lines) else [])
 
 
 def _cut_rows(repair: Repair) -> Iterator[Row]:
@@ -98,25 +75,27 @@ def _tie_rows(repair: Repair) -> Iterator[Row]:
 
 def _obstacle_rows(repair: Repair) -> Iterator[Row]:
     yield "Why", repair.obstacle
-    if cured := sum(bool(each.cure) for each in repair.fixes):
-        yield "Why", f"{counted(cured, 'fault')} before it had a cure, but the target still disagrees."
-    if repair.fixes and repair.fixes[-1].attempts and not repair.fixes[-1].cure:
+    attempts = sorted(
+        dict.fromkeys(repair.attempts), key=lambda x: (", then " in x.plan, x.outcome is Outcome.DECLINED)
+    )
+    for each in attempts[:MOST_ATTEMPTS]:
+        yield "Tried", f"{each.plan} ({each.outcome}: {printable(each.reason, 240)})"
+    if attempts[MOST_ATTEMPTS:]:
+        yield "Tried", f"and {len(attempts) - MOST_ATTEMPTS} more, in vain"
+    if attempts:
         yield "Next", "`bisect-model versions RUN` looks for a release that gets it right."
 
 
 def _proof_rows(repair: Repair) -> Iterator[Row]:
-    if proof := repair.proof:
-        resized = f" ({proof.resized} with other sizes)" if proof.resized else ""
-        yield (
-            "Checked",
-            f"In the reference, the rewritten model equals the old one on the run's inputs and on {proof.fresh} fresh "
-            f"sets{resized}. Each rewrite of a node was also compared alone, with other signs and magnitudes.",
-        )
+    yield from (("Limit", f"It equals the old model within these values. {line}") for line in repair.limits)
+    if repair.compared_on:
+        inputs = counted(repair.compared_on, "set")
+        yield "Checked", f"In the reference, it gives the old model's outputs on {inputs} of inputs."
     yield "Nodes", f"{repair.nodes[0]:,} before, {repair.nodes[1]:,} now"
     if latency := _latency(*repair.timings):
         yield "Latency", latency
-    for finding in repair.harmless:
-        yield "Note", f"Left as it is, since it does not affect the outputs on the run's inputs: {finding.summary}"
+    for line in repair.latent:
+        yield "Note", f"Left as it is, since nothing cures it and the run's inputs do not show it. {line}"
 
 
 def _latency(before: Timing | None, after: Timing | None) -> str:

@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from bisect_tool.repair.result import Timing
+from bisect_tool.fix.result import Timing
 from bisect_tool.search.probes.prober import Prober
 from bisect_tool.targets.contract import Job, Latency, spec_of
 

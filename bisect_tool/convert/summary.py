@@ -1,0 +1,61 @@
+"""What a `Conversion` says of a run, of its cures, and of what its checks covered."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from bisect_tool.compare.judge import LARGEST_ERROR
+from bisect_tool.convert.result import Conversion
+from bisect_tool.convert.ship_check import Passed, drawn_outputs
+from bisect_tool.repair.variant import Variant
+from bisect_tool.repair.wording import limit_lines
+from bisect_tool.runs.open_run import OpenRun
+from bisect_tool.text import listed, quoted
+
+
+def begun(run: OpenRun) -> Conversion:
+    """Starts the target."""
+    assert run.target and run.converter
+    exact = run.judge(np.ones(1, np.float32), np.ones(1, np.float32))
+    random = ["The inputs were random numbers. A real --input is a better test."] if run.source.generated else []
+    return Conversion(
+        run.spec.model.name,
+        f"{run.converter.backend.name} {run.converter.version}",
+        run.precision,
+        exact.limit,
+        Path(),
+        packages=run.converter.packages,
+        obstacle="It has not finished, or was stopped.",
+        notes=(*random, *run.source.notes),
+        measure="the largest difference over its output's scale" if exact.measure == LARGEST_ERROR else exact.measure,
+    )
+
+
+def with_changes(result: Conversion, variant: Variant) -> Conversion:
+    return replace(result, changes=variant.changes, cuts=tuple(filter(None, [variant.task.cut])))
+
+
+def shipped(result: Conversion, variant: Variant, passed: Passed) -> Conversion:
+    operators, asked = variant.task.operators, (variant.exact_prober, variant.invariants)
+    unchecked = defaultdict[str, dict[str, None]](dict)
+    for node, why in operators.unchecked(*asked).items():
+        unchecked[why][quoted(variant.origins[node.proto].label)] = None
+    uncovered = [f"The edges of {listed(labels, 3)}: {why}." for why, labels in unchecked.items()]
+    if drawn := listed(map(quoted, sorted(drawn_outputs(variant.graph)))):
+        uncovered.append(
+            f"The random numbers behind {drawn}: values were compared in a conversion with fixed draws, "
+            "and in the shipped files they were only seen to be finite."
+        )
+    return replace(
+        result,
+        obstacle="",
+        package=passed.package,
+        checks=passed.comparisons,
+        ties=passed.ties,
+        limits=limit_lines(variant),
+        covered=(*variant.sought.covered, operators.summary(*asked)),
+        uncovered=(*variant.sought.uncovered, *uncovered),
+        notes=(*result.notes, *variant.prober.baseline().outcome.notes),
+    )

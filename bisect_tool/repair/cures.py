@@ -1,0 +1,295 @@
+"""The cures for a variant's first fault, from the cheapest to the dearest. Only one that makes progress is given."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
+
+import onnx
+
+from bisect_tool.inputs.limits import Limits, Range
+from bisect_tool.reference.runtime import ReferenceFailure
+from bisect_tool.repair import passes
+from bisect_tool.repair.budget import Budget
+from bisect_tool.repair.int8 import with_corrected_biases, with_floats_kept
+from bisect_tool.repair.result import Attempt, Change, Outcome
+from bisect_tool.repair.search import RewriteSearch
+from bisect_tool.repair.variant import Variant
+from bisect_tool.repair.wording import fault_text, finding_of, rewrite_change
+from bisect_tool.rewrite.invariants import Place, places_of
+from bisect_tool.rewrite.passes.floats import has_integers
+from bisect_tool.rewrite.passes.tidy import sweep
+from bisect_tool.rewrite.plans import Applied, Plan, Site, applied_by, apply_plan, plan_text, steps_for
+from bisect_tool.rewrite.rule import Declined
+from bisect_tool.rewrite.rules import REWRITES
+from bisect_tool.rewrite.rules.widen import WIDENINGS
+from bisect_tool.search.checks.check import Stage
+from bisect_tool.search.operators.check import OperatorFault
+from bisect_tool.search.operators.edges import Family
+from bisect_tool.search.probes.culprit import Culprit
+from bisect_tool.search.probes.wording import what_is_wrong
+from bisect_tool.search.result import Answer, Kind
+from bisect_tool.targets.contract import FailureMode
+from bisect_tool.text import listed, quoted
+from bisect_tool.thresholds import FAINT_ROUNDINGS, MOST_OTHER_PLANS, MOST_WHOLE_TRIES
+
+Candidates = Iterable[Variant | None]
+
+
+class Cures:
+    """Each cure takes a variant and gives a new one."""
+
+    def __init__(self, search: RewriteSearch, budget: Budget) -> None:
+        self._search, self._budget = search, budget
+
+    def first(self, old: Variant) -> Variant | None:
+        def clears_operators(new: Variant) -> bool:
+            is_fewer = new.has_fewer_faults_than(old) and new.passed[0] >= old.passed[0]
+            return (is_fewer and not (new.failure and new.passed < old.passed)) or new.is_closer_than(old)
+
+        def is_closer(new: Variant) -> bool:
+            # A setting that turns a refusal into wrong values has only hidden the fault.
+            hides = new.graph is old.graph and old.failure and new.wrong and new.passed[:2] == old.passed[:2]
+            return new.is_closer_than(old) and not hides
+
+        if cured := self._kept(self._of_operators(old), clears_operators):
+            return cured
+        if not old.wrong:
+            return None
+        if cured := self._kept(self._of_whole_model(old), is_closer):
+            return cured
+        if old.task.options.ships and any(each.family is not Family.ORDINARY for each in old.faults):
+            return None  # Whatever else a search would find, this fault keeps the model from shipping.
+        return self._of_culprit(old) or self._kept([_without_its_values(old)], is_closer)
+
+    def _kept(self, candidates: Candidates, helps: Callable[[Variant], bool]) -> Variant | None:
+        with suppress(ReferenceFailure):  # A rule met a node that it does not suit.
+            for new in filter(None, candidates):
+                self._budget.spend(f"Converting the model after this change: {new.changes[-1].text}")
+                with suppress(ReferenceFailure):
+                    if helps(new):
+                        return new
+                new.task.run.journal.record("fix", f"no help: {new.changes[-1].text}", Answer.BAD)
+        return None
+
+    def _of_operators(self, old: Variant) -> Candidates:
+        if not (faults := old.faults):
+            return
+        for new in _settings(old):
+            self._budget.spend(f"Trying {new.changes[-1].text}")
+            problems = (old.task.operators.problem(new.exact_prober, each, each.alone.model) for each in faults)
+            if not any(problems) and new.passed[0] > Stage.FIRST_SAMPLE:
+                yield new
+        start = (passes.tidy(old) if old.prober.baseline().failure else None) or old
+        for changed in filter(None, self._around_operators(start)):
+            yield changed
+            yield self._rewritten(changed, changed.faults_alone)
+        faults = start.faults
+        yield _limited(start, [each for each in faults if each.family is Family.BEYOND_INT32])
+        yield self._rewritten(start, faults)
+        for fault in faults:  # What is right alone can go wrong among the other nodes.
+            plans = self._search.plans(
+                self._search.of_operator(start.exact_prober, fault), _applied(start, fault.places)
+            )
+            has_plan = self._search.first_plan(start.exact_prober, fault, _applied(start, fault.places))
+            for plan in islice(plans, MOST_OTHER_PLANS if has_plan else 0):
+                yield _with_plans(start, {plan: [fault]})
+        yield _limited(start, faults)
+        yield None if start is old else start
+
+    def _around_operators(self, old: Variant) -> Candidates:
+        """Changes that reach beyond a faulty node. They come first, since they do away with many at once."""
+        faults = [each for each in old.faults if each.family is not Family.BEYOND_INT32]
+        nodes = sorted(site.node for each in faults for site in each.sites if not site.place[0])
+        if any(node.op_type == "IsNaN" for node in nodes):
+            yield passes.without_nan_guards(old)
+        if any(passes.is_high_rank(old, node) for node in nodes):
+            yield passes.in_low_rank(old)
+        first_plan = partial(self._search.first_plan, old.exact_prober, depth=0)
+        whole = (each for each in faults if has_integers(old.invariants, each.nodes[0]))
+        if not all(first_plan(each, _applied(old, each.places)) for each in whole):
+            yield passes.in_floats_alone(old)
+        for rule in (each for each in REWRITES if each.changes_readers and each not in WIDENINGS):
+            fitting = (each for each in faults if rule.matches(each.nodes[0].op_type))
+            if not all(first_plan(each, _applied(old, each.places)) for each in fitting):
+                yield passes.at_nodes(old, rule.name, nodes)
+
+    def _rewritten(self, old: Variant, faults: Sequence[OperatorFault], **depth: int) -> Variant | None:
+        """Every fault that has a plan, at once. A limit alone is preferred to a plan that needs the same."""
+        plans = defaultdict(list)
+        for fault in faults:
+            if plan := self._search.first_plan(old.exact_prober, fault, _applied(old, fault.places), **depth):
+                plans[plan].append(fault)
+        new = _with_plans(old, plans)
+        limited = new and new.limits != old.limits and _limited(old, list(chain(*plans.values())))
+        return limited if new and limited and all(new.limits[k] <= v for k, v in limited.limits.items()) else new
+
+    def _of_whole_model(self, old: Variant) -> Candidates:
+        assert old.wrong
+        if old.target.precision == "int8" and not old.failure:  # Only the search can tell a fault from the noise.
+            yield with_corrected_biases(old) if old.task.options.ships else None
+            return
+        if old.wrong.stage is Stage.SECOND_CALL and old.target.reset_option and old.task.options.ships:
+            yield _with_setting(old, old.target.reset_option, "true", "clears the runtime's state before each call")
+        yield from _settings(old)
+        yield (tidy := passes.tidy(old))
+        yield from (change(tidy if tidy and old.failure else old) for change in passes.PASSES)
+        if not old.failure:  # An operator's errors can be harmless at each node, and not in sum.
+            faint = old.exact_prober.rounding * FAINT_ROUNDINGS
+            faults = [
+                each for each in old.task.operators.faults(old.exact_prober, old.invariants, faint) if each.error < 1
+            ]
+            for op_type in dict.fromkeys(each.nodes[0].op_type for each in faults):
+                yield self._rewritten(old, [each for each in faults if each.nodes[0].op_type == op_type], depth=0)
+
+    def _of_culprit(self, old: Variant) -> Variant | None:
+        journal = old.task.run.journal
+        self._budget.spend("Searching for the nodes at fault")
+        before, culprits = len(journal.steps), old.diagnosis.culprits
+        self._budget.spend("Choosing a cure", sum(each.phase != "prepare" for each in journal.steps[before:]))
+        if not culprits:
+            return None
+        culprit, finding = culprits[0], finding_of(old, culprits[0])
+        if old.task.options.ships:
+            advice, settings = culprit.quantisation, []
+            if advice and advice.restores and advice.keep_float:
+                settings.append(with_floats_kept(old, advice.keep_float))
+            for option, _, value in (cause.option.partition("=") for cause in finding.causes if cause.option):
+                switches = (each for each in old.target.switches if each.option == option and each.ships)
+                settings += (_with_setting(old, option, value, each.meaning) for each in islice(switches, 1))
+            if cured := self._kept(settings, lambda new: new.is_closer_than(old)):
+                return cured
+        if (
+            not (culprit.is_fault and culprit.nodes)
+            or culprit.quantisation
+            or culprit.kind in (Kind.REFERENCE, Kind.EXPORT)
+        ):
+            return None
+        if any(each.prober.graph.function_of(node) for each in culprit.outwards() for node in each.nodes):
+            return passes.tidy(old)  # It inlines functions, since each call has its own shapes and attributes.
+        self._search.attempts.clear()
+        candidates = islice(filter(None, self._at_culprit(old, culprit, finding.summary)), MOST_WHOLE_TRIES)
+        return self._kept(candidates, partial(self._is_rid_of_culprit, old))
+
+    def _at_culprit(self, old: Variant, culprit: Culprit, reason: str) -> Candidates:
+        places = places_of(old.diagnosis.prober.graph)
+        sites = [[places[node.label] for node in site] for site in (culprit.nodes, *culprit.repeats)]
+        scope, applied = old.invariants.scope(sites[0][0][0]), _applied(old, sites[0])
+        small = self._search.of_culprit(culprit, {name: scope.range_of(name) for name in _fed(culprit)})
+        may_widen = culprit.kind in (Kind.PRECISION, Kind.OPERATOR) or old.target.precision != "fp32"
+        steps = (
+            each for each in steps_for(old.invariants, sites[0], applied) if may_widen or each.rule not in WIDENINGS
+        )
+        untried = [(step,) for step in steps if step.rule.changes_readers or not small]
+        # Of the plans that a reproducer cannot try, a stable form goes first, and a wider type last.
+        first, last = ([each for each in untried if (each[0].rule in WIDENINGS) is wide] for wide in (False, True))
+        for plan in chain(first, self._search.plans(small, applied, depth=0) if small else (), last):
+            yield self._with_plan(old, plan, sites, reason)
+        for plan in (each for each in (self._search.plans(small, applied) if small else ()) if each[1:]):
+            yield self._with_plan(old, plan, sites, reason)
+
+    def _with_plan(self, old: Variant, plan: Plan, sites: Sequence[Site], reason: str) -> Variant | None:
+        try:
+            return _with_plan(old, plan, sites, reason)
+        except Declined as why:
+            self._search.attempts.append(Attempt(plan_text(plan), Outcome.DECLINED, str(why)))
+            return None
+
+    def _is_rid_of_culprit(self, old: Variant, new: Variant) -> bool:
+        """Where a second fault keeps the model as far off as it was, a search must show that to lie elsewhere."""
+        if new.is_closer_than(old):
+            return True
+        assert old.wrong and new.wrong
+        is_same = (
+            old.failure == new.failure and old.failure.how is FailureMode.REFUSED
+            if old.failure
+            else old.wrong.round.reproduces(new.wrong.baseline.actual)
+        )
+        if new.passed == old.passed and not is_same:
+            found, known = next(iter(new.diagnosis.culprits), None), old.origins.known
+            nodes = (node.proto for node in (found.nodes if found and found.is_fault else ()))
+            if (is_old := [(node.name or node.output[0]) in known for node in nodes]) and all(is_old):
+                return True
+        problem = f"in the whole model, {what_is_wrong(new.wrong.baseline)}"
+        self._search.attempts.append(Attempt(new.changes[-1].text, Outcome.STILL_WRONG, problem))
+        return False
+
+
+def _fed(culprit: Culprit) -> Iterable[str]:
+    return culprit.probe.feeds if culprit.probe else ()
+
+
+def _applied(variant: Variant, places: Iterable[Place]) -> Applied:
+    return frozenset(each for place in places for each in variant.origin_of(place).applied)
+
+
+def _settings(old: Variant) -> Iterator[Variant]:
+    for switch in old.target.switches if old.task.options.ships else ():
+        if len(switch.values) == 1 and switch.ships and switch.option not in old.target.options:
+            yield _with_setting(old, switch.option, switch.values[0], switch.meaning)
+
+
+def _with_setting(old: Variant, option: str, value: str, meaning: str) -> Variant:
+    change = Change("setting", f"{option}={value} {meaning}.")
+    return old.with_target(change, options={**old.target.options, option: value})
+
+
+def _with_plan(old: Variant, plan: Plan, sites: Sequence[Site], reason: str) -> Variant:
+    planned = apply_plan(plan, old.invariants, sites, old.invariants_of)
+    applied = {old.origin_of(place).label: applied_by(plan) for site in sites for place in site}
+    change = rewrite_change(old, plan, sites, len(planned.sites), reason)
+    return old.rewritten(planned.model, planned.limits, change, applied=applied)
+
+
+def _with_plans(old: Variant, plans: dict[Plan, list[OperatorFault]]) -> Variant | None:
+    new = old
+    for plan, faults in plans.items():
+        with suppress(Declined):
+            sites = [[place] for fault in faults for place in fault.places if _is_there(new, place)]
+            new = _with_plan(new, plan, sites, fault_text(old, faults))
+    if new is old:
+        return None
+    model = onnx.ModelProto()
+    model.CopyFrom(new.graph.model)
+    sweep(model)
+    return new.rewritten(model, {})
+
+
+def _is_there(variant: Variant, place: Place) -> bool:
+    """An earlier plan may have dropped the node, or the body that it was in."""
+    with suppress(KeyError):
+        return place[1] in variant.invariants.scope(place[0]).nodes
+    return False
+
+
+def _limited(old: Variant, faults: Sequence[OperatorFault]) -> Variant | None:
+    """With limits on its inputs that keep these operators from the values that they get wrong."""
+    limits, ruled_out = old.invariants.limits, list[OperatorFault]()
+    for fault in faults:
+        if fault.needs and (tighter := old.invariants.limits_for(fault.needs, limits)):
+            limits, ruled_out = tighter, [*ruled_out, fault]
+    return _within(old, limits, fault_text(old, ruled_out)) if ruled_out else None
+
+
+def _without_its_values(old: Variant) -> Variant | None:
+    """With limits that rule out the made-up input which it gets wrong, in each way that it is unlike the samples."""
+    if not (old.wrong and old.wrong.stage is Stage.SOUGHT_INPUTS and old.task.options.ships):
+        return None
+    limits = {}
+    for name, own in (old.invariants.must_accept or {}).items():
+        seen = Range.of(old.wrong.feeds[name])
+        low = 0 if seen.low < 0 <= own.low else own.low if seen.low < own.low else Range.low
+        high = own.high if seen.high > own.high else Range.high
+        flags = {
+            flag: getattr(own, flag) or not getattr(seen, flag) for flag in ("nan", "minus_inf", "plus_inf", "empty")
+        }
+        limits[name] = replace(Range(low, high), **flags)
+    return _within(old, limits, f"On an input {old.wrong.sample}, {what_is_wrong(old.wrong.baseline)}.")
+
+
+def _within(old: Variant, own: Limits, reason: str) -> Variant | None:
+    limits = old.interface.tightened(old.limits, own)
+    names = listed(quoted(name) for name, allowed in limits.items() if allowed != old.limits.get(name))
+    return old.noting(Change("limit", f"The values of {names} are limited.", reason), limits=limits) if names else None

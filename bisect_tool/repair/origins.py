@@ -1,0 +1,51 @@
+"""Which of the user's nodes each node of a rewritten model stands for, and which rules made it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import onnx
+
+from bisect_tool.graph.model import Graph
+from bisect_tool.graph.nested import NestedGraph
+from bisect_tool.graph.protos import all_nodes
+from bisect_tool.rewrite.invariants import key_of
+from bisect_tool.rewrite.plans import Applied
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A node of the user's."""
+
+    label: str
+    op_type: str
+    applied: Applied = frozenset()
+    """The rules that led from that node to this one."""
+
+
+@dataclass(frozen=True)
+class Origins:
+    """By a node's name or first output, which outlast edits elsewhere as its position does not."""
+
+    known: Mapping[str, Origin]
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Origins":
+        entries = NestedGraph(graph).entries
+        return cls({_stem(each.node.proto): Origin(each.label, each.op_type) for each in entries if each.node})
+
+    def __getitem__(self, node: onnx.NodeProto) -> Origin:
+        """`Builder.fresh` names a new node after the one that it replaces, and the inliner after its function's."""
+        stem = _stem(node)
+        while stem and stem not in self.known:
+            stem = stem.rpartition("_")[0]
+        return self.known.get(stem, Origin(_stem(node), node.op_type))
+
+    def after(self, model: onnx.ModelProto, applied: Mapping[str, Applied]) -> "Origins":
+        """`applied` has, by the user's label, the rules that made the new nodes of `model`."""
+        new = ((stem, self[node]) for node in all_nodes(model) if (stem := _stem(node)) not in self.known)
+        made = {stem: replace(old, applied=old.applied.union(applied.get(old.label, ()))) for stem, old in new}
+        return Origins({**self.known, **made})
+
+
+def _stem(node: onnx.NodeProto) -> str:
+    return node.name or key_of(node)

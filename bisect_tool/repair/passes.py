@@ -1,0 +1,85 @@
+"""Cures that change a whole model at once, where a rewrite of one node cannot help. None means nothing to change."""
+
+from collections.abc import Callable, Sequence
+
+from bisect_tool.graph.model import Node
+from bisect_tool.repair.result import Change
+from bisect_tool.repair.variant import Variant
+from bisect_tool.rewrite.interface import with_float_ends
+from bisect_tool.rewrite.passes.floats import has_integers, in_floats
+from bisect_tool.rewrite.passes.tidy import everywhere, tidied
+from bisect_tool.rewrite.rules import BY_NAME
+from bisect_tool.rewrite.rules.low_rank import MOST_RANK
+from bisect_tool.text import counted
+
+Pass = Callable[[Variant], Variant | None]
+
+
+def tidy(variant: Variant) -> Variant | None:
+    done = tidied(variant.invariants, variant.invariants_of)
+    change = Change("rewrite", "Constants are folded, and nodes that change nothing are left out.")
+    return variant.rewritten(done.model, done.limits, change) if done.count else None
+
+
+def at_nodes(variant: Variant, name: str, nodes: Sequence[Node] | None = None) -> Variant | None:
+    """The rule at all of `nodes` that take it, by default at every node. It is never applied to what it made."""
+    rule, origins = BY_NAME[name], variant.origins
+    fitting = (node for node in (variant.graph.operators if nodes is None else nodes) if rule.matches(node.op_type))
+    if not (chosen := [node for node in fitting if (name, node.op_type) not in origins[node.proto].applied]):
+        return None
+    done, kinds = everywhere(variant.invariants, rule, chosen), {node.op_type for node in chosen}
+    applied = dict.fromkeys((origins[node.proto].label for node in chosen), frozenset((name, kind) for kind in kinds))
+    which = f"{kinds.pop()} node" if len(kinds) == 1 and rule.operators else "node"
+    change = Change("rewrite", f"{counted(done.count, which)}: {rule.summary}.")
+    return variant.rewritten(done.model, done.limits, change, applied=applied) if done.count else None
+
+
+def without_nan_guards(variant: Variant) -> Variant | None:
+    dropped = at_nodes(variant, "drop-nan-guard")
+    # Writing the Softmax out costs a few nodes, and limits no input.
+    if dropped and dropped.limits != variant.limits and (written := at_nodes(variant, "guarded-softmax")):
+        return written
+    return at_nodes(dropped or variant, "guarded-softmax") or dropped
+
+
+def erf_apart(variant: Variant) -> Variant | None:
+    return None if variant.failure else at_nodes(variant, "odd-erf")
+
+
+def with_spare_batch(variant: Variant) -> Variant | None:
+    """A node that takes axis 0 apart is right alone, and wrong once its model has made that axis the batch."""
+    graph, scope = variant.graph, variant.invariants.scope()
+    gathers = (node for node in graph.operators if node.op_type == "Gather" and not graph.is_static(node))
+    sliced = at_nodes(variant, "gather-as-slices", [node for node in gathers if scope.type_of(node.reads[-1])[1] == ()])
+    return at_nodes(sliced or variant, "spare-batch") or sliced
+
+
+def is_high_rank(variant: Variant, node: Node) -> bool:
+    values = variant.invariants.values
+    return any(values[name].ndim > MOST_RANK for name in (*node.reads, *node.writes) if name in values)
+
+
+def in_low_rank(variant: Variant) -> Variant | None:
+    def count(each: Variant) -> int:
+        return sum(is_high_rank(each, node) for node in each.graph.operators)
+
+    if not (count(variant) and (cured := at_nodes(start := tidy(variant) or variant, "low-rank"))):
+        return None
+    return cured if count(cured := tidy(cured) or cured) < count(start) else None
+
+
+def in_floats_alone(variant: Variant) -> Variant | None:
+    def count(each: Variant) -> int:
+        return sum(has_integers(each.invariants, node) for node in each.graph.operators)
+
+    if not count(variant):
+        return None
+    start = tidy(variant) or variant
+    done = in_floats(start.invariants)
+    cured = start.rewritten(done.model, done.limits, Change("rewrite", "Integers and booleans are computed as floats."))
+    if variant.task.options.ships and (ends := with_float_ends(cured.invariants, cured.interface)):
+        cured = cured.rewritten(ends[0], {}).noting(interface=ends[1])
+    return cured if count(cured) < count(start) else None
+
+
+PASSES: tuple[Pass, ...] = (erf_apart, without_nan_guards, in_low_rank, in_floats_alone, with_spare_batch)

@@ -1,0 +1,97 @@
+"""What is to be repaired: the model that a cured one must equal, its inputs, and what a cure may do."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+import onnx
+
+from bisect_tool.graph.model import Graph
+from bisect_tool.graph.slicing import Tensors
+from bisect_tool.inputs.limits import Limits, Range, sample_ranges, usual_limits
+from bisect_tool.inputs.samples import Arrays, Sample
+from bisect_tool.repair.result import Change, Cut
+from bisect_tool.rewrite.interface import Interface
+from bisect_tool.runs.open_run import OpenRun
+from bisect_tool.search.checks.coverage import Sought, seek_inputs
+from bisect_tool.search.operators.check import OperatorChecks
+from bisect_tool.search.probes.culprit import Culprit
+from bisect_tool.search.result import Finding
+from bisect_tool.targets.contract import Capability
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the command allows, and asks for."""
+
+    ships: bool = False
+    """The result is a folder. It can carry settings and other input types, and must be right on all that it accepts."""
+    fixes_dims: bool = False
+    cuts_tail: bool = False
+    cuts_ties: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """`graph` is `original` with what `interface` fixes. `original` is the user's model, but for a cut."""
+
+    run: OpenRun
+    options: Options
+    describe: Callable[[Culprit], Finding]
+    original: Graph
+    graph: Graph
+    operators: OperatorChecks = field(default_factory=OperatorChecks)
+    interface: Interface = field(default_factory=Interface)
+    narrowings: tuple[Change, ...] = ()
+    cut: Cut | None = None
+    tail: onnx.ModelProto | None = None
+    _sought: dict[frozenset[tuple[str, Range]], Sought] = field(default_factory=dict, init=False)
+
+    def with_model(self, model: onnx.ModelProto, interface: Interface, change: Change) -> "Task":
+        graph = Graph(model, self.graph.data_folder)
+        return replace(self, graph=graph, interface=interface, narrowings=(*self.narrowings, change))
+
+    @cached_property
+    def samples(self) -> Sequence[Sample]:
+        """The user's, as `graph` takes them."""
+        return [Sample(each.name, partial(self._taken, each)) for each in self.run.samples]
+
+    def _taken(self, sample: Sample) -> Arrays:
+        return self.interface.feeds(self.graph, sample.load())
+
+    @cached_property
+    def extremes(self) -> Sequence[Tensors]:
+        """The first sample, and each later one that widens their ranges."""
+        kept: list[Tensors] = []
+        seen: Limits = {}
+        for feeds in (each.load() for each in self.samples):
+            if not (kept and all(seen[name].holds(value) for name, value in feeds.items())):
+                kept = [*kept[:1], *_at_the_ends([*kept[1:], feeds])]
+                seen = sample_ranges(kept)
+        return kept
+
+    @cached_property
+    def must_accept(self) -> Limits:
+        return sample_ranges(self.extremes)
+
+    @cached_property
+    def limits(self) -> Limits:
+        return usual_limits(self.graph, self.extremes)
+
+    def sought(self, limits: Limits) -> Sought:
+        if (key := frozenset(limits.items())) not in self._sought:
+            run = self.run
+            run.journal.doing("Seeking inputs that differ in kind from the sample")
+            reference = run.reference(self.extremes[0], self.graph)
+            kinds = {"values": run.precision != "int8", "sizes": Capability.RESIZES in run.target.capabilities}
+            self._sought[key] = seek_inputs(reference, self.samples, limits, **kinds)
+        return self._sought[key]
+
+
+def _at_the_ends(samples: list[Tensors]) -> list[Tensors]:
+    """Without those that the others' ranges hold, so that a large folder is never in memory at once."""
+    whole = sample_ranges(samples)
+    for at in reversed(range(len(samples) - 1)):
+        if sample_ranges(rest := samples[:at] + samples[at + 1 :]) == whole:
+            samples = rest
+    return samples
