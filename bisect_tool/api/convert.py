@@ -143,5 +143,5 @@ def _left(variant: Variant, result: Conversion) -> tuple[Finding, ...]:
     )
     run.journal.on_status("Writing a reproducer for what is left")
     left = diagnose(spec, result.folder / LEFT, launched=run.launched, is_beyond_cures=True)
-    findings = (as_the_user_knows(variant, each) for each in left.findings or getattr(left, "latent", ()))
+    findings = (as_the_user_knows(variant, each) for each in left.findings or left.latent)
     return tuple(replace(each, reproducer=each.reproducer and f"{LEFT}/{each.reproducer}") for each in findings)

@@ -118,4 +118,4 @@ def without_cures(result: Result) -> Result:
         advice = (own if any(each in line for each in commands) else line for line in finding.advice)
         return replace(finding, advice=tuple(dict.fromkeys(advice)))
 
-    return replace(result, findings=tuple(map(advised, result.findings)))
+    return replace(result, findings=tuple(map(advised, result.findings)), latent=tuple(map(advised, result.latent)))
