@@ -73,6 +73,29 @@ MOST_TOGETHER = 24  # Signatures in one conversion. With more, one of them usual
 MOST_TOGETHER_ELEMENTS = 2**21  # As many still run about as fast as a converted model loads.
 MOST_SLOW_CONVERSIONS = 4  # For latent faults, on a target where each may take a minute.
 
+# Single experiments of the search
+ENOUGH_ELEMENTS = 4  # To name the pattern of an error. Fewer fit some pattern by chance.
+MOST_PERMUTED_AXES = 5  # Every order of the axes is tried, which is 120 comparisons.
+PATTERN_MISFIT = 0.01  # Of the error. A factor or an offset must explain all the rest.
+MOST_HALFWAY = 0.1  # Of the values. More at half a step is a wrong way to round, not a tie.
+USUAL_AXES = 4  # Every target takes a batch of images.
+MOST_MISTAKES = 3  # Of one application at once. Enough guesses together fit anything.
+MOST_RIVALS = 3  # Mistakes that are built on, or named as fitting as well. Each multiplies the runs.
+DEFAULT_STEPS = 8  # With --feed and one sample. A state that is mishandled shows by the second.
+USUAL_SIDES = (224, 256, 384, 512, 640)  # A constant may hold only the number of patches that such a side gives.
+MOST_TRACED_SIZE = 2**16  # A larger number in a constant is no size worth a run.
+MOST_TRACED_BATCH = 64  # Nobody exports with more, and trying it would fill the memory.
+HURRIED_SECONDS = 5  # The least wait for a probe while hunting a hang, in which every bad one costs it whole,
+HURRIED_MARGIN = 10  # and this many times the slowest good one.
+MOST_VALUES_MADE_CONSTANT = 10  # An input this short can be axes or pads, which a converter wants constant.
+MOST_RANKED = 16  # Nodes whose int8 noise is weighed, each by a run of the reference.
+NODES_NAMED = 5  # Of the contributors to drift or int8 noise. More than a handful points at nothing.
+MOST_HINTS = 4  # Nodes that a converter's message names, each converted alone before bisection begins.
+SMALL_ENOUGH = 4096  # Input values. A reproducer with no more is not worth a conversion to crop,
+MANY_WEIGHTS = 2**18  # nor one with fewer weights than this, which is 1 MB.
+CROPPED_SIDE = 8  # Wider than the usual kernels, so that a border and an inside remain.
+MOST_CROPS = 2  # Of one reproducer, at a conversion each.
+
 # Inputs of our own making
 MOST_SETTING_SIZE = 4  # A list of up to this many numbers, beside other inputs, is a size, a rate or a scale.
 FRESH_NOISE = 0.1  # Of an input's spread, or of its ids: new values that are still like the sample.
@@ -86,6 +109,7 @@ MANY_DETECTIONS = 8  # Enough that some boxes overlap.
 SATURATED = 1e-4  # So close to 0 or 1, a squashed value hides an error of any size in its logit.
 MOST_FREE_DIMS = 6  # Each may cost a few runs of the reference.
 MOST_SPARE_INPUTS = 24  # Runs of the reference, in search of a branch or a detection.
+MOST_SPARES_FOR_WHERE = 6  # Most sides of a Where that stay untaken are guards, which no ordinary input takes.
 MOST_SAMPLES_SURVEYED = 16  # Of the user's, for their range and what they cover.
 
 # Targets. A back end runs where this file is not, so it names its own numbers.

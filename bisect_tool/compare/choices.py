@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from bisect_tool.graph.model import Node
+from bisect_tool.thresholds import MOST_HALFWAY
 
 RANKING = frozenset({"ArgMax", "ArgMin", "Hardmax", "TopK"})
 COMPARING = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
@@ -107,7 +108,7 @@ def _rounds_fairly(x: np.ndarray, due: np.ndarray, chosen: np.ndarray, slack: fl
     """A dynamic scale follows both ends of the input, so each end's slack adds to a value's own."""
     step, moved = (x.max(initial=0) - x.min(initial=0)) / 255, due != chosen
     halfway = np.abs(x[moved] % step - step / 2) <= 3 * slack
-    few = moved.sum() <= max(moved.size / 10, 1)
+    few = moved.sum() <= max(moved.size * MOST_HALFWAY, 1)
     return bool(few and halfway.all() and (np.abs(due.astype(np.int64) - chosen) <= 1).all())
 
 

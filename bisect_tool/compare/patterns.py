@@ -8,9 +8,7 @@ import numpy as np
 from bisect_tool.compare.difference import differs, element_errors
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.text import listed, shape_text
-
-ENOUGH_ELEMENTS = 4  # Fewer fit some pattern by chance.
-MAX_PERMUTED_RANK = 5
+from bisect_tool.thresholds import ENOUGH_ELEMENTS, MOST_PERMUTED_AXES, PATTERN_MISFIT
 
 
 def error_pattern(reference: np.ndarray, target: np.ndarray, tolerance: Tolerance) -> str | None:
@@ -35,7 +33,7 @@ def error_pattern(reference: np.ndarray, target: np.ndarray, tolerance: Toleranc
 
 
 def _transposition(reference: np.ndarray, target: np.ndarray, tolerance: Tolerance) -> str | None:
-    if reference.ndim > MAX_PERMUTED_RANK or not differs(reference, target, tolerance):
+    if reference.ndim > MOST_PERMUTED_AXES or not differs(reference, target, tolerance):
         return None
     if not differs(reference, target.reshape(reference.shape), tolerance):
         return "The values are right, and only the shape is wrong."
@@ -64,7 +62,7 @@ def _whole_tensor(reference: np.ndarray, target: np.ndarray, wrong: np.ndarray, 
     if not np.ptp(expected) > 0:
         return None
     # Faint errors would fit any factor near one, so the fit must be much closer than the error.
-    slack = np.abs(actual - expected).max() / 100
+    slack = np.abs(actual - expected).max() * PATTERN_MISFIT
     factor = float(actual @ expected / (expected @ expected))
     if np.abs(actual - factor * expected).max() <= slack:
         where = "the negative values" if (expected < 0).all() and (reference > 0).any() else "the wrong values"

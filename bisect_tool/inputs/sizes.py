@@ -1,5 +1,6 @@
 """A sample at other sizes, for a model with free dims."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -122,8 +123,9 @@ def uneven(dims: Sequence[FreeDim]) -> Iterator[Sizes]:
 def smaller(dims: Sequence[FreeDim], roles: Mapping[str, Role]) -> Iterator[Sizes]:
     """One token or frame is an everyday input, but a picture of one pixel or a sound of one sample is not."""
     data = [dim for dim in dims if all(roles[name] in ANY_DATA for name, _ in dim.axes)]
+    is_picture = max(Counter(name for dim in data for name, _ in dim.axes).values(), default=0) > 1
     halves = {dim: max(dim.size // 2, 1) for dim in dims}
-    yield {dim: halves[dim] if dim in data and (len(data) > 1 or dim.size >= IMAGE_STRIDE) else 1 for dim in dims}
+    yield {dim: halves[dim] if dim in data and (is_picture or dim.size >= IMAGE_STRIDE) else 1 for dim in dims}
     yield halves
 
 

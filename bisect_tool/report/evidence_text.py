@@ -215,7 +215,7 @@ NOTES = {
     Fact.ONE_SIZE_A_CONVERSION: "One file at several sizes, since this target converts for each size.",
     Fact.FILE_REFUSES_SIZE: "Other sizes: the file refuses {detail}.",
     Fact.REFERENCE_REFUSES_INPUT: "With {name}: onnxruntime refuses that input here.",
-    Fact.MADE_UP_INPUT_SET_ASIDE: "With {name}: rounding moves the outputs ({detail}), and no node is wrong.",
+    Fact.MADE_UP_INPUT_SET_ASIDE: "With {name}: the outputs differ ({detail}), and no node was shown to be wrong.",
     Fact.MAY_CARRY_STATE: "Its state, carried from call to call. Add {detail} to check that.",
     Fact.NOT_ALL_SEARCHED: "The cause in each sample that diverges: the search stopped after {count}.",
     Fact.EXPORT_AGREES: "The export to ONNX gives torch's outputs{order}.",

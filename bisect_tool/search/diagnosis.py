@@ -31,7 +31,7 @@ from bisect_tool.search.survey.misread import replay_of
 from bisect_tool.search.survey.replay import Replay
 from bisect_tool.spec import RunSpec
 from bisect_tool.targets.contract import Capability
-from bisect_tool.thresholds import MOST_CHECKS_SEARCHED
+from bisect_tool.thresholds import GROSS_TOLERANCES, MOST_CHECKS_SEARCHED
 
 MOST_LISTED_SUSPECTS = 50
 # Of the checks that disagree, the most severe is reported.
@@ -174,15 +174,18 @@ class Diagnosis:
                 if searched >= MOST_CHECKS_SEARCHED:
                     self.checks.coverage.skipped.append(Evidence(Fact.NOT_ALL_SEARCHED, count=MOST_CHECKS_SEARCHED))
                     return
+            is_made_up = check.stage is Stage.SOUGHT_INPUTS and not self.sought
+            if is_made_up and self.shown and self._is_more_of_the_same(check):
+                continue
             self._searching = check
             if not (tie := self._as_tie_again(check) if self.ties else None):
                 searched += 1
                 check = self._explained(check)
                 tie = self._as_tie(check)
             self._searching = None
-            if check.stage is Stage.SOUGHT_INPUTS and not self.sought and _is_only_rounding(check):
+            if is_made_up and _is_only_rounding(check):
                 if tie is None:
-                    self.checks.set_aside(check)
+                    self.checks.set_aside(check.judgement)
                 continue
             if check.stage is Stage.SOUGHT_INPUTS:
                 self.checks.record(check)
@@ -191,6 +194,17 @@ class Diagnosis:
                 self.shown, self.replay, self._severity = check, check.loop.replay if check.loop else None, severity
             if severity >= UNEXPLAINED and not check.culprits[0].has(Fact.ONLY_INT8_NOISE):
                 return
+
+    def _is_more_of_the_same(self, check: Check) -> bool:
+        """The samples have shown a tie or drift already, so on a made-up input only a gross error is worth a search."""
+        left = check.judgement
+        if left is None or check.is_only_reordered:
+            return left is not None
+        if left.excess > GROSS_TOLERANCES and (replay := replay_of_steps(check.round)):
+            left = granted.judgement if (granted := grant(replay, check.judge)) else left
+        if 1 < left.excess <= GROSS_TOLERANCES:
+            self.checks.set_aside(left)
+        return left.excess <= GROSS_TOLERANCES
 
     def _as_tie(self, check: Check) -> EarnedTie | None:
         """Of a check that has been searched."""
@@ -208,7 +222,6 @@ class Diagnosis:
         """A model that has tied once is likely to again, which takes no search to show."""
         if check.loop or check.baseline.failure:
             return None
-        check.prober.prepare_slices()
         replay = replay_of_steps(check.round)
         granted = grant(replay, check.judge) if replay else None
         culprit = tie_in(replay) if replay and granted and granted.judgement.agrees else None

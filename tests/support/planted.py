@@ -16,9 +16,11 @@ from hypothesis import strategies as st
 
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.model import Graph
+from bisect_tool.inputs.limits import usual_limits
 from bisect_tool.inputs.samples import Sample
 from bisect_tool.reference.runtime import Reference, ReferenceFailure, run_reference
 from bisect_tool.report.result import result_of
+from bisect_tool.search.checks.coverage import seek_inputs
 from bisect_tool.search.diagnosis import Diagnosis
 from bisect_tool.search.probes.prober import Prober
 from bisect_tool.spec import RunSpec
@@ -120,13 +122,16 @@ def search(*arguments, **settings):
     return diagnose(*arguments, then=result_of, **settings)
 
 
-def diagnose(model, target, feeds=None, memory=2**28, surveys=True, more_samples=(), then=lambda it: it, **settings):
+def diagnose(
+    model, target, feeds=None, memory=2**28, surveys=True, more_samples=(), then=lambda it: it, seeks=False, **settings
+):
     with tempfile.TemporaryDirectory() as scratch:
         reference = Reference(Graph(model), feeds or {"x": noise(8, WIDTH)}, Path(scratch), memory)
         spec = RunSpec(Path("planted.onnx"), strategy="auto" if surveys else "bisect", **settings)
         prober = Prober(reference, replace(target), Tolerance.of(target.precision))
         samples = [Sample(f"sample {at}", each.copy) for at, each in enumerate([reference.feeds, *more_samples])]
-        return then(Diagnosis(prober, spec, samples).run())
+        sought = seek_inputs(reference, samples, usual_limits(prober.graph, [reference.feeds])) if seeks else None
+        return then(Diagnosis(prober, spec, samples, sought=sought).run())
 
 
 def model_of(steps, outputs, rows=8, **weights):

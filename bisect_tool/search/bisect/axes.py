@@ -10,9 +10,7 @@ from bisect_tool.search.probes.prober import Prober
 from bisect_tool.search.probes.rounds import Round
 from bisect_tool.search.result import Answer
 from bisect_tool.targets.contract import Capability, FailureMode
-from bisect_tool.thresholds import MOST_VARIANTS
-
-USUAL_AXES = 4  # Every target takes a batch of images.
+from bisect_tool.thresholds import MOST_VARIANTS, USUAL_AXES
 
 
 def refused_axes(prober: Prober, probe: Probe) -> int:

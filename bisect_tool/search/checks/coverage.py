@@ -19,7 +19,14 @@ from bisect_tool.reference.runtime import Reference, ReferenceFailure
 from bisect_tool.search.checks.goals import SQUASHING, Goal, Watcher
 from bisect_tool.search.reduce.classify import nudged
 from bisect_tool.text import counted, listed, quoted
-from bisect_tool.thresholds import FILLED_CACHE, IMAGE_STRIDE, MOST_SAMPLES_SURVEYED, MOST_SPARE_INPUTS, ROUNDING
+from bisect_tool.thresholds import (
+    FILLED_CACHE,
+    IMAGE_STRIDE,
+    MOST_SAMPLES_SURVEYED,
+    MOST_SPARE_INPUTS,
+    MOST_SPARES_FOR_WHERE,
+    ROUNDING,
+)
 
 
 @dataclass(frozen=True)
@@ -133,8 +140,7 @@ class _Seeker:
             self._try(title, feeds, is_resized=False, is_within=self._is_within(feeds))
         spares = (each for each in values.spares() if self._is_new(each[1], self._is_within(each[1])))
         for tries, (title, feeds) in enumerate(islice(spares, MOST_SPARE_INPUTS) if self._unmet else ()):
-            # Most sides of a Where that stay untaken are guards, which no ordinary input takes.
-            if all(goal.op_type == "Where" and tries >= MOST_SPARE_INPUTS // 4 for goal in self._unmet):
+            if all(goal.op_type == "Where" and tries >= MOST_SPARES_FOR_WHERE for goal in self._unmet):
                 break
             self._try(title, feeds, is_resized=False, is_within=self._is_within(feeds), is_spare=True)
 

@@ -20,11 +20,9 @@ from bisect_tool.search.probes.probe import Probe
 from bisect_tool.search.probes.prober import Prober
 from bisect_tool.search.result import Answer
 from bisect_tool.text import counted
-from bisect_tool.thresholds import MISTAKE_GAIN, MOST_OF_IT
+from bisect_tool.thresholds import MISTAKE_GAIN, MOST_MISTAKES, MOST_OF_IT, MOST_RIVALS
 
 BATCH_BYTES = 128 * 2**20  # Of inputs and outputs. Each batch costs one conversion.
-MOST_AT_ONCE = 3
-MOST_RIVALS = 3
 
 Made = tuple[tuple[Mistake, str], ...]
 """Mistakes, each with the input or output that it is made in."""
@@ -111,7 +109,7 @@ class _MistakeSearch:
         baseline = self._baseline
         trials = [self._judged((), baseline.actual)]
         size = sum(each.nbytes for side in (baseline.feeds, baseline.actual) for each in side.values())
-        for count in range(1, MOST_AT_ONCE + 1):
+        for count in range(1, MOST_MISTAKES + 1):
             if any(each.agrees for each in trials):
                 break
             # There are hundreds of triples, so only those are tried that extend the closest trials so far.

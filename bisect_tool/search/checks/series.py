@@ -274,10 +274,10 @@ class Checks:
             check.context.append(Evidence(Fact.ON_MADE_UP_INPUT, name=each.name))
             yield from self._wrong_after(check, batch[place - 1]) if check.agrees else [check]
 
-    def set_aside(self, check: Check) -> None:
-        """Rounding on an input of our own making says nothing of the user's, so it is not counted as checked."""
+    def set_aside(self, judgement: Judgement | None) -> None:
+        """Rounding on the last sought input says nothing of the user's, so it is not counted as checked."""
         name = self.coverage.made_up.pop()
-        self.coverage.skipped.append(Evidence(Fact.MADE_UP_INPUT_SET_ASIDE, name=name, detail=str(check.judgement)))
+        self.coverage.skipped.append(Evidence(Fact.MADE_UP_INPUT_SET_ASIDE, name=name, detail=str(judgement)))
 
     def _steps(self, first: Check) -> Iterator[Check]:
         if self.spec.feed:

@@ -16,8 +16,7 @@ from bisect_tool.search.probes.prober import Prober
 from bisect_tool.search.result import Answer
 from bisect_tool.spec import RunSpec
 from bisect_tool.text import counted
-
-DEFAULT_STEPS = 8
+from bisect_tool.thresholds import DEFAULT_STEPS
 
 
 def first_parting(

@@ -14,10 +14,7 @@ from bisect_tool.search.evidence.facts import Fact
 from bisect_tool.search.probes.culprit import Culprit, named
 from bisect_tool.search.probes.prober import Prober
 from bisect_tool.search.result import Answer
-from bisect_tool.thresholds import MOST_TRIALS
-
-USUAL_SIDES = (224, 256, 384, 512, 640)  # A constant may hold only the number of patches that such a side gives.
-MOST_SIZE = 2**16
+from bisect_tool.thresholds import MOST_TRACED_BATCH, MOST_TRACED_SIZE, MOST_TRIALS, USUAL_SIDES
 
 
 def traced_size(prober: Prober, feeds: Tensors) -> Culprit | None:
@@ -46,7 +43,7 @@ def traced_size(prober: Prober, feeds: Tensors) -> Culprit | None:
         dict.fromkeys(group, size)
         for size in held
         for group in groups
-        if group and not (group[0].is_batch and size > 64)
+        if group and not (group[0].is_batch and size > MOST_TRACED_BATCH)
     )
     for sizes in filter(runs, islice(tries, 2 * MOST_TRIALS)):
         [size] = set(sizes.values())
@@ -66,4 +63,6 @@ def _sizes_held_by(reference: Reference, node: Node) -> Iterator[int]:
         attributes = [each.attribute("value")] if each.op_type == "Constant" and each.attribute("value") else []
         for value in (*weights, *map(reference.array_of, attributes)):
             is_shape = value.dtype == np.int64 and value.size <= 8
-            yield from (size for size in (value.ravel().tolist() if is_shape else value.shape) if 1 < size <= MOST_SIZE)
+            yield from (
+                size for size in (value.ravel().tolist() if is_shape else value.shape) if 1 < size <= MOST_TRACED_SIZE
+            )

@@ -26,9 +26,7 @@ from bisect_tool.search.reduce.shrink import shrunk
 from bisect_tool.search.result import Answer
 from bisect_tool.targets.contract import Capability, Failure, FailureMode
 from bisect_tool.text import counted, printable
-from bisect_tool.thresholds import MOST_SITE_PROBES, NEIGHBOURHOOD
-
-MOST_HINTS = 4
+from bisect_tool.thresholds import MOST_HINTS, MOST_SITE_PROBES, NEIGHBOURHOOD
 
 
 def fails_like(graph: Graph, symptom: Failure, strictly: bool = True) -> Judge:

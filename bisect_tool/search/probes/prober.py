@@ -35,9 +35,7 @@ from bisect_tool.targets.contract import (
     spec_of,
 )
 from bisect_tool.text import listed, quoted
-from bisect_tool.thresholds import GROSS_TOLERANCES, MOST_GROSS, ROUNDING
-
-HURRIED_SECONDS = 5
+from bisect_tool.thresholds import GROSS_TOLERANCES, HURRIED_MARGIN, HURRIED_SECONDS, MOST_GROSS, ROUNDING
 
 
 @dataclass(eq=False)
@@ -283,7 +281,11 @@ class Prober:
         if self.probe_timeout is not None:
             return self.probe_timeout
         allowance = allowance_for(job.model)
-        return max(HURRIED_SECONDS, 10 * self._slowest, allowance / 4) if self.hurried else LEAST_TIMEOUT + allowance
+        return (
+            max(HURRIED_SECONDS, HURRIED_MARGIN * self._slowest, allowance / 4)
+            if self.hurried
+            else LEAST_TIMEOUT + allowance
+        )
 
 
 def _feeds_from(other: Reference | None, like: Tensors) -> Tensors | None:

@@ -20,9 +20,8 @@ from bisect_tool.search.reduce.shrink import redeclared
 from bisect_tool.search.result import Answer, Kind
 from bisect_tool.targets.contract import Capability, FailureMode, Switch
 from bisect_tool.text import listed, printable, quoted
-from bisect_tool.thresholds import MOST_7_BIT_MAGNITUDE, MOST_VARIANTS
+from bisect_tool.thresholds import MOST_7_BIT_MAGNITUDE, MOST_VALUES_MADE_CONSTANT, MOST_VARIANTS
 
-MOST_SETTING_VALUES = 10
 SUMS_OF_PRODUCTS = ("Conv", "Gemm", "MatMul")
 # Optional, though their schemas give no default, since it depends on the rank.
 PER_AXIS_DEFAULTS = {"strides": [1], "dilations": [1], "pads": [0, 0]}
@@ -80,7 +79,9 @@ def _try_constant_settings(culprit: Culprit, probe: Probe) -> None:
     """Axes, pads and shapes are usually constants, and converters count on that."""
     prober, [node] = culprit.prober, culprit.nodes
     later = [name for name in node.proto.input[1:] if name in probe.feeds and name != node.proto.input[0]]
-    names = [name for name in later if probe.feeds[name].ndim <= 1 and probe.feeds[name].size <= MOST_SETTING_VALUES]
+    names = [
+        name for name in later if probe.feeds[name].ndim <= 1 and probe.feeds[name].size <= MOST_VALUES_MADE_CONSTANT
+    ]
     if not names or len(names) == len(probe.feeds) or prober.dynamic_shapes is not None:
         return
     model = onnx.ModelProto()

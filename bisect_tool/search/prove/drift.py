@@ -21,10 +21,10 @@ from bisect_tool.thresholds import (
     MOST_OF_IT,
     MOST_VARIANTS,
     NEIGHBOURHOOD,
+    NODES_NAMED,
     STANDS_OUT,
 )
 
-NODES_NAMED = 5
 LONG_SUMS = ("Conv", "Gemm", "MatMul", "Einsum")  # Fast algorithms for these, such as Winograd's, round far worse.
 
 

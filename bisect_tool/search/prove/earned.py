@@ -40,6 +40,7 @@ def grant(replay: Replay, judge: Judge) -> Grant | None:
 
 def replay_of_steps(round_: Round) -> Replay | None:
     """It asks for the same tapped model on every input, so that is converted only once."""
+    round_.prober.prepare_slices()
     if not round_.steps:
         return None
     if (taps := next(tap_surveys(round_), None)) and taps.faithful:

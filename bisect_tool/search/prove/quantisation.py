@@ -20,10 +20,8 @@ from bisect_tool.search.result import Answer, NodeNoise, Quantisation
 from bisect_tool.search.survey.replay import Replay
 from bisect_tool.targets.contract import Capability, Outcome
 from bisect_tool.text import counted
-from bisect_tool.thresholds import LEVELS, MOST_TRIALS, NEARLY_AS_GOOD, ROUNDING
+from bisect_tool.thresholds import LEVELS, MOST_RANKED, MOST_TRIALS, NEARLY_AS_GOOD, NODES_NAMED, ROUNDING
 
-MOST_RANKED = 16
-NODES_NAMED = 5
 MOST_SPELT_OUT = 3
 Trial = Callable[[list[Node]], Probe]
 

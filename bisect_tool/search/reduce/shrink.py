@@ -13,11 +13,7 @@ from bisect_tool.search.probes.prober import Prober
 from bisect_tool.search.reduce.nodes import Judge
 from bisect_tool.search.result import Answer
 from bisect_tool.targets.contract import Capability, weight_count
-
-SMALL_ENOUGH = 4096
-MANY_WEIGHTS = 2**18
-SIDE = 8
-MOST_TRIES = 2
+from bisect_tool.thresholds import CROPPED_SIDE, MANY_WEIGHTS, MOST_CROPS, SMALL_ENOUGH
 
 
 def shrunk(prober: Prober, probe: Probe, judge: Judge) -> Probe:
@@ -30,7 +26,7 @@ def shrunk(prober: Prober, probe: Probe, judge: Judge) -> Probe:
         return probe
     tried: list[int] = []
     for feeds in _crops(probe.feeds):
-        if _size(feeds) * 2 > _size(probe.feeds) or _size(feeds) in tried or len(tried) == MOST_TRIES:
+        if _size(feeds) * 2 > _size(probe.feeds) or _size(feeds) in tried or len(tried) == MOST_CROPS:
             continue
         try:
             model = redeclared(prober, probe.model, feeds)
@@ -53,7 +49,8 @@ def _with_few_weights(prober: Prober, probe: Probe) -> Probe | None:
         value = _cropped(value, ()) if value.dtype.kind == "f" else value
         model.graph.initializer.append(onnx.numpy_helper.from_array(value, tensor.name))
     feeds = {
-        name: _cropped(value % SIDE if value.dtype.kind == "i" else value, ()) for name, value in probe.feeds.items()
+        name: _cropped(value % CROPPED_SIDE if value.dtype.kind == "i" else value, ())
+        for name, value in probe.feeds.items()
     }
     try:
         return prober.vary(probe, redeclared(prober, model, feeds), feeds)
@@ -86,7 +83,7 @@ def _crops(feeds: Tensors) -> Iterator[dict[str, np.ndarray]]:
 def _cropped(value: np.ndarray, pinned: tuple[int, ...]) -> np.ndarray:
     # Faults in padding often depend on whether a size is odd.
     ends = [
-        size if axis in pinned or axis - value.ndim in pinned else SIDE + size % 2
+        size if axis in pinned or axis - value.ndim in pinned else CROPPED_SIDE + size % 2
         for axis, size in enumerate(value.shape)
     ]
     return np.array(np.asarray(value)[tuple(slice(end) for end in ends)])
