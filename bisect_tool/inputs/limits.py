@@ -153,7 +153,8 @@ def _test_of(node: Node) -> str:
 
 
 def _is_additive_mask(graph: Graph, name: str) -> bool:
-    readers = [node for node, _ in _readers(graph, name, MOVES) if node.op_type not in MOVES | SHAPE_OPS]
+    moves = MOVES - {"Concat"}
+    readers = [node for node, _ in _readers(graph, name, moves) if node.op_type not in moves | SHAPE_OPS]
     if not readers or not all(node.op_type == "Add" or node.op_type.endswith("Attention") for node in readers):
         return False
     after = {node.op_type for node, _ in _readers(graph, name, MOVES | {"Add"})}

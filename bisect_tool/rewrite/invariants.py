@@ -114,10 +114,15 @@ class BodyInvariants:
     def body(self, node: onnx.NodeProto, attribute: str) -> "BodyInvariants":
         return self._invariants.scope((*self.path, (key_of(node), attribute)))
 
+    def holder(self) -> "tuple[BodyInvariants, onnx.NodeProto]":
+        """The graph around this body, and the node there that it belongs to."""
+        outer = self._invariants.scope(self.path[:-1])
+        return outer, outer.nodes[self.path[-1][0]]
+
     def owner_of(self, name: str) -> "BodyInvariants":
         """This graph, or the one around it that the tensor is captured from."""
         is_own = self._scope.owner_of(name) is self._scope
-        return self if is_own else self._invariants.scope(self.path[:-1]).owner_of(name)
+        return self if is_own else self.holder()[0].owner_of(name)
 
     def range_of(self, name: str) -> Range:
         """It holds the tensor for all inputs within the limits."""

@@ -69,10 +69,12 @@ def pads_of(windows: list[Window]) -> list[int]:
 
 def overhang(node: NodeView, window: Window) -> int:
     """How far `ceil_mode` lets the last window reach past the padding."""
-    if not node.setting("ceil_mode") or window.stride == 1:
+    if not node.setting("ceil_mode") or window.stride == 1 or node.setting("auto_pad").startswith("SAME"):
         return 0
-    reach = (node.y.size(window.axis) - 1) * window.stride + window.span
-    return max(reach - window.before - node.x.size(window.axis) - window.after, 0)
+    if node.x.sizes[window.axis] is None and window.after + window.stride <= window.span:
+        return window.stride - 1  # The most at any size, and too little to make a further window.
+    end = (node.y.size(window.axis) - 1) * window.stride + window.span
+    return max(end - window.before - node.x.size(window.axis) - window.after, 0)
 
 
 def divisors(node: NodeView, window: Window) -> np.ndarray:

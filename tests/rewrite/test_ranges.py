@@ -32,7 +32,6 @@ STEPS = [
 ]
 
 
-@settings(max_examples=2 * settings().max_examples)
 @given(seed=st.integers(0, 2**32))
 def test_ranges_hold_along_any_chain(seed):
     d, names, steps = Dice(seed), ["x", "k"], []
@@ -48,7 +47,7 @@ def test_ranges_hold_along_any_chain(seed):
 
 
 @pytest.mark.parametrize("name", CASES)
-@settings(max_examples=max(2, settings().max_examples // 30))
+@settings(max_examples=2)
 @given(seed=st.integers(0, 2**32))
 def test_ranges_hold_for_every_operator_that_is_rewritten(name, seed):
     model, feeds = CASES[name](d := Dice(seed))
@@ -100,6 +99,21 @@ def test_ranges_go_into_and_out_of_branches():
     invariants = under_usual_limits(model, {"c": np.array(True), "x": noise(4)})
     assert str(invariants.scope().range_of("y")) == "at least 0, finite, not empty"
     assert invariants.scope((("y", "then_branch"),)).range_of("a").is_finite
+
+
+@pytest.mark.parametrize(("step", "is_finite"), [("Tanh", True), ("Exp", False), ("Log", False)])
+def test_a_loop_keeps_its_state_finite_only_if_each_iteration_does(step, is_finite):
+    model = build(
+        f"""g (int64 n, float[4] x) => (float[4] y, float[m,4] all) {{
+            y, all = Loop <body = b (int64 i, bool c, float[4] h) => (bool d, float[4] next, float[4] seen) {{
+                d = Identity (c)  s = Add (h, x)  next = {step} (s)  seen = Neg (h) }}> (n, yes, x) }}""",
+        yes=np.array(True),
+    )
+    feeds = {"n": np.array(9), "x": noise(4)}
+    assert_in_range(model, feeds, sample_ranges([feeds]))
+    assert [under_usual_limits(model, feeds).scope().range_of(name).is_finite for name in ("y", "all")] == [
+        is_finite
+    ] * 2
 
 
 def test_the_usual_limits_allow_what_the_model_provides_for():

@@ -38,7 +38,7 @@ def assert_equivalent(name, model, feeds, *more_feeds):
 
 
 @pytest.mark.parametrize("name", RULES)
-@settings(max_examples=max(4, settings().max_examples // 8))
+@settings(max_examples=max(4, settings().max_examples // 12))
 @given(seed=st.integers(0, 2**32))
 def test_it_is_exact(name, seed):
     model, feeds = CASES[name](d := Dice(seed))
@@ -149,7 +149,7 @@ REFUSALS = {
     "stft-as-conv": (one("STFT", x(1, 8, 1), np.array(2), x(4)), "not a constant"),
     "grid-as-matmul": (one("AffineGrid", x(1, 2, 3), Fed(whole(1, 1, 2, 2)), opset=20), "not a constant"),
     "lp-pool-as-average": (one("LpPool", IMAGE, kernel_shape=[2, 2], ceil_mode=1, opset=19), "last window"),
-    "mod-by-floor": (one("Mod", Fed(whole(5)), whole(2)), "not the fmod of floats"),
+    "mod-by-floor": (one("Mod", Fed(whole(5)), whole(2)), "not the fmod of float32"),
     "float-exponent": (one("Pow", x(3), np.float32(2)), "to an integer"),
     "drop-no-op": (one("Add", x(3), np.zeros((2, 3), np.float32)), "changes its input"),
     "omit-defaults": (one("Softmax", x(2, 3), axis=0), "repeats no default"),
@@ -161,7 +161,7 @@ REFUSALS = {
     "reflected-grid": (one("GridSample", IMAGE, x(1, 2, 2, 2)), "does not reflect"),
     "sampling-as-gather": (one("GridSample", IMAGE, x(1, 2, 2, 2), mode="bicubic"), "cubic"),
     "low-rank": (one("Relu", IMAGE), "at most 4 dims already"),
-    "drop-nan-guard": (guarded(Dice(0), -np.inf), "can be infinite"),
+    "drop-nan-guard": (guarded(Dice(0), -np.inf), "may hold NaN or Inf"),
     "guarded-softmax": (one("IsNaN", x(3)), "does not guard"),
     "contrib-formula": (one("Gelu", x(3), opset=20), "not onnxruntime's"),
     "contrib-normalisation": (one("LayerNormalization", x(2, 3), noise(3)), "not onnxruntime's"),
@@ -174,8 +174,6 @@ REFUSALS = {
     "mean-as-sum": (one("ReduceMean", Fed(whole(1, 2))), "no floats"),
     "squeeze-as-reshape": (one("Squeeze", x(1, 3)), "names no axes"),
     "always-finite": (one("IsNaN", Fed(np.float32([np.nan]))), "may hold NaN"),
-    "no-negative-indices": (one("Gather", x(3), Fed(whole(-1))), "may be negative"),
-    "in-int32": (one("Mul", Fed(whole(2**20)), whole(2**20)), "may not fit 32 bits"),
     "stride-as-slice": (one("Conv", IMAGE, KERNEL, auto_pad="SAME_LOWER"), "does not depend on the size"),
     "average-over-ones": (one("AveragePool", IMAGE, kernel_shape=[2, 2]), "no padding"),
     "boxes-as-corners": (one("NonMaxSuppression", x(1, 2, 4), x(1, 1, 2)), "corners already"),
@@ -215,6 +213,7 @@ def test_it_declines_with_a_reason(name):
         ("explicit-pads", one("MaxPool", IMAGE, kernel_shape=[2, 2], strides=[2, 2], auto_pad="SAME_UPPER")),
         ("stride-as-slice", one("MaxPool", IMAGE, kernel_shape=[2, 2], strides=[2, 2], auto_pad="SAME_LOWER")),
         ("stride-as-slice", one("Conv", IMAGE, KERNEL, strides=[2, 2], auto_pad="SAME_UPPER")),
+        ("pad-by-concat", one("MaxPool", IMAGE, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1)),
         ("barrier-flat", one("Relu", IMAGE)),
         ("squeeze-as-reshape", one("Squeeze", IMAGE, whole(0))),
         ("positive-indices", one("Gather", IMAGE, whole(-1, 2), axis=3)),

@@ -474,10 +474,16 @@ def _quantisation(d):
     axis = d.axis(shape)
     image = Fed(d.whole([1, 2, 4, 5], 0, 255, np.uint8))
     each = d.pick([], [shape[axis]])
-    settings = [d.either(np.abs(d.floats(each, 0.02)) + np.float32(0.01)), d.whole(each, 0, 100, dtype)]
+    settings = [np.abs(d.floats(each, 0.02)) + np.float32(0.01), d.whole(each, 0, 100, dtype)]
     return d.pick(
         one("QuantizeLinear", d.x(shape, 3), *settings, axis=axis),
-        one("DequantizeLinear", Fed(d.whole(shape, 0, 127, dtype)), *settings[: d.int(1, 2)], axis=axis),
+        one(
+            "DequantizeLinear",
+            Fed(d.whole(shape, 0, 127, dtype)),
+            d.either(settings[0]),
+            d.pick(None, settings[1]),
+            axis=axis,
+        ),
         one("DynamicQuantizeLinear", d.x(shape, 3), outputs=3),
         one("MatMulInteger", image, d.whole([5, 3], 0, 50, dtype), Fed(np.uint8(9)), d.whole([3], 0, 9, dtype)),
         one("ConvInteger", image, d.whole([3, 2, 2, 2], 0, 255, np.uint8), np.uint8(9), np.uint8(99), pads=[1] * 4),
@@ -778,8 +784,6 @@ def _along_first_axis(d):
 
 
 case("always-finite")(lambda d: one(d.pick("IsInf", "IsNaN"), d.x(d.shape())))
-case("no-negative-indices")(lambda d: one("Gather", d.floats([5, 3]), Fed(d.whole(d.shape(), 0, 4))))
-case("in-int32")(lambda d: one(d.pick("Add", "Less", "Mod", "Mul"), Fed(d.whole(d.shape(), -9, 9)), np.array(50257)))
 
 
 @case("stride-as-slice", "average-over-ones")

@@ -90,7 +90,7 @@ def _require_fits(node: NodeView, g: Builder) -> None:
     """Integers wrap, and floats do not."""
     full = Range.of_type(node.y.dtype)
     if node.op_type.startswith("Cast"):
-        g.require_within(node.x, full & EXACT | Range.of(np.float32([0.5])), "may not fit the type or a float")
+        g.require_within(node.x, EXACT.finite & Range(full.low, full.high), "may not fit the type or a float")
     elif node.op_type in ("Abs", "Add", "CumSum", "Div", "Mul", "Neg", "ReduceSum", "Sub"):
         # A result that may have wrapped has the whole range of its type.
         g.require_within(node.y, EXACT & Range(high=full.high - 1), "may wrap, or not fit a float")

@@ -65,6 +65,7 @@ _for("NonMaxSuppression NonZero")(lambda n, r: between(0, max(_sizes(n.x), defau
 _for("Size")(lambda n, r: between(not r[0].empty, _count(n.x), False))
 _for("Shape")(lambda n, r: between(not r[0].empty, max(_sizes(n.x), default=1), False))
 _for("ConvInteger MatMulInteger QuantizeLinear")(lambda n, r: ANYTHING)
+_for("RandomNormal RandomNormalLike RandomUniform RandomUniformLike")(lambda n, r: UNBOUNDED)
 _for("EyeLike Hardmax")(lambda n, r: between(0, 1, False))
 
 
@@ -305,12 +306,16 @@ def _recurrent(node: NodeView, r: list[Range]) -> Range:
 @_of_finite(
     "AffineGrid Col2Im DFT DequantizeLinear Det DynamicQuantizeLinear GlobalLpPool GroupNormalization "
     "InstanceNormalization LayerNormalization LpPool LRN MaxUnpool RMSNormalization RotaryEmbedding STFT Tan "
+    "MeanVarianceNormalization MultiHeadAttention GroupQueryAttention "
     "BiasGelu EmbedLayerNormalization FastGelu FusedConv FusedGemm FusedMatMul MatMulNBits QuickGelu "
     "SimplifiedLayerNormalization SkipLayerNormalization SkipSimplifiedLayerNormalization"
 )
 def _finite(node: NodeView, r: list[Range]) -> Range:
     divides_by_zero = min(node.attributes.get("epsilon", 1), node.attributes.get("bias", 1)) <= 0
     return UNBOUNDED if _are_ordinary(r) and not divides_by_zero else ANYTHING
+
+
+_of_finite("Attention")(lambda n, r: _finite(n, r) if n.proto.domain else ANYTHING)  # ONNX's can mask a whole row.
 
 
 def _are_ordinary(ranges: list[Range]) -> bool:

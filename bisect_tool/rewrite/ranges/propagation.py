@@ -10,15 +10,14 @@ from typing import Protocol
 import numpy as np
 import onnx
 
-from bisect_tool.graph.model import SHAPE_OPS, Graph, Node
+from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.protos import subgraphs_of
-from bisect_tool.graph.slicing import DATA_DEPENDENT_OPS
 from bisect_tool.inputs.limits import Limits, Range
-from bisect_tool.rewrite.ranges.operators import EXACT, FORMULAS, GROWS_FAST
+from bisect_tool.rewrite.ranges.emptiness import may_be_empty
+from bisect_tool.rewrite.ranges.operators import EXACT, FORMULAS, GROWS_FAST, UNBOUNDED
 from bisect_tool.rewrite.views import Declined, NodeView, Scope
-from bisect_tool.thresholds import LONGEST_AXIS, ORDINARY_MAGNITUDE, RANGE_MARGIN
+from bisect_tool.thresholds import ORDINARY_MAGNITUDE, RANGE_MARGIN
 
-SIZED_BY = {"ConstantOfShape": 0, "Expand": 1, "Split": 1, "Tile": 1, "TopK": 1}
 # The first output of the others is the only one that their formula speaks of.
 SAME_OUTPUTS = {"DynamicQuantizeLinear", "GRU", "LSTM", "RNN", "Split"}
 
@@ -32,6 +31,8 @@ class Body(Scope, Protocol):
     def path(self) -> tuple[object, ...]: ...
 
     def body(self, node: onnx.NodeProto, attribute: str) -> "Body": ...
+
+    def holder(self) -> "tuple[Body, onnx.NodeProto]": ...
 
     def owner_of(self, name: str) -> "Body": ...
 
@@ -69,6 +70,8 @@ class Ranges:
                 node = body.graph.producer.get(tensor)
                 if (constant := body.constant_range(tensor)) is not None:
                     self._known[key] = constant
+                elif node is None and body.path and tensor in body.graph.inputs:
+                    self._enter(body)
                 elif node is None:
                     self._known[key] = self._given(body, tensor)
                 elif missing := [
@@ -82,11 +85,28 @@ class Ranges:
         return self._known[wanted]
 
     def _given(self, body: Body, name: str) -> Range:
-        """An input of the model, or what a Loop or a Scan hands to its body."""
         (dtype, sizes), limit = body.type_of(name), Range() if body.path else self._limits.get(name, Range())
         low = -ORDINARY_MAGNITUDE if limit.low == -math.inf and not limit.minus_inf else limit.low
         high = ORDINARY_MAGNITUDE if limit.high == math.inf and not limit.plus_inf else limit.high
         return _sized(replace(limit, low=low, high=high) & _all_of(dtype), sizes)
+
+    def _enter(self, body: Body) -> None:
+        """What a Loop or a Scan hands to its body is finite, if it starts so and each iteration keeps it so."""
+        outer, node = body.holder()
+        names, outputs = list(body.graph.inputs), [each.name for each in body.graph.model.graph.output]
+        guesses = {name: self._given(body, name) for name in names}
+        carried = _carried(node, body)
+        for name, given in zip(names, node.input, strict=True) if carried is not None else ():
+            start = self._found(outer, given) if given else Range()
+            if node.op_type == "Loop" and name == names[0]:
+                guesses[name] &= Range(0, max(start.high, 0))
+            elif start.is_finite and (body.type_of(name)[0] or np.dtype(bool)).kind == "f":
+                guesses[name] &= replace(UNBOUNDED | start, empty=start.empty)
+        self._known.update(((body, name), guess) for name, guess in guesses.items())
+        if not all(self._found(body, outputs[back]) <= guesses[names[at]] for at, back in (carried or {}).items()):
+            for key in [key for key in self._known if key[0].path[: len(body.path)] == body.path]:
+                del self._known[key]
+            self._known.update(((body, name), self._given(body, name)) for name in names)
 
     def _computed(self, body: Body, node: Node, name: str) -> Range:
         (dtype, sizes), view = body.type_of(name), NodeView(node.proto, body)
@@ -96,6 +116,17 @@ class Ranges:
             branches = ((body.body(node.proto, key), inner) for key, inner in subgraphs_of(node.proto))
             with suppress(KeyError):  # Nested too deeply to have been opened.
                 found = reduce(or_, (self._found(scope, inner.output[at].name) for scope, inner in branches))
+        elif node.op_type in ("Loop", "Scan") and not node.proto.domain:
+            with suppress(KeyError):
+                inner, first = body.body(node.proto, "body"), int(node.op_type == "Loop")
+                found = self._found(inner, inner.graph.model.graph.output[first + at].name)
+                is_state = first + at in (_carried(node.proto, inner) or {}).values()
+                # With no iteration, a state stays as it started, and any other output is empty.
+                found = (
+                    found | self._found(body, node.proto.input[2 * first + at])
+                    if is_state
+                    else replace(found, empty=True)
+                )
         elif node.op_type in FORMULAS and node.proto.domain in ("", "ai.onnx", "com.microsoft"):
             with suppress(Declined, OverflowError):
                 if not at or node.op_type in SAME_OUTPUTS:
@@ -104,10 +135,20 @@ class Ranges:
                     found = FORMULAS["ArgMax"](view, inputs)
             found = replace(found, empty=True)
             with suppress(Declined):
-                found = replace(found, empty=_may_be_empty(view, inputs))
+                found = replace(found, empty=may_be_empty(view, inputs))
         elif dtype == np.bool_ and not node.proto.domain and not body.graph.has_body(node):
             found = replace(found, empty=any(each.empty for each in inputs) or not inputs)
         return _sized(found & _all_of(dtype), sizes)
+
+
+def _carried(node: onnx.NodeProto, body: Body) -> dict[int, int] | None:
+    """Each state's position among the body's inputs and among its outputs. None for an unknown operator."""
+    count = len(body.graph.inputs)
+    if node.domain or count != len(node.input) or node.op_type not in ("Loop", "Scan"):
+        return None
+    if node.op_type == "Loop":
+        return {at: at - 1 for at in range(2, count)}
+    return {at: at for at in range(count - NodeView(node, body).attributes["num_scan_inputs"])}
 
 
 @cache
@@ -134,9 +175,9 @@ def _rounded(exact: Range, op_type: str, inputs: list[Range], dtype: np.dtype | 
     info = np.finfo(dtype)
     edge = full.high * (1 + float(info.eps) / 4)
     is_ordinary = op_type not in GROWS_FAST and all(each.peak <= ORDINARY_MAGNITUDE for each in inputs)
-    most = ORDINARY_MAGNITUDE if is_ordinary and exact.is_finite and op_type not in EXACT else math.inf
+    is_exact = op_type in EXACT - {"Cast", "CastLike"} | {"ReduceMax", "ReduceMin"}
+    most = ORDINARY_MAGNITUDE if is_ordinary and math.isfinite(exact.peak) and not is_exact else math.inf
     overflows = max(low, -most) <= -edge, min(high, most) >= edge
-    is_exact = (op_type in EXACT and not op_type.startswith("Cast")) or op_type in ("ReduceMax", "ReduceMin")
     if not is_exact and (exact.fractions or exact.peak > 2 / float(info.eps)):
         margin = max(RANGE_MARGIN, 4 * float(info.eps))
         low, high = (x * (1 + margin) if sign * x > 0 else x * (1 - margin) for sign, x in ((-1, low), (1, high)))
@@ -147,33 +188,3 @@ def _rounded(exact: Range, op_type: str, inputs: list[Range], dtype: np.dtype | 
     # Partial sums can overflow to both sides.
     nan = exact.nan or (all(overflows) and op_type not in EXACT | GROWS_FAST | {"Add", "Div", "Mul", "Sub"})
     return Range(low, high, nan, exact.minus_inf or overflows[0], exact.plus_inf or overflows[1], exact.fractions)
-
-
-def _may_be_empty(node: NodeView, inputs: list[Range]) -> bool:
-    kind = node.op_type
-    if kind in SHAPE_OPS:
-        return kind == "Shape" and not node.y.size(0)
-    if kind == "Concat":
-        return all(each.empty for each in inputs)
-    if kind == "Range":
-        return not (inputs[0].high < inputs[1].low and inputs[2].low > 0)
-    if kind in SIZED_BY:
-        sizes = inputs[SIZED_BY[kind] :]
-        return not sizes or sizes[0].low < 1 or inputs[0].empty
-    if kind == "Pad":
-        return inputs[0].empty or min(node.setting("pads", [0])) < 0
-    if kind == "Slice":
-        return inputs[0].empty or not _takes_something(node, inputs)
-    if kind in ("Resize", "Upsample"):
-        return inputs[0].empty or len(inputs) < 2 or inputs[-1].low < 1
-    return kind in DATA_DEPENDENT_OPS or any(each.empty for each in inputs)
-
-
-def _takes_something(node: NodeView, inputs: list[Range]) -> bool:
-    """Of a Slice whose input is not empty."""
-    if inputs[1:] and (not node.optional(4) or inputs[-1].low > 0):
-        starts, ends = inputs[1:3]
-        if (starts.peak == 0 and ends.low > 0) or (starts.high <= 0 and ends.low >= LONGEST_AXIS):
-            return True
-    axes = node.setting("axes", range(node.inputs[1].size(0) if inputs[1:] else node.x.rank))
-    return all(node.y.sizes[axis] for axis in axes)

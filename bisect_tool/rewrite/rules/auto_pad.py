@@ -1,7 +1,7 @@
 """op(x, auto_pad) = op(x, pads), where the pads add up to (out - 1) * stride + span - in.
 
 Where those depend on a free dim, op(x, SAME, stride) = op(x, SAME, stride 1)[start::stride], with a start that does.
-AveragePool(x) = AveragePool(x) / AveragePool(ones), for a target that counts padding which it should leave out.
+AveragePool(x) = AveragePool(x) / AveragePool(ones), where both count the padding, and so divide alike.
 """
 
 import numpy as np
@@ -46,7 +46,6 @@ def average_over_ones(node: NodeView, g: Builder) -> str:
     )
     require(is_padded and not node.setting("count_include_pad"), "it leaves no padding out")
     require(max(node.setting("dilations", [1])) == 1, "a dilated window can hold nothing but padding")
-    reader = node.y.only_reader
-    require(not reader or reader.op_type != "Div", "it is divided already")
     g.require_finite(node.x)
-    return g.Div(g.again(node)[0], g.again(node, g.Add(g.Mul(node.x, 0), 1))[0])
+    sums, counts = (g.again(node, each, count_include_pad=1)[0] for each in (node.x, g.Add(g.Mul(node.x, 0), 1)))
+    return g.Div(sums, counts)

@@ -16,5 +16,6 @@ def batchnorm_as_affine(node: NodeView, g: Builder) -> str:
         with np.errstate(all="ignore"):
             factor = scale / np.sqrt(variance + epsilon)
         return g.Add(g.Mul(x, factor.astype(x.dtype)), (bias - mean * factor).astype(x.dtype))
+    g.require_finite(*settings)
     gain, shift, centre, spread = (g.reshaped(each, shape) for each in settings)
     return g.Add(g.Mul(g.Sub(x, centre), g.Div(gain, g.Sqrt(g.Add(spread, epsilon)))), shift)

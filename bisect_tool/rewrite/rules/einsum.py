@@ -79,5 +79,6 @@ def einsum_as_sum(node: NodeView, g: Builder) -> str:
         missing = [axis for axis, letter in enumerate(order) if letter not in term]
         operands.append(g.Unsqueeze(turned, axes=missing) if missing else g.name_of(turned))
     require(math.prod(sizes.values()) <= MOST_PRODUCTS, "its products would take too much memory")
+    g.require_finite(*node.inputs)
     y, summed = reduce(g.Mul, operands), list(range(len(kept), len(order)))
     return g.ReduceSum(y, axes=summed, keepdims=0) if summed else y

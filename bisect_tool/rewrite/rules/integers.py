@@ -2,7 +2,6 @@
 
 8 and 16 bits: op(a, b) = narrow(wrap(op(int32(a), int32(b)))), with the wrap written out as a remainder.
 A product that only becomes a float: float(a b) = float(a) float(b), while a b fits the integer type.
-For a target that has only 32 bits: op(a, b) = int64(op(int32(a), int32(b))), while all three fit.
 """
 
 import numpy as np
@@ -33,13 +32,3 @@ def cast_before_product(node: NodeView, g: Builder) -> dict[str, str]:
     dtype = cast.y.dtype
     factors = (each.array.astype(dtype) if each.is_constant else g.cast(each, dtype) for each in node.inputs)
     return {cast.y.name: g.Mul(*factors)}
-
-
-@rewrite("in-int32", "it computes in int32", "Abs Add Div Equal Greater Less Max Min Mod Mul Neg Sub")
-def in_int32(node: NodeView, g: Builder) -> str:
-    require(node.x.dtype == np.int64, "its inputs are not int64")
-    for each in (node.y, *node.inputs):
-        g.require_within(each, Range(1 - 2**31, 2**31 - 1), "may not fit 32 bits")
-    narrow = (each.array.astype(np.int32) if each.is_constant else g.cast(each, np.int32) for each in node.inputs)
-    y = g.again(node, *narrow)[0]
-    return g.cast(y, np.int64) if node.y.dtype == np.int64 else y

@@ -12,6 +12,7 @@ def pad_as_slice(node: NodeView, g: Builder) -> str:
     pads = np.zeros((2, x.rank), np.int64)
     pads[:, node.setting("axes", slice(None))] = np.reshape(node.setting("pads"), (2, -1))
     require(mode != "constant" or (pads < 0).any(), "it only adds a constant")
+    g.require_not_empty(x)
     for axis, (before, after) in enumerate(pads.T.tolist()):
         if mode != "constant" and max(before, after) > 0:
             kept = np.arange(max(-before, 0), x.size(axis) + min(after, 0))

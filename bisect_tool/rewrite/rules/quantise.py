@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bisect_tool.inputs.limits import Range
 from bisect_tool.rewrite.builder import Builder, Operand, require_small
 from bisect_tool.rewrite.rule import NodeView, Value, require, rewrite
 
@@ -43,6 +44,7 @@ def quantised_in_floats(node: NodeView, g: Builder, as_float: AsFloat) -> list[s
     if node.op_type == "DequantizeLinear":
         return [g.Mul(g.Sub(as_float(x), laid_out(zero)) if zero else as_float(x), laid_out(scale))]
     g.require_not_nan(x)
+    g.require_within(scale, Range(low=float(np.finfo(np.float32).tiny)).finite, "may not be a positive number")
     y = _held(g, g.Div(x, laid_out(scale)), -(2**17), 2**17)  # So that what is rounded is finite.
     y = g.Add(g.Round(y), laid_out(zero)) if zero else g.Round(y)
     return [_held(g, y, np.iinfo(stored).min, np.iinfo(stored).max)]
