@@ -2,6 +2,7 @@
 
 from bisect_tool.repair.result import Obstacle, Stuck
 from bisect_tool.search.probes.journal import Journal
+from bisect_tool.text import counted
 
 
 class Budget:
@@ -12,6 +13,6 @@ class Budget:
 
     def spend(self, doing: str, conversions: int = 1) -> None:
         if self.spent >= self._most:
-            raise Stuck(Obstacle(f"No cure was found in {self._most:,} conversions, which is the limit."))
+            raise Stuck(Obstacle(f"No cure was found in {counted(self._most, 'conversion')}, which is the limit."))
         self.spent += conversions
         self._journal.doing(doing)

@@ -75,7 +75,7 @@ def obstacle_of(variant: Variant, attempts: Sequence[Attempt]) -> Obstacle:
         why = finding.meaning if culprit.quantisation else BEYOND_REWRITES.get(finding.kind, NO_CURE)
         nodes = (*finding.nodes, *(label for site in finding.sites for label in site)) if culprit.is_fault else ()
         text = f"{finding.summary}{error}{_said(finding.words)} {why}"
-        return Obstacle(text, (*nodes, *faulty), finding, tuple(attempts))
+        return Obstacle(text, tuple(dict.fromkeys((*nodes, *faulty))), finding, tuple(attempts))
     if variant.faults:
         failure = variant.faults[0].failure
         text = f"{fault_text(variant, variant.faults[:1])}{_said(failure.words if failure else None)} {NO_CURE}"

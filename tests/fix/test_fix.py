@@ -1,6 +1,5 @@
 """`fix` on real converters."""
 
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +8,16 @@ import pytest
 from helpers import build, command, diagnose, noise, save
 
 import bisect_tool
+from bisect_tool.compare.judge import Judge
 from bisect_tool.compare.tolerance import Tolerance
+from bisect_tool.fix.fixing import require_equal
 from bisect_tool.graph.model import Graph
-from bisect_tool.reference.runtime import run_reference
-from bisect_tool.repair.same_outputs import prove_same_outputs
+from bisect_tool.reference.runtime import Reference, run_reference
+from bisect_tool.repair.result import Stuck
+from bisect_tool.repair.task import Options, Task
 from bisect_tool.repair.variant import Variant
-from bisect_tool.rewrite.equivalence import NotEquivalent, prove_equal
+from bisect_tool.report.wording import finding_of
+from bisect_tool.rewrite.equivalence import compare_models
 from bisect_tool.runs.opening import open_run
 from bisect_tool.spec import RunSpec
 
@@ -97,8 +100,10 @@ def test_a_tie_is_not_cured_and_the_model_can_be_cut_before_it():
 
 def test_a_rewrite_that_only_agrees_on_the_runs_inputs_is_rejected():
     old, new = (build(f"g (float[8] x) => (float[8] y) {{ y = {each} (x) }}") for each in ("Abs", "Relu"))
-    with pytest.raises(NotEquivalent):
-        prove_equal(Graph(old), new, {"x": np.abs(noise(8))}, Tolerance(1e-3))
+    with open_run(RunSpec.of(model=save(old), target="onnxruntime", inputs={"x": np.abs(noise(8))})) as run:
+        variant = Variant.of(Task(run, Options(), finding_of, run.graph, run.graph))
+        with pytest.raises(Stuck, match="does not equal"):
+            require_equal(variant.rewritten(new, {}))
 
 
 def test_it_never_overwrites_and_needs_the_same_model():
@@ -110,20 +115,11 @@ def test_it_never_overwrites_and_needs_the_same_model():
 
 
 @pytest.mark.parametrize(("first_score", "is_equal"), [(1.000002, True), (2, False)])
-def test_a_tie_on_fresh_inputs_does_not_count_against_a_rewrite(first_score, is_equal):
-    """The last score leads on the run's own input alone. On any other, the first two are as good as equal."""
-    steps = "e = Equal (x, own)  c = Cast <to=1> (e)  m = Mul (c, last)  s = Add (m, base)  y = ArgMax <axis=1> (s)"
-    x, last = noise(1, 4), np.float32([0, 0, 0, 5])
+def test_a_tie_does_not_count_against_a_rewrite(first_score, is_equal, tmp_path):
+    text = "g (float[1,3] x) => (int64[1,1] y) { s = Add (x, base)  y = ArgMax <axis=1> (s) }"
     old, new = (
-        build(
-            f"g (float[1,4] x) => (int64[1,1] y) {{ {steps} }}",
-            own=x,
-            last=last,
-            base=np.float32([first, 1.000001, 0, 0]),
-        )
+        Reference(Graph(build(text, base=np.float32([first, 1.000001, 0]))), {"x": noise(1, 3) * 0}, tmp_path, 2**28)
         for first in (1, first_score)
     )
-    with open_run(RunSpec.of(model=save(old), target="onnxruntime", inputs={"x": x})) as run:
-        before = Variant(run, run.graph, run.target, {"x": x})
-        with nullcontext() if is_equal else pytest.raises(NotEquivalent, match="fresh inputs"):
-            prove_same_outputs(before, before.changed(new))
+    assert old.outputs["y"] != new.outputs["y"]
+    assert compare_models(old, new, Judge(Tolerance(1e-3))).agrees == is_equal

@@ -47,7 +47,7 @@ def test_integers_become_floats_throughout(steps, seed):
     done = assert_exact(Dice(seed), in_floats, old, feeds)
     fresh = {name: np.clip(value, feeds[name].min(), feeds[name].max()) for name, value in fresh.items()}
     invariants = invariants_of(done.model, feeds)
-    new, interface = with_float_ends(invariants.graph, Interface(), invariants.values)
+    new, interface = with_float_ends(invariants, Interface())
     values = invariants_of(new, interface.feeds(Graph(new), fresh)).values
     np.testing.assert_array_equal(values["y"], run_reference(old, fresh)["y"])
     assert {values[name].dtype.name for name in Graph(new).producer if name not in Graph(new).static} == {"float32"}
@@ -100,7 +100,7 @@ def test_tidying_takes_the_branch_that_fixed_sizes_decide():
     new = tidied(invariants_of(fixed, feeds), lambda model: invariants_of(model, feeds)).model
     onnx.checker.check_model(new, full_check=True)
     assert [(node.op_type, *node.input, *node.output) for node in new.graph.node] == [("Neg", "x", "y")]
-    assert (interface.accepts(feeds), interface.accepts({"x": noise(4)})) == (True, False)
+    assert interface.sizes == {"x": (3,)}
 
 
 @pytest.mark.parametrize("groups", [1, 2])

@@ -89,7 +89,7 @@ class PlantedTarget(Target):
         model.CopyFrom(job.model)
         for node in list(model.graph.node):
             if formula := faults.get(node.name, self.everywhere if node.name.startswith("n") else None):
-                _plant(model.graph, node, formula)
+                plant(model.graph, node, formula)
         model.graph.output.extend(onnx.ValueInfoProto(name=spec.name) for spec in job.inner if spec.name not in fused)
         for output in model.graph.output:
             output.ClearField("type")
@@ -109,7 +109,7 @@ def is_wrong(model, target, feeds=None):
     return error > 1e-6
 
 
-def _plant(graph, node, formula):
+def plant(graph, node, formula):
     result = node.output[0]
     node.output[0] = f"{result}.t"
     for step in onnx.parser.parse_graph(f"fault () => () {{ {formula} }}").node:
