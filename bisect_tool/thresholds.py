@@ -107,6 +107,7 @@ IMAGE_STRIDE = 32  # Most backbones take only multiples of this.
 FILLED_CACHE = 5  # Steps. Unlike the usual numbers of heads and channels, so that axes which are mixed up show.
 MANY_DETECTIONS = 8  # Enough that some boxes overlap.
 SATURATED = 1e-4  # So close to 0 or 1, a squashed value hides an error of any size in its logit.
+CONDITION_NUDGE = 1e-6  # Of each value, which is its last three bits: what one exact float32 layer loses to rounding.
 MOST_FREE_DIMS = 6  # Each may cost a few runs of the reference.
 MOST_SPARE_INPUTS = 24  # Runs of the reference, in search of a branch or a detection.
 MOST_SPARES_FOR_WHERE = 6  # Most sides of a Where that stay untaken are guards, which no ordinary input takes.

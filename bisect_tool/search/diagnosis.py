@@ -31,7 +31,7 @@ from bisect_tool.search.survey.misread import replay_of
 from bisect_tool.search.survey.replay import Replay
 from bisect_tool.spec import RunSpec
 from bisect_tool.targets.contract import Capability
-from bisect_tool.thresholds import GROSS_TOLERANCES, MOST_CHECKS_SEARCHED
+from bisect_tool.thresholds import MOST_CHECKS_SEARCHED
 
 MOST_LISTED_SUSPECTS = 50
 # Of the checks that disagree, the most severe is reported.
@@ -196,15 +196,17 @@ class Diagnosis:
                 return
 
     def _is_more_of_the_same(self, check: Check) -> bool:
-        """The samples have shown a tie or drift already, so on a made-up input only a gross error is worth a search."""
-        left = check.judgement
-        if left is None or check.is_only_reordered:
-            return left is not None
-        if left.excess > GROSS_TOLERANCES and (replay := replay_of_steps(check.round)):
-            left = granted.judgement if (granted := grant(replay, check.judge)) else left
-        if 1 < left.excess <= GROSS_TOLERANCES:
-            self.checks.set_aside(left)
-        return left.excess <= GROSS_TOLERANCES
+        """The samples have shown a tie or drift, so a made-up input is searched only if some node may be wrong."""
+        if check.baseline.failure or check.loop or check.is_only_reordered:
+            return check.is_only_reordered and not check.loop
+        check.prober.prepare_slices()
+        survey = best_survey(check.round)
+        if not (survey and survey.faithful) or (replay := replay_of(check.round, survey)).plainly_wrong():
+            return False
+        granted = grant(replay, check.judge)
+        if not (granted and granted.judgement.agrees):
+            self.checks.set_aside(granted.judgement if granted else check.judgement)
+        return True
 
     def _as_tie(self, check: Check) -> EarnedTie | None:
         """Of a check that has been searched."""

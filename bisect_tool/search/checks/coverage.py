@@ -20,12 +20,12 @@ from bisect_tool.search.checks.goals import SQUASHING, Goal, Watcher
 from bisect_tool.search.reduce.classify import nudged
 from bisect_tool.text import counted, listed, quoted
 from bisect_tool.thresholds import (
+    CONDITION_NUDGE,
     FILLED_CACHE,
     IMAGE_STRIDE,
     MOST_SAMPLES_SURVEYED,
     MOST_SPARE_INPUTS,
     MOST_SPARES_FOR_WHERE,
-    ROUNDING,
 )
 
 
@@ -167,23 +167,22 @@ class _Seeker:
         outputs = {name: run[name] for name in self._graph.outputs if name in run}
         if all(each.dtype.kind == "f" and each.size and np.isnan(each).all() for each in outputs.values()):
             return False
-        if not self._is_steady(feeds, run, outputs):
+        if not self._is_steady(feeds, run):
             self._unsteady.append(title)
             return is_resized
         self._meet(run)
         self._found.append(SoughtInput(title, lambda: dict(feeds), is_within, is_resized, outputs))
         return True
 
-    def _is_steady(self, feeds: Tensors, run: Tensors, outputs: Tensors) -> bool:
+    def _is_steady(self, feeds: Tensors, run: Tensors) -> bool:
         """Whether rounding leaves the reference's own outputs within the limit. A tie that flips is no such thing."""
         roles = self._resizer.roles
         data = {name: value for name, value in feeds.items() if roles[name] in ANY_DATA and value.dtype.kind == "f"}
         if not data or any(map(self._graph.is_random, self._graph.nodes)):
             return True
-        again = self._run({**feeds, **nudged(data, ROUNDING["fp32"])})
-        if again is None or not self._watcher.chose_alike(run, again):
-            return again is not None
-        return Judge(Tolerance.of("fp32"), skips_nan=True).worst(outputs, again).agrees
+        again = self._run({**feeds, **nudged(data, CONDITION_NUDGE)})
+        judge = Judge(Tolerance.of("fp32"), skips_nan=True)
+        return again is not None and judge.worst(self._watcher.before_ties(run, again), again).agrees
 
     def _run(self, feeds: Tensors) -> Tensors | None:
         try:

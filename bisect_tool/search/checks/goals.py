@@ -38,7 +38,7 @@ class Watcher:
         self._switches = [node for node in live if node.op_type == "If" and node.proto.input[0] not in is_fixed]
         self._switches += [node for node in live if node.op_type == "Where" and node.proto.input[0] not in graph.static]
         self._selections = [node for node in live if node.op_type in DATA_DEPENDENT_OPS - {"Unique"}]
-        self._steps = [choice_of(node) for node in live if _may_step(node)]
+        self._steps = [node for node in live if _may_step(node)]
         guarded = set(graph.upstream([node for node in live if node.op_type == "Where"], set(live)))
         self._partial = [node.writes[0] for node in live if node.op_type in PARTIAL and node not in guarded]
         self._pools = [node for node in live if node.op_type in POOLS and graph.has_dynamic_inputs]
@@ -50,9 +50,10 @@ class Watcher:
         pooled = dict.fromkeys(node.proto.input[0] for node in self._pools)
         more.graph.node.extend(onnx.helper.make_node("Shape", [name], [name + SHAPE]) for name in pooled)
         watched = [*(node.proto.input[0] for node in self._switches), *(node.writes[0] for node in self._selections)]
-        watched += [*self._steps, *self._partial, *(name + SHAPE for name in pooled)]
+        watched += [name for node in self._steps for name in (node.proto.input[0], choice_of(node))]
+        watched += [*self._partial, *(name + SHAPE for name in pooled)]
         for name in dict.fromkeys(watched):
-            if name not in graph.outputs and name not in graph.inputs:
+            if name not in graph.outputs and name not in graph.inputs and name not in graph.weights:
                 more.graph.output.add(name=name)
         # Joined messages are merged when they are read, which saves a copy of the weights.
         joined = Serialised(more, graph.serialised.data + more.SerializeToString()) if more.graph.output else None
@@ -91,8 +92,13 @@ class Watcher:
             return False
         return all(_fits(node, values) or not _fits(node, first) for node in self._pools)
 
-    def chose_alike(self, first: Tensors, second: Tensors) -> bool:
-        return all(np.array_equal(first[name], second[name]) for name in self._steps if name in first)
+    def before_ties(self, first: Tensors, second: Tensors) -> Tensors:
+        """The outputs in `first` that follow no choice which `second` made otherwise, and what went into those."""
+        graph, choices = self._graph, (name for name in map(choice_of, self._steps) if name in first)
+        flipped = [name for name in choices if not np.array_equal(first[name], second[name])]
+        after = {*flipped, *(name for node in graph.downstream(flipped, set(graph.nodes)) for name in node.writes)}
+        names = (*graph.outputs, *(node.proto.input[0] for node in self._steps if choice_of(node) in flipped))
+        return {name: first[name] for name in names if name in first and name not in after}
 
     def _may_blank(self, output: str) -> list[Node]:
         graph = self._graph
