@@ -40,9 +40,9 @@ def assert_reproduces(result, target):
 
 
 @pytest.mark.parametrize("target", ["tflite", "mnn", "ncnn", "openvino", "onnxruntime"])
-def test_a_healthy_model_matches_in_one_conversion_for_each_setting(target):
+def test_a_healthy_model_matches_in_one_conversion_for_each_setting_and_one_for_its_operators(target):
     result, settings = diagnose(healthy(), target), 2 if BACKENDS[target].stock else 1
-    assert (result.verdict, result.findings, result.stats.conversions) == ("match", (), settings)
+    assert (result.verdict, result.findings, result.latent, result.stats.conversions) == ("match", (), (), settings + 1)
     assert result.target.packages[BACKENDS[target].package] == result.target.version
 
 
