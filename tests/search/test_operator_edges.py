@@ -152,3 +152,10 @@ def test_another_choice_is_fair_only_among_equal_values():
     alone, edges = edges_at("y", build("g (float[4,6] x) => (int64[4,1] y) { y = ArgMax <axis=1> (x) }"))
     errors = {edge.words: compared(alone, edge, {"y": (edge.expected["y"] + 1) % 6}, 0.01).error for edge in edges}
     assert (errors["zeros"], errors["negative values"]) == (0, np.inf)
+
+
+@pytest.mark.parametrize(("last", "is_tried"), [("y = Where (p, s, zero)", True), ("y = Mul (f, s)", False)])
+def test_a_comparison_gets_a_nan_only_if_that_would_not_spoil_the_output(last, is_tried):
+    nodes = f"s = Sqrt (x)  p = Greater (s, zero)  f = Cast <to=1> (p)  {last}"
+    _, edges = edges_at("p", build(f"g (float[4,6] x) => (float[4,6] y) {{ {nodes} }}", zero=np.float32(0)))
+    assert any(edge.words == "NaN" for edge in edges) == is_tried

@@ -38,7 +38,7 @@ class Alone:
     is_own: bool
     """Whether the feeds are the sample's."""
     is_inner: bool = False
-    """Whether its outputs are judged as inner tensors are, whose axes of size 1 may differ."""
+    """Whether its outputs are judged as inner tensors are, which may have further axes of size 1."""
 
     @property
     def node(self) -> Node:

@@ -231,9 +231,16 @@ class OperatorChecks:
             prober.journal.check_clock()
             site = min(group, key=lambda each: (not each.elements, each.elements))
             ranges = _ranges_over(group, site)
-            key = settings, signature, *ranges.values(), site if site.body.graph.function_of(site.node) else None
+            is_inner = all(each.is_inner for each in group)
+            key = (
+                settings,
+                signature,
+                *ranges.values(),
+                is_inner,
+                site if site.body.graph.function_of(site.node) else None,
+            )
             if key not in self._trials:
-                self._trials[key] = trial = _trial(prober, alone_of(site, ranges))
+                self._trials[key] = trial = _trial(prober, alone_of(site, ranges), is_inner)
                 if trial:
                     new[trial] = None if trial.alone.has_body else _question(key, trial)
             if trial := self._trials[key]:
@@ -275,7 +282,8 @@ def _version() -> str:
     return hash_of(*(file.read_bytes() for file in (*sources, FilePath(bisect_tool.thresholds.__file__))))
 
 
-def _trial(prober: Prober, alone: Alone | None) -> Trial | None:
+def _trial(prober: Prober, alone: Alone | None, is_inner: bool) -> Trial | None:
+    alone = replace(alone, is_inner=is_inner) if alone else None
     try:
         edges = edges_of(alone, prober.can(Capability.RESIZES)) if alone else []
     except ReferenceFailure:
@@ -357,10 +365,9 @@ def _in_context(prober: Prober, fault: OperatorFault, sparing: bool) -> Operator
 def _other_ways(prober: Prober, fault: OperatorFault) -> Iterator[Trial]:
     """Inside a model, a converter may pad a shape with ones as it likes, and it takes layouts from the nodes around."""
     alone, probe = fault.trial.alone, fault.probe
-    if any(value.ndim != probe.expected[name].ndim for name, value in probe.actual.items()):
+    if not alone.is_inner and any(value.ndim > probe.expected[name].ndim for name, value in probe.actual.items()):
         yield Trial(replace(alone, is_inner=True), fault.trial.edges)
     if neighbours := neighbours_of(alone.site):
         ranges = _ranges(alone.site, boundary_of(sorted([alone.node, *neighbours])))
-        among = alone_of(alone.site, ranges, neighbours)
-        if trial := _trial(prober, among and replace(among, is_inner=True)):
+        if trial := _trial(prober, alone_of(alone.site, ranges, neighbours), is_inner=True):
             yield trial

@@ -43,8 +43,9 @@ def compared(alone: Alone, edge: Edge, actual: Tensors, limit: float) -> Compare
     tolerance = Tolerance(limit, max(EDGE_SCALE * min(peak, 1), LEAST_OUTPUT_SCALE), coarse=True)
     given = {name: actual[name] for name in edge.expected if name in actual}
     for name, value in given.items():
-        if alone.is_inner and value.squeeze().shape == edge.expected[name].squeeze().shape:
-            given[name] = value.reshape(edge.expected[name].shape)
+        due = edge.expected[name]
+        if alone.is_inner and value.ndim > due.ndim and value.squeeze().shape == due.squeeze().shape:
+            given[name] = value.reshape(due.shape)
     result = Compared(edge.expected, given, tolerance)
     if result.error <= ROUNDING["fp32"]:
         return result

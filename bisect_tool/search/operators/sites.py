@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -141,16 +141,28 @@ class Body:
         return name in self.values and self.values[name].dtype == np.int64
 
     @cached_property
+    def _floats(self) -> set[Node]:
+        given = {name for name in self.graph.producer if name in self.values and self.values[name].dtype.kind == "f"}
+        return {self.graph.producer[name] for name in given}
+
+    @cached_property
+    def nan_spoils(self) -> set[str]:
+        """The tensors whose NaN gets to an output as it is, or to a cast to integers, which ONNX leaves open."""
+        graph, unguarded = self.graph, {node for node in self._floats if node.op_type != "Where"}
+        casts = [node for node in graph.nodes if node.op_type == "Cast" and node not in self._floats]
+        ends = [*graph.outputs, *(node.reads[0] for node in casts if node.attribute("to") != onnx.TensorProto.BOOL)]
+        last = unguarded.intersection(graph.producer[name] for name in ends if name in graph.producer)
+        return {name for node in graph.upstream(last, unguarded) for name in node.writes}
+
+    @cached_property
     def nan_matters(self) -> set[Node]:
         """The nodes whose NaN the model tests for, on the way to an output that would not be NaN anyway."""
         graph = self.graph
         tests = {node for node in graph.nodes if any(map(_tests_for_nan, walk([node.proto])))}
         if not tests:
             return set()
-        floats = {
-            n for n in graph.nodes if any(w in self.values and self.values[w].dtype.kind == "f" for w in n.writes)
-        }
-        unguarded, everything = {node for node in floats if node.op_type != "Where"} - tests, set(graph.nodes)
+        floats, everything = self._floats, set(graph.nodes)
+        unguarded = {node for node in floats if node.op_type != "Where"} - tests
         nodes: set[Node] = set()
         for last in {graph.producer[name] for name in graph.outputs if name in graph.producer}:
             tested = graph.upstream(tests.intersection(graph.upstream([last], everything)), floats)
@@ -158,12 +170,17 @@ class Body:
         return nodes
 
 
-def _has_source(scope: BodyInvariants, name: str, makers: frozenset[str], past_sums: bool) -> bool:
-    """Whether a value that is not finite can get here from an input, a constant, or one of the `makers`."""
+def _has_source(
+    scope: BodyInvariants, name: str, makers: frozenset[str], past_sums: bool, ends: Container[str] = ()
+) -> bool:
+    """Whether a value that is not finite can get here from an input, a constant, or one of the `makers`.
+
+    The way back stops at `ends`.
+    """
     pending, met = [(scope.owner_of(name), name)], set()
     while pending:
         owner, tensor = key = pending.pop()
-        if key in met or owner.range_of(tensor).is_finite:
+        if key in met or tensor in ends or owner.range_of(tensor).is_finite:
             continue
         met.add(key)
         node = owner.graph.producer.get(tensor)
@@ -205,6 +222,13 @@ class Site:
         return sum(math.prod(self.body.shape(name)) for name in self.node.reads)
 
     @property
+    def is_inner(self) -> bool:
+        """Whether it keeps its input's rank and hands its result on, so that a converter may pad that with ones."""
+        body, graph = self.body, self.body.graph
+        keeps_rank = len({len(body.shape(name)) for name in (self.node.reads[0], *self.outputs)}) == 1
+        return keeps_rank and not body.path and set(graph.outputs).isdisjoint(self.outputs)
+
+    @property
     def is_no_op(self) -> bool:
         """Alone it would be an empty model, which converters refuse."""
         if (neutral := NEUTRAL.get(self.node.op_type)) is not None:
@@ -222,10 +246,14 @@ class Site:
 
     def range_of(self, name: str) -> Range:
         """An input's NaN is left out where all that it can do is to make the model's outputs NaN."""
-        body, source = self.body, self.body.graph.producer.get(name)
-        is_tested = self.node in body.nan_matters and (source is None or source in body.nan_matters)
-        is_kept = is_tested or self.node.op_type in TAKING_NAN or name in self.node.writes
-        return body.range_of(name) if is_kept else replace(body.range_of(name), nan=False)
+        body, source, found = self.body, self.body.graph.producer.get(name), self.body.range_of(name)
+        if self.node in body.nan_matters:
+            is_kept = self.node.op_type in TAKING_NAN or source is None or source in body.nan_matters
+        else:
+            is_kept = self.node.op_type in TAKING_NAN and _has_source(
+                body.scope, name, MAKING_NAN, False, body.nan_spoils
+            )
+        return found if is_kept or name in self.node.writes else replace(found, nan=False)
 
     @cached_property
     def makes_inf_finite(self) -> bool:
