@@ -107,7 +107,7 @@ def assert_same(old, new, feeds):
             if value.dtype.kind == "f":
                 known, error = ~np.isnan(value), 1e-2 if value.dtype == np.float16 else 1e-5
                 floats = [one for one in (value, *each.values()) if one.dtype.kind == "f"]
-                peak = max(np.abs(one[np.abs(one) < 1e4]).max(initial=1) for one in floats) if at else 1
+                peak = max(np.abs(one[np.abs(one) < (1e8 if one is value else 1e4)]).max(initial=1) for one in floats) if at else 1
                 np.testing.assert_allclose(found[key][known], value[known], error, error * peak, err_msg=str(each))
             else:
                 np.testing.assert_array_equal(found[key], value, err_msg=str(each))

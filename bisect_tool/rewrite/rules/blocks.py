@@ -13,6 +13,7 @@ def blocks_as_conv(node: NodeView, g: Builder) -> str:
     depth = node.x.size(1) * (1 if spreads else block * block)
     require_small(depth * depth)
     g.require_finite(node.x)
+    g.require_not_empty(node.x)
     identity = np.eye(depth, dtype=node.x.dtype)
     if node.setting("mode") == "CRD":
         kernel = identity.reshape(depth, -1, block, block)

@@ -30,6 +30,8 @@ def plain_normalisation(node: NodeView, g: Builder) -> list[str]:
     centred = g.Sub(x, mean := g.ReduceMean(x, axes=axes, keepdims=1))
     spread = g.Sqrt(g.Add(g.ReduceMean(g.Mul(centred, centred), axes=axes, keepdims=1), node.setting("epsilon")))
     y = g.Mul(g.Div(centred, spread), affine[0])
+    if any(map(node.scope.is_used, node.proto.output[1:])):
+        g.require_finite(x)
     statistics = [mean, g.Div(1, spread)] if node.proto.output[1:] and x.dtype == np.float32 else []
     return [g.Add(y, affine[1]) if affine[1:] else y, *statistics]
 
