@@ -106,8 +106,10 @@ def assert_same(old, new, feeds):
             assert (found[key].dtype, found[key].shape) == (value.dtype, value.shape), each
             if value.dtype.kind == "f":
                 known, error = ~np.isnan(value), 1e-2 if value.dtype == np.float16 else 1e-5
-                floats = [one for one in (value, *each.values()) if one.dtype.kind == "f"]
-                peak = max(np.abs(one[np.abs(one) < (1e8 if one is value else 1e4)]).max(initial=1) for one in floats) if at else 1
+                # Edge values cancel, so rounding is judged by the largest that is not a mask or a bound.
+                scales = [np.abs(value[np.abs(value) < 1e8]) if value.itemsize > 2 else np.ones(1)]
+                scales += [np.abs(one[np.abs(one) < 1e4]) for one in each.values() if one.dtype.kind == "f"]
+                peak = max(one.max(initial=1) for one in scales) if at else 1
                 np.testing.assert_allclose(found[key][known], value[known], error, error * peak, err_msg=str(each))
             else:
                 np.testing.assert_array_equal(found[key], value, err_msg=str(each))
