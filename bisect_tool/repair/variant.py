@@ -178,7 +178,7 @@ class Variant:
         is_first = wrong is not None and wrong.stage is Stage.FIRST_SAMPLE and prober is self.prober
 
         def real(fault: OperatorFault) -> OperatorFault | None:
-            if fault.family is Family.ANY_SIZE:
+            if fault.family in (Family.ANY_SIZE, Family.ANY_BATCH):
                 return fault if wrong and wrong.prober.converted_at else None
             if self.prober.baseline().failure or (is_first and not fault.failure):
                 return fault
