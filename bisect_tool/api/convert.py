@@ -117,7 +117,7 @@ def _finished(result: Conversion, done: Repaired, check: ShipCheck) -> Conversio
         return result
     again = " Run it again with more time and another --out: the probes that have finished are cached."
     result = replace(result, obstacle=obstacle.text + again * (obstacle.text == OUT_OF_TIME))
-    if variant and variant.graph is not variant.task.run.graph:
+    if variant and (variant.task.cut or any(each.kind in ("rewrite", "narrowing") for each in variant.changes)):
         result = replace(result, partial=result.folder / PARTIAL)
         save_model(variant.graph.model, result.folder / PARTIAL, variant.graph.data_folder)
     return replace(result, left=_left(variant, result)) if variant and (obstacle.nodes or obstacle.finding) else result

@@ -83,12 +83,18 @@ class Cures:
             if not any(problems) and new.passed[0] > Stage.FIRST_SAMPLE:
                 yield new
         start = (passes.tidy(old) if old.prober.baseline().failure else None) or old
-        for changed in filter(None, self._around_operators(start)):
-            yield changed
-            yield self._rewritten(changed, changed.faults_alone)
-        faults = start.faults
-        yield _limited(start, [each for each in faults if each.family is Family.BEYOND_INT32])
-        yield self._rewritten(start, faults)
+        harmless = {each.signature for each in old.faults_alone} - {each.signature for each in faults}
+
+        def faults_of(variant: Variant) -> list[OperatorFault]:
+            """Without a conversion of the whole model."""
+            return faults if variant is old else [x for x in variant.faults_alone if x.signature not in harmless]
+
+        for changed in chain(filter(None, self._around_operators(start, faults_of(start))), [start]):
+            too_wide = [each for each in faults_of(changed) if each.family is Family.BEYOND_INT32]
+            limited = _limited(changed, too_wide) or changed
+            rewritten = self._rewritten(limited, faults_of(limited))
+            yield from dict.fromkeys(each for each in (rewritten, limited) if each is not start)
+        faults = faults_of(start)
         for fault in faults:  # What is right alone can go wrong among the other nodes.
             plans = self._search.plans(
                 self._search.of_operator(start.exact_prober, fault), _applied(start, fault.places)
@@ -99,9 +105,9 @@ class Cures:
         yield _limited(start, faults)
         yield None if start is old else start
 
-    def _around_operators(self, old: Variant) -> Candidates:
+    def _around_operators(self, old: Variant, faults: Sequence[OperatorFault]) -> Candidates:
         """Changes that reach beyond a faulty node. They come first, since they do away with many at once."""
-        faults = [each for each in old.faults if each.family is not Family.BEYOND_INT32]
+        faults = [each for each in faults if each.family is not Family.BEYOND_INT32]
         nodes = sorted(site.node for each in faults for site in each.sites if not site.place[0])
         if any(node.op_type == "IsNaN" for node in nodes):
             yield passes.without_nan_guards(old)

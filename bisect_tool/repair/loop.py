@@ -88,6 +88,7 @@ def _cured(task: Task, last_check: LastCheck, latest: list[Variant]) -> Repaired
             for change in variant.changes[told:]:
                 journal.record("fix", change.text)
             told = len(variant.changes)
+            variant.faults_alone  # noqa: B018  # These come first, so that the whole model's conversion is the latest.
             if wrong := variant.wrong:
                 journal.record("fix", f"whole model: {wrong.judgement or what_is_wrong(wrong.baseline)}", Answer.BAD)
             for fault in variant.faults:

@@ -10,6 +10,7 @@ from typing import Any
 import onnx
 
 from bisect_tool.compare.tolerance import Tolerance
+from bisect_tool.graph.metadata import without_metadata
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.limits import Limits
@@ -48,8 +49,11 @@ class Variant:
 
     @classmethod
     def of(cls, task: Task) -> "Variant":
-        origins = Origins.of(task.run.graph)
-        return cls(task, task.graph, task.run.target, task.interface, task.limits, origins, task.narrowings)
+        """A shipped model has no metadata, which can hold the user's paths."""
+        graph, origins = task.graph, Origins.of(task.run.graph)
+        model = without_metadata(graph.model) if task.options.ships else graph.model
+        graph = graph if model is graph.model else Graph(model, graph.data_folder)
+        return cls(task, graph, task.run.target, task.interface, task.limits, origins, task.narrowings)
 
     def noting(self, *changes: Change, **others: Any) -> "Variant":
         return replace(self, changes=tuple(dict.fromkeys((*self.changes, *changes))), **others)
