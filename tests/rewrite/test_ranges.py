@@ -68,11 +68,15 @@ def under_usual_limits(model, feeds):
         ("q = Mul (x, x)  v = ReduceMean (q)  w = Add (v, tiny)  r = Sqrt (w)  y = Div (x, r)", True),
         ("q = Mul (x, x)  v = ReduceMean (q)  r = Sqrt (v)  y = Div (x, r)", False),
         ("m = ReduceMax (x)  s = Sub (x, m)  e = Exp (s)  t = ReduceSum (e)  y = Div (e, t)", True),
+        ("m = ReduceMax <axes=[1], keepdims=0> (x)  c = Reshape (m, column)  s = Sub (x, c)  y = Exp (s)", True),
+        ("m = ReduceMax <axes=[0], keepdims=0> (x)  c = Reshape (m, column)  s = Sub (x, c)  y = Exp (s)", False),
         ("y = Exp (x)", False),
     ],
 )
 def test_what_is_proved_finite(steps, is_finite):
-    model = build(f"g (float[3,3] x) => (float[3,3] y) {{ {steps} }}", low=LOWEST, tiny=np.float32(1e-12))
+    model = build(
+        f"g (float[3,3] x) => (float[3,3] y) {{ {steps} }}", low=LOWEST, column=[3, 1], tiny=np.float32(1e-12)
+    )
     assert under_usual_limits(model, {"x": noise(3, 3)}).scope().range_of("y").is_finite == is_finite
 
 

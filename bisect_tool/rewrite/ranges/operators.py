@@ -111,17 +111,29 @@ def _clip(node: NodeView, r: list[Range]) -> Range:
     return y
 
 
-def _peak_of(node: NodeView | None) -> NodeView | None:
-    """The ReduceMax, if this is x - max(x)."""
-    peak = node.inputs[1].writer if node and node.op_type == "Sub" else None
-    peak = peak.x.writer if peak and peak.op_type == "Max" else peak
-    fits = node and peak and peak.op_type == "ReduceMax" and peak.x == node.x and peak.setting("keepdims")
-    return peak if fits else None
+def _reduction_in(value: Value, op_type: str, x: Value, held: bool = False) -> NodeView | None:
+    """The node, if `value` is that reduction of x, lined up with x. It may be `held` above a constant by a Max."""
+    node, is_reshaped = value.writer, False
+    while node and node.op_type in ("Expand", "Identity", "Max", "Reshape", "Unsqueeze"):
+        source = node.x
+        if node.op_type == "Max":
+            varying = [each for each in node.inputs if not (each.is_constant and each.array.ndim == 0)]
+            bounds = [each.array for each in node.inputs if each not in varying]
+            if len(varying) != 1 or not (held or all(each == -np.inf for each in bounds)):
+                return None
+            source = varying[0]
+        node, is_reshaped = source.writer, is_reshaped or node.op_type not in ("Identity", "Max")
+    if not node or node.op_type != op_type or node.x != x:
+        return None
+    if node.setting("keepdims") and not is_reshaped:
+        return node
+    kept = tuple(1 if axis in node.reduced_axes else size for axis, size in enumerate(x.sizes))
+    return node if value.sizes == kept and kept.count(None) <= 1 else None
 
 
 @_for("Sub")
 def _sub(node: NodeView, r: list[Range]) -> Range:
-    if r[0].nan or r[1].nan or not _peak_of(node):
+    if r[0].nan or r[1].nan or not _reduction_in(node.inputs[1], "ReduceMax", node.x, held=True):
         return plus(r[0], ops.negated(r[1]))
     # If there is nothing to take the maximum of, there is no result either.
     peak = replace(r[1], minus_inf=r[0].minus_inf and r[1].minus_inf)
@@ -130,12 +142,11 @@ def _sub(node: NodeView, r: list[Range]) -> Range:
 
 def _is_softmax(node: NodeView) -> bool:
     """Whether a Div is e / sum(e), with e = exp(x - max(x)). That sum holds a 1."""
-    power, total = (each.writer for each in node.inputs)
+    power = node.x.writer
     shift = power.x.writer if power and power.op_type == "Exp" else None
-    if not (shift and total and (peak := _peak_of(shift)) and shift.inputs[1] == peak.y):
-        return False
-    is_sum = total.op_type == "ReduceSum" and total.x == node.x and total.setting("keepdims")
-    return bool(is_sum) and total.reduced_axes == peak.reduced_axes
+    peak = _reduction_in(shift.inputs[1], "ReduceMax", shift.x) if shift and shift.op_type == "Sub" else None
+    total = peak and _reduction_in(node.inputs[1], "ReduceSum", node.x)
+    return bool(peak and total and total.reduced_axes == peak.reduced_axes)
 
 
 @_for("Div")
