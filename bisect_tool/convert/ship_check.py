@@ -85,7 +85,9 @@ class ShipCheck:
             if not judgement.agrees:
                 raise _rejection(case, f"their outputs have: {judgement}.")
             comparisons.append(Comparison(case.title, shapes_of(_given(variant, case.feeds)), judgement.error, is_tie))
-        told = [f"{(each := finding_of(variant, tie.culprit)).summary} {each.meaning}" for tie in ties]
+        # For each node, a tie that changes the selection says more than one that changes the order.
+        findings = sorted((finding_of(variant, tie.culprit) for tie in ties), key=lambda each: each.effect or "")
+        told = [f"{each.summary} {each.meaning}" for each in {each.nodes: each for each in findings}.values()]
         told = told or [REWRITTEN_TIE for each in comparisons if each.reordered]
         if task.tail:
             save_model(without_metadata(task.tail), self.folder / TAIL, task.graph.data_folder)

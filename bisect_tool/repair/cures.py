@@ -36,6 +36,7 @@ from bisect_tool.text import listed, quoted
 from bisect_tool.thresholds import FAINT_ROUNDINGS, MOST_OTHER_PLANS, MOST_WHOLE_TRIES
 
 Candidates = Iterable[Variant | None]
+LARGE_INTEGERS = (Family.BEYOND_FLOAT32, Family.BEYOND_INT32)  # No rewrite widens the numbers of a runtime.
 
 
 class Cures:
@@ -90,7 +91,7 @@ class Cures:
             return faults if variant is old else [x for x in variant.faults_alone if x.signature not in harmless]
 
         for changed in chain(filter(None, self._around_operators(start, faults_of(start))), [start]):
-            too_wide = [each for each in faults_of(changed) if each.family is Family.BEYOND_INT32]
+            too_wide = [each for each in faults_of(changed) if each.family in LARGE_INTEGERS]
             limited = _limited(changed, too_wide) or changed
             rewritten = self._rewritten(limited, faults_of(limited))
             yield from dict.fromkeys(each for each in (rewritten, limited) if each is not start)
@@ -107,7 +108,7 @@ class Cures:
 
     def _around_operators(self, old: Variant, faults: Sequence[OperatorFault]) -> Candidates:
         """Changes that reach beyond a faulty node. They come first, since they do away with many at once."""
-        faults = [each for each in faults if each.family is not Family.BEYOND_INT32]
+        faults = [each for each in faults if each.family not in LARGE_INTEGERS]
         nodes = sorted(site.node for each in faults for site in each.sites if not site.place[0])
         if any(node.op_type == "IsNaN" for node in nodes):
             yield passes.without_nan_guards(old)

@@ -107,7 +107,7 @@ class Variant:
         if sought:
             inputs = tuple(replace(each, load=partial(self._loaded, each)) for each in sought.inputs)
             sought = replace(sought, inputs=inputs)
-        return Diagnosis(self.prober, spec, taken, run.criterion, sought=sought)
+        return Diagnosis(self.prober, spec, taken, run.criterion, sought=sought, looks_behind_noise=False)
 
     def _loaded(self, sample: Sample) -> Arrays:
         return self.feeds(sample.load())
@@ -199,4 +199,4 @@ class Variant:
         """A fault hides those of later families, so it counts for them too."""
         faults = sorted(self.faults_alone, key=lambda each: -each.family)
         first = {self.origin_of(place).label: fault.family for fault in faults for place in fault.places}
-        return sum(len(Family) - family for family in first.values())
+        return sum(len(Family) + 1 - family for family in first.values())

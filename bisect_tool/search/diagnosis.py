@@ -59,6 +59,8 @@ class Diagnosis:
     observed: Observed | None = None
     sought: Sought | None = None
     """Inputs that all count as the samples do. Without them it seeks its own, on which only a fault counts."""
+    looks_behind_noise: bool = True
+    """Whether to go on after drift or an unearned tie, in case a later check shows a fault."""
     shown: Check | None = field(default=None, init=False)
     """Of the checks that disagree, the one to report. It is an earned tie only if all of them are."""
     ties: list[EarnedTie] = field(default_factory=list, init=False)
@@ -192,7 +194,8 @@ class Diagnosis:
             self.ties += [_without_inner_tensors(tie)] if tie else []
             if (severity := _severity(check.culprits[0], tie is not None)) > self._severity:
                 self.shown, self.replay, self._severity = check, check.loop.replay if check.loop else None, severity
-            if severity >= UNEXPLAINED and not check.culprits[0].has(Fact.ONLY_INT8_NOISE):
+            is_fault = severity >= UNEXPLAINED and not check.culprits[0].has(Fact.ONLY_INT8_NOISE)
+            if is_fault or (severity >= UNEARNED_TIE and not self.looks_behind_noise):
                 return
 
     def _is_more_of_the_same(self, check: Check) -> bool:
