@@ -122,7 +122,8 @@ def _reduction_in(value: Value, op_type: str, x: Value, held: bool = False) -> N
             if len(varying) != 1 or not (held or all(each == -np.inf for each in bounds)):
                 return None
             source = varying[0]
-        node, is_reshaped = source.writer, is_reshaped or node.op_type not in ("Identity", "Max")
+        is_reshaped |= node.op_type not in ("Identity", "Max")
+        node = source.writer
     if not node or node.op_type != op_type or node.x != x:
         return None
     if node.setting("keepdims") and not is_reshaped:
