@@ -47,7 +47,7 @@ class Cures:
 
     def first(self, old: Variant) -> Variant | None:
         def clears_operators(new: Variant) -> bool:
-            is_fewer = new.has_fewer_faults_than(old) and new.passed[0] >= old.passed[0]
+            is_fewer = old.has_more_faults_than(new) and new.passed[0] >= old.passed[0]
             return (is_fewer and not (new.failure and new.passed < old.passed)) or new.is_closer_than(old)
 
         def is_closer(new: Variant) -> bool:
@@ -68,7 +68,7 @@ class Cures:
     def _kept(self, candidates: Candidates, helps: Callable[[Variant], bool]) -> Variant | None:
         with suppress(ReferenceFailure):  # A rule met a node that it does not suit.
             for new in filter(None, candidates):
-                self._budget.spend(f"Converting the model after this change: {new.changes[-1].text}")
+                self._budget.spend(f"Trying this change: {new.changes[-1].text}")
                 with suppress(ReferenceFailure):
                     if helps(new):
                         return new
@@ -90,11 +90,13 @@ class Cures:
             """Without a conversion of the whole model."""
             return faults if variant is old else [x for x in variant.faults_alone if x.signature not in harmless]
 
-        for changed in chain(filter(None, self._around_operators(start, faults_of(start))), [start]):
-            too_wide = [each for each in faults_of(changed) if each.family in LARGE_INTEGERS]
-            limited = _limited(changed, too_wide) or changed
-            rewritten = self._rewritten(limited, faults_of(limited))
-            yield from dict.fromkeys(each for each in (rewritten, limited) if each is not start)
+        # The whole model is converted once for all these steps, and after fewer of them only if that is no help.
+        steps = [start]
+        while faults := faults_of(steps[-1]):
+            if not (fewer := self._kept(self._of_faults(steps[-1], faults, faults_of), steps[-1].has_more_faults_than)):
+                break
+            steps.append(fewer)
+        yield from reversed(steps[1:])
         faults = faults_of(start)
         for fault in faults:  # What is right alone can go wrong among the other nodes.
             plans = self._search.plans(
@@ -105,6 +107,15 @@ class Cures:
                 yield _with_plans(start, {plan: [fault]})
         yield _limited(start, faults)
         yield None if start is old else start
+
+    def _of_faults(
+        self, old: Variant, faults: Sequence[OperatorFault], faults_of: Callable[[Variant], list[OperatorFault]]
+    ) -> Candidates:
+        for changed in filter(None, self._around_operators(old, faults)):
+            yield changed
+            yield self._rewritten(changed, faults_of(changed))
+        yield _limited(old, [each for each in faults if each.family in LARGE_INTEGERS])
+        yield self._rewritten(old, faults)
 
     def _around_operators(self, old: Variant, faults: Sequence[OperatorFault]) -> Candidates:
         """Changes that reach beyond a faulty node. They come first, since they do away with many at once."""

@@ -119,19 +119,22 @@ class RewriteSearch:
             self.attempts += [Attempt(plan_text(plan), Outcome.STILL_WRONG, wrong)] if wrong else []
             return not wrong
 
-        singles = list(self._steps(small, (), small.start, applied))
-        for needs_limits in (False, True):
-            failed = []
-            for plan, planned in (each for each in singles if (each[1].limits != small.start.limits) is needs_limits):
+        waiting = list(self._steps(small, (), small.start, applied))
+        for is_exact in (True, False):
+            failed, now = [], [each for each in waiting if (each[1].limits == small.start.limits) is is_exact]
+            for plan, planned in now:
                 if cures(plan, planned):
                     yield plan
-                else:
+                elif not plan[1:]:
                     failed.append((plan, planned))
             # Those that keep the operator come last, since they seldom lead anywhere.
             failed.sort(key=lambda each: any(node.op_type == each[0][0].op_type for node in each[1].model.graph.node))
-            for plan, planned in failed if depth else ():
-                if (longer := self._with_faults_cured(small, plan, planned, applied, depth - 1)) and cures(*longer):
-                    yield longer[0]
+            longer = (self._with_faults_cured(small, *each, applied, depth - 1) for each in (failed if depth else ()))
+            for plan, planned in filter(None, longer):
+                if is_exact and planned.limits != small.start.limits:
+                    waiting.append((plan, planned))
+                elif cures(plan, planned):
+                    yield plan
             if depth and small.may_be_fusion:
                 turns = zip_longest(*(self._steps(small, *each, applied) for each in failed))
                 pairs = islice(filter(None, (pair for turn in turns for pair in turn)), MOST_SECOND_STEPS)

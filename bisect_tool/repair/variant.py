@@ -190,9 +190,9 @@ class Variant:
 
         return list(filter(None, map(real, self.faults_alone)))
 
-    def has_fewer_faults_than(self, other: "Variant") -> bool:
+    def has_more_faults_than(self, other: "Variant") -> bool:
         """Counted by the user's nodes, so that replacing a wrong node by other wrong ones is no progress."""
-        return self._fault_count < other._fault_count
+        return self._fault_count > other._fault_count
 
     @cached_property
     def _fault_count(self) -> int:
