@@ -160,3 +160,17 @@ MOST_ITERATIONS = 64  # Of a loop's body.
 # A further mistake of an application's, or another order of its output, is believed only if it brings the outputs this
 # many times closer. Its own resizing always leaves a little, which some wrong guess would shave by chance.
 MISTAKE_GAIN = 1.5
+
+# Operators alone, other releases, exports and detections
+RANDOM_NUDGES = 4  # Directions, besides all up and all down, in which a sum's terms may cancel.
+MOST_DRAWS = 8  # For the values of one edge, until the reference takes them.
+STEPS_BACK = 3  # Enough to get past a Reshape and a Transpose, to a layer that shows the layout.
+FAINTEST = 1e-5  # Below this, an error is float32 rounding.
+CURED_BELOW = 1 / 4  # Of a faint fault's error: a release with other rounding must not pass for a cure.
+MOST_TORCH_SAMPLES = 8  # A wrong export shows on the first few.
+LEAST_OVERLAP = 0.5  # Of two boxes that are one detection, as in PASCAL VOC.
+SUPPRESSED_OVERLAP = 0.45  # The usual default of detectors.
+MOST_BOXES = 300  # In a picture, as YOLO keeps.
+MOST_CANDIDATES = 3000  # For suppression, which is quadratic.
+# A box just under the threshold still matches its twin just over it.
+NEAR_THRESHOLD = 0.8

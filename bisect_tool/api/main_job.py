@@ -30,8 +30,7 @@ from bisect_tool.search.result import ModelInfo, NodeError, Result, Setup, Targe
 from bisect_tool.spec import PathLike
 from bisect_tool.targets.background import Background, Deferred
 from bisect_tool.text import printable, quoted, shape_text
-
-MOST_TORCH_SAMPLES = 8
+from bisect_tool.thresholds import MOST_TORCH_SAMPLES
 
 
 class MainJob:

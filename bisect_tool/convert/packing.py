@@ -27,6 +27,7 @@ from bisect_tool.targets.backends.base import MODEL_FILE
 from bisect_tool.targets.contract import Job, spec_of
 from bisect_tool.targets.converter import Converter
 from bisect_tool.targets.worker.process import BACKENDS_FOLDER, Json
+from bisect_tool.thresholds import LONGEST_AXIS
 
 TEMPLATES = Path(__file__).with_name("templates")
 SCRIPT, DESCRIPTION, TAIL = "run.py", "model.json", "tail.onnx"
@@ -103,6 +104,7 @@ def _accepted(original: Graph, interface: Interface, sample: Tensors, limits: Li
             "dtype": specs[name].dtype.name,
             "shape": list(interface.sizes.get(name, [dim if isinstance(dim, int) else None for dim in shape])),
             "dims": [dim if dim in named else None for dim in shape],
+            "longest_free_dim": LONGEST_AXIS,
             "limits": _as_json(limits.get(name, Range())),
         }
         accepted.append(each | ({"value": interface.values[name].tolist()} if name in interface.values else {}))

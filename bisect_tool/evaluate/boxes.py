@@ -5,15 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from bisect_tool.graph.slicing import Tensors
+from bisect_tool.thresholds import LEAST_OVERLAP, MOST_BOXES, MOST_CANDIDATES, NEAR_THRESHOLD, SUPPRESSED_OVERLAP
 
 Boxes = np.ndarray
 """Rows of x1, y1, x2, y2, score, class."""
-LEAST_OVERLAP = 0.5
-SUPPRESSED_OVERLAP = 0.45
-MOST_BOXES = 300
-MOST_CANDIDATES = 3000
-# A box just under the threshold still matches its twin just over it.
-NEAR_THRESHOLD = 0.8
 
 
 def _table(outputs: Tensors) -> np.ndarray:

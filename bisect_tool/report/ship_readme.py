@@ -18,6 +18,8 @@ from bisect_tool.text import listed, quoted, shape_text
 
 USE = """`run.py` takes and gives the original model's names, layouts and types, and needs only numpy and the runtime.
 `runtime.py` has the calls to port to your application, and `model.json` the facts below."""
+OUTSIDE = """Nothing is promised for a value that the original gives as NaN, or where it divides by zero or overflows
+float32."""
 USUAL_MEASURE = "relative to each output's scale"
 RUN_TAIL = f"""import numpy as np, onnxruntime
 tail, known = onnxruntime.InferenceSession("{TAIL}"), {{**np.load("INPUTS.npz"), **np.load("OUTPUTS.npz")}}
@@ -48,6 +50,7 @@ def _parts(result: Conversion, package: Package) -> Iterator[str]:
         yield "## Limits"
         yield "`run.py` refuses other inputs. The converted file does not, so your application must keep to these."
         yield bullets(limits)
+        yield OUTSIDE
     if result.ties:
         yield "## Ties"
         yield bullets(result.ties)
@@ -107,6 +110,8 @@ def type_limits(package: Package) -> list[str]:
             is_stated = "value" in source or all(bound is not None and low <= bound <= high for bound in bounds)
             if (least < low or high < most) and not is_stated:
                 lines.append(f"{quoted(source['name'])} is {dtype} in the file, so it must lie from {low} to {high}.")
+    if longest := [each.get("longest_free_dim") for each in accepted.values() if None in each["shape"]]:
+        lines += [f"A free dim is at most {longest[0]:,}."] if longest[0] else []
     if defaults := package.described.get("defaults"):
         lines.append(f"The default of {listed(map(quoted, defaults))} is built in, and no other value can be given.")
     return lines

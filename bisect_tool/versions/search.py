@@ -24,12 +24,11 @@ from bisect_tool.search.result import Answer, Kind, Release, Releases, Result, S
 from bisect_tool.targets import environments
 from bisect_tool.targets.registry import parse_target
 from bisect_tool.text import printable
+from bisect_tool.thresholds import CURED_BELOW, FAINTEST
 from bisect_tool.versions.edges import find_edge, summary_of
 from bisect_tool.versions.index import releases_from
 
 NO_BUGS = (Kind.TIE, Kind.REFERENCE)
-FAINTEST = 1e-5  # Below this, an error is float32 rounding.
-CURED_BELOW = 1 / 4  # Of a faint fault's error: a release with other rounding must not pass for a cure.
 
 
 @dataclass(frozen=True)

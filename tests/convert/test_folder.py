@@ -64,6 +64,7 @@ def test_what_is_outside_the_limits_is_refused_and_the_rest_is_still_run():
         "limits of int32": {"n": np.array([2**31, 0])},
         "has the type": {"n": np.array(["3", "4"])},
         "which is 2 elsewhere": {"n": np.array([3])},
+        "limit for a free dim": {"x": np.zeros(2**23 + 1, np.float32)},
         "takes [?]": {"x": np.float32([[1, 2]])},
         "no input 'z'": {"z": np.float32([1])},
         "has a default": {"gain": np.float32([3])},

@@ -74,6 +74,8 @@ def check_shape(described: dict[str, Any], shape: tuple[int, ...], dims: dict[st
     said, sizes = f"The input {described['name']!r} has the shape {list(shape)}", described["shape"]
     if len(shape) != len(sizes) or any(size not in (None, shape[axis]) for axis, size in enumerate(sizes)):
         raise Refused(f"{said}. This model takes {str(sizes).replace('None', '?')}.")
+    if any(size is None and shape[axis] > described["longest_free_dim"] for axis, size in enumerate(sizes)):
+        raise Refused(f"{said}. This model's limit for a free dim is {described['longest_free_dim']}.")
     for axis, dim in enumerate(described["dims"]):
         if dim and dims.setdefault(dim, shape[axis]) != shape[axis]:
             raise Refused(f"{said}, but its dim {axis} is {dim!r}, which is {dims[dim]} elsewhere.")

@@ -9,8 +9,7 @@ from bisect_tool.graph.model import Node
 from bisect_tool.search.operators.roles import Role, role_of
 from bisect_tool.search.operators.sites import Site
 from bisect_tool.search.probes.prober import Prober
-
-STEPS_BACK = 3  # Enough to get past a Reshape and a Transpose, to a layer that shows the layout.
+from bisect_tool.thresholds import STEPS_BACK
 
 
 def neighbours_of(site: Site) -> list[Node]:

@@ -15,11 +15,10 @@ from bisect_tool.search.operators import roles
 from bisect_tool.search.operators.alone import Alone, with_legal_indices
 from bisect_tool.search.operators.roles import Role
 from bisect_tool.search.operators.sites import FreeSize
-from bisect_tool.thresholds import AS_GOOD_AS_INF, LARGEST_EDGE, MOST_SETTINGS, SMALLEST_EDGE
+from bisect_tool.thresholds import AS_GOOD_AS_INF, LARGEST_EDGE, MOST_DRAWS, MOST_SETTINGS, SMALLEST_EDGE
 
 INT32 = Range.of_type(np.dtype(np.int32))
 IN_FLOAT32 = Range(-(2**24), 2**24)
-MOST_DRAWS = 8
 
 
 class Family(IntEnum):

@@ -15,9 +15,15 @@ from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.search.operators.alone import Alone
 from bisect_tool.search.operators.edges import Edge, session_of
 from bisect_tool.search.operators.roles import Role
-from bisect_tool.thresholds import AS_FAR, AS_GOOD_AS_INF, EDGE_SCALE, LAST_BITS, LEAST_OUTPUT_SCALE, ROUNDING
-
-RANDOM_NUDGES = 4
+from bisect_tool.thresholds import (
+    AS_FAR,
+    AS_GOOD_AS_INF,
+    EDGE_SCALE,
+    LAST_BITS,
+    LEAST_OUTPUT_SCALE,
+    RANDOM_NUDGES,
+    ROUNDING,
+)
 
 
 @dataclass(frozen=True)
