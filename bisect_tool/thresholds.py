@@ -163,7 +163,7 @@ MISTAKE_GAIN = 1.5
 
 # Operators alone, other releases, exports and detections
 RANDOM_NUDGES = 4  # Directions, besides all up and all down, in which a sum's terms may cancel.
-MOST_DRAWS = 8  # For the values of one edge, until the reference takes them.
+MOST_DRAWS = 8  # Of one kind of edge: sets of knees for a small tensor, or remainders of a stride.
 STEPS_BACK = 3  # Enough to get past a Reshape and a Transpose, to a layer that shows the layout.
 FAINTEST = 1e-5  # Below this, an error is float32 rounding.
 CURED_BELOW = 1 / 4  # Of a faint fault's error: a release with other rounding must not pass for a cure.

@@ -61,7 +61,7 @@ class Cures:
             return None
         if cured := self._kept(self._of_whole_model(old), is_closer):
             return cured
-        if old.task.options.ships and any(each.family is not Family.ORDINARY for each in old.faults):
+        if old.task.options.ships and any(_is_certain(old, each) for each in old.faults):
             return None  # Whatever else a search would find, this fault keeps the model from shipping.
         return self._of_culprit(old) or self._kept([_without_its_values(old)], is_closer)
 
@@ -98,13 +98,14 @@ class Cures:
             steps.append(fewer)
         yield from reversed(steps[1:])
         faults = faults_of(start)
-        for fault in faults:  # What is right alone can go wrong among the other nodes.
-            plans = self._search.plans(
-                self._search.of_operator(start.exact_prober, fault), _applied(start, fault.places)
-            )
-            has_plan = self._search.first_plan(start.exact_prober, fault, _applied(start, fault.places))
-            for plan in islice(plans, MOST_OTHER_PLANS if has_plan else 0):
-                yield _with_plans(start, {plan: [fault]})
+        for fault in faults:
+            small, applied = self._search.of_operator(start.exact_prober, fault), _applied(start, fault.places)
+            plans: Iterable[Plan] = ()
+            if self._search.first_plan(start.exact_prober, fault, applied):  # It went wrong among the other nodes.
+                plans = self._search.plans(small, applied)
+            elif _is_certain(old, fault) and not fault.failure:
+                plans = self._search.plans(replace(small, may_be_fusion=True), applied, depth=0)
+            yield from (_with_plans(start, {plan: [fault]}) for plan in islice(plans, MOST_OTHER_PLANS))
         yield _limited(start, faults)
         yield None if start is old else start
 
@@ -233,6 +234,13 @@ class Cures:
         problem = f"in the whole model, {what_is_wrong(new.wrong.baseline)}"
         self._search.attempts.append(Attempt(new.changes[-1].text, Outcome.STILL_WRONG, problem))
         return False
+
+
+def _is_certain(variant: Variant, fault: OperatorFault) -> bool:
+    """Whether it is known to be wrong inside the model too. A refusal alone can come from cutting the node out."""
+    if fault.family is Family.ORDINARY:
+        return not fault.failure and variant.passed[0] > Stage.FIRST_SAMPLE
+    return not (fault.failure and fault.family in (Family.ANY_SIZE, Family.ANY_BATCH))
 
 
 def _fed(culprit: Culprit) -> Iterable[str]:
