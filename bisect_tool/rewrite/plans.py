@@ -75,14 +75,14 @@ def steps_for(invariants: Invariants, site: Site, applied: Applied) -> Iterator[
 
 
 def apply_plan(plan: Plan, invariants: Invariants, sites: Sequence[Site], invariants_of: InvariantsOf) -> Planned:
-    """Raises `Declined` if no site takes the first step. Sites that decline are left for a later round."""
+    """Raises `Declined` if every site declines a step. Some sites that do are left for a later round."""
     planned = Planned(invariants.graph.model, sites, invariants.limits)
     for number, step in enumerate(plan):
         invariants = invariants_of(planned.model, planned.limits) if number else invariants
         done = apply_rewrite(
             invariants, step.rule, [each for s in planned.sites for each in step.places(invariants, s)]
         )
-        if not (done.made or number):
+        if not done.made and (done.declined or not number):
             raise Declined(next(iter(done.declined.values()), f"there is no {step.op_type}"))
         changed = (site for site in planned.sites if number or any(place in done.made for place in site))
         planned = Planned(
