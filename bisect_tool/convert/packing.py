@@ -73,6 +73,7 @@ def pack(
             _output(each, outputs[each["name"]], getattr(declared.get(each["name"]), "dtype", None), prober.graph)
             for each in shipping.outputs
         ],
+        "other_outputs": _other_outputs(interface, original, sample, outputs, folder),
     }
     (folder / DESCRIPTION).write_text(json.dumps(described, indent=1, allow_nan=False) + "\n", encoding="utf-8")
     commands = tuple(map(shlex.join, shipping.commands))
@@ -135,6 +136,20 @@ def _defaults(original: Graph) -> dict[str, Json]:
             if default.dtype.kind in "biuf" and default.dtype.isbuiltin == 1:
                 defaults[value.name] = {"dtype": default.dtype.name, "sha256": digest(default)}
     return defaults
+
+
+def _other_outputs(interface: Interface, original: Graph, sample: Tensors, own: Tensors, folder: Path) -> list[Json]:
+    """Those that the converted file lacks. Each constant is written to a file of its bare values."""
+    declared, values, others = types_in(original.model.graph), interface.outputs(sample, own), list[Json]()
+    for at, name in enumerate((*interface.constants, *interface.copies)):
+        value = values[name].astype(getattr(declared.get(name), "dtype", None) or values[name].dtype)
+        if name in interface.copies:
+            origin: Json = {"copy_of": interface.copies[name]}
+        else:
+            origin = {"file": f"constant{at}.bin", "shape": list(value.shape)}
+            value.tofile(folder / origin["file"])
+        others.append({"name": name, "dtype": value.dtype.name, **origin})
+    return others
 
 
 def _output(shipped: Json, value: np.ndarray, dtype: np.dtype | None, graph: Graph) -> Json:

@@ -154,15 +154,16 @@ def _judged(variant: Variant, case: Case, actual: Tensors, ties: list[EarnedTie]
     if (plain := against(case.expected)).agrees:
         return plain, False
     cured = run.reference(variant.feeds(case.feeds), variant.graph)
+    outputs = variant.interface.outputs(case.feeds, cured.outputs)
     if (
         variant.graph is not task.graph
-        and not compare_models(run.reference(case.feeds, task.graph), cured, judge).agrees
+        and not compare_models(run.reference(case.feeds, task.graph), cured, judge, outputs).agrees
     ):
         return plain, False
     granted = next((tie.granted for tie in ties if _is_on(variant, tie.check.feeds, case.feeds)), None)
-    if granted is None and judge.worst(case.expected, cured.outputs).agrees:
+    if granted is None and judge.worst(case.expected, outputs).agrees:
         return plain, False
-    tied = against(granted or cured.outputs)
+    tied = against(variant.interface.outputs(case.feeds, granted) if granted else outputs)
     return (tied, True) if tied.agrees else (plain, False)
 
 

@@ -63,7 +63,10 @@ class Cures:
             return cured
         if old.task.options.ships and any(_is_certain(old, each) for each in old.faults):
             return None  # Whatever else a search would find, this fault keeps the model from shipping.
-        return self._of_culprit(old) or self._kept([_without_its_values(old)], is_closer)
+        if cured := self._of_culprit(old) or self._kept([_without_its_values(old)], is_closer):
+            return cured
+        # Such outputs can fail every slice that holds them, and so hide a second fault from the search.
+        return passes.without_uncomputed_outputs(old) if old.failure else None
 
     def _kept(self, candidates: Candidates, helps: Callable[[Variant], bool]) -> Variant | None:
         with suppress(ReferenceFailure):  # A rule met a node that it does not suit.
@@ -155,6 +158,7 @@ class Cures:
         yield from _settings(old)
         yield (tidy := passes.tidy(old))
         yield from (change(tidy if tidy and old.failure else old) for change in passes.PASSES)
+        yield passes.without_uncomputed_outputs(old)
         if not old.failure:  # An operator's errors can be harmless at each node, and not in sum.
             faint = old.exact_prober.rounding * FAINT_ROUNDINGS
             faults = [

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from bisect_tool.graph.model import Node
 from bisect_tool.repair.result import Change
 from bisect_tool.repair.variant import Variant
-from bisect_tool.rewrite.interface import with_float_ends
+from bisect_tool.rewrite.interface import with_computed_outputs, with_float_ends
 from bisect_tool.rewrite.passes.floats import has_integers, in_floats
 from bisect_tool.rewrite.passes.tidy import everywhere, tidied
 from bisect_tool.rewrite.rules import BY_NAME
@@ -80,6 +80,13 @@ def in_floats_alone(variant: Variant) -> Variant | None:
     if variant.task.options.ships and (ends := with_float_ends(cured.invariants, cured.interface)):
         cured = cured.rewritten(ends[0], {}).noting(interface=ends[1])
     return cured if count(cured) < count(start) else None
+
+
+def without_uncomputed_outputs(variant: Variant) -> Variant | None:
+    if not (variant.task.options.ships and (found := with_computed_outputs(variant.invariants, variant.interface))):
+        return None
+    change = Change("rewrite", "Outputs that are inputs, constants or other outputs are left to run.py.")
+    return variant.rewritten(found[0], {}, change).noting(interface=found[1])
 
 
 PASSES: tuple[Pass, ...] = (erf_apart, without_nan_guards, in_low_rank, in_floats_alone, with_spare_batch)

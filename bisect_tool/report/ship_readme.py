@@ -63,6 +63,9 @@ def _parts(result: Conversion, package: Package) -> Iterator[str]:
         for each in described["outputs"]
     )
     yield table(("Output", "Gives the original's", "Type", "Layout"), outputs)
+    if others := described.get("other_outputs"):
+        yield "The converted file lacks these outputs, which `run.py` adds:"
+        yield table(("Output", "Type", "What it is"), ((each["name"], each["dtype"], _origin(each)) for each in others))
     yield "## Settings that the runtime needs"
     yield "It was checked with these, and with no others."
     yield fenced(json.dumps(described["settings"], indent=1), "json")
@@ -115,6 +118,12 @@ def type_limits(package: Package) -> list[str]:
     if defaults := package.described.get("defaults"):
         lines.append(f"The default of {listed(map(quoted, defaults))} is built in, and no other value can be given.")
     return lines
+
+
+def _origin(described: dict[str, Any]) -> str:
+    if "file" in described:
+        return f"a constant of {shape_text(described['shape'])}, whose bare values are in {described['file']}"
+    return f"a copy of {quoted(described['copy_of'])}"
 
 
 def _input_row(described: dict[str, Any], shape: list[int | None]) -> tuple[str, ...]:

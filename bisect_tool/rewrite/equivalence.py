@@ -10,9 +10,13 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.reference.runtime import Reference, layered
 
 
-def compare_models(old: Reference, new: Reference, judge: Judge) -> Judgement:
-    """Another order of rounding may flip a tie, so a node that steps is also tried on the new model's own inputs."""
-    plain = _worst(judge, old.outputs, new.outputs)
+def compare_models(old: Reference, new: Reference, judge: Judge, outputs: Tensors | None = None) -> Judgement:
+    """Another order of rounding may flip a tie, so a node that steps is also tried on the new model's own inputs.
+
+    `outputs` stand for those of `new`, if it leaves some to its caller.
+    """
+    outputs = outputs or new.outputs
+    plain = _worst(judge, old.outputs, outputs)
     steps = [node for node in old.graph.operators if node.op_type in STEPPING or node.op_type == "Cast"]
     if plain.agrees or not steps:
         return plain
@@ -22,7 +26,7 @@ def compare_models(old: Reference, new: Reference, judge: Judge) -> Judgement:
     nodes = old.graph.downstream(seen, set(old.graph.nodes))
     again = layered({name: x for name, x in old.rerun(nodes, seen) if name in seen or name in old.outputs}, old.values)
     expected = {name: again[name] for name in (*seen, *old.outputs)}
-    held = _worst(judge, expected, layered(new.outputs, seen))
+    held = _worst(judge, expected, layered(outputs, seen))
     return held if held.agrees else plain
 
 

@@ -26,6 +26,17 @@ class Interface:
     """The inputs in which a free dim was fixed. None is a dim that is still free."""
     values: Mapping[str, np.ndarray] = field(default_factory=dict)
     """The inputs that became constants."""
+    copies: Mapping[str, str] = field(default_factory=dict)
+    """The outputs that it lacks since they repeat an input of the user's or another output, each with that name."""
+    constants: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The outputs that it lacks since they never change."""
+
+    def outputs(self, given: Tensors, own: Tensors) -> Tensors:
+        """All of the user's outputs, from the user's inputs and the cured model's `own` outputs."""
+        known = {**given, **own, **self.constants}
+        for name, source in self.copies.items():
+            known[name] = known[source]
+        return {name: known[name] for name in (*own, *self.constants, *self.copies)}
 
     def feeds(self, graph: Graph, given: Tensors) -> dict[str, np.ndarray]:
         """The user's inputs, as the cured model takes them."""
@@ -127,6 +138,32 @@ def with_float_ends(invariants: Invariants, interface: Interface) -> tuple[onnx.
     sweep(model)
     _drop_inputs(model, set(floats.values()) - {*Graph(model).consumers, *outputs})
     return model, replace(interface, floats=floats)
+
+
+def with_computed_outputs(invariants: Invariants, interface: Interface) -> tuple[onnx.ModelProto, Interface] | None:
+    """Leave the outputs that are inputs, constants or other outputs to the caller. None if all or none are."""
+    graph, scope = invariants.graph, invariants.scope()
+    copies, constants, kept = dict[str, str](), dict[str, np.ndarray](), dict[str, str]()
+    for name in graph.outputs:
+        source = name
+        while (node := graph.producer.get(source)) and node.op_type == "Identity" and not node.proto.domain:
+            source = node.reads[0]
+        if (value := scope.constant(source)) is not None:
+            constants[name] = value
+        elif source in graph.inputs:
+            copies[name] = interface.floats.get(source, source)
+        elif kept.setdefault(source, name) != name:
+            copies[name] = kept[source]
+    if not 0 < len(kept) < len(graph.model.graph.output):
+        return None
+    model, declared = _copy(graph.model), {value.name: value for value in graph.model.graph.output}
+    del model.graph.output[:]
+    model.graph.output.extend(declared[name] for name in kept.values())
+    sweep(model)
+    _drop_inputs(model, set(graph.inputs) - set(Graph(model).consumers))
+    return model, replace(
+        interface, copies=copies | {**interface.copies}, constants=constants | {**interface.constants}
+    )
 
 
 def _is_whole(value: onnx.ValueInfoProto) -> bool:

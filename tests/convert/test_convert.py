@@ -54,6 +54,14 @@ def test_a_healthy_model_ships_as_it_is(target):
     assert ("channel-last" in (result.ship / "README.md").read_text()) == (target == "tflite")
 
 
+def test_outputs_that_are_inputs_constants_or_duplicates_come_from_run_py():
+    outputs = f"{IMAGE} x, {IMAGE} y, {IMAGE} again, float[2,3] k, int64[2] same"
+    text = f"g ({IMAGE} x, int64[2] n) => ({outputs}) {{ y = Tanh (x)  again = Identity (y)  same = Identity (n) }}"
+    result = shipped(build(text, k=noise(2, 3)), "ncnn", {"x": noise(1, 3, 6, 6, seed=5), "n": np.array([7, -2])})
+    assert [each["name"] for each in result.package.described["outputs"]] == ["y"]
+    assert "constant0.bin" in (result.ship / "README.md").read_text()
+
+
 def test_the_stock_command_makes_the_same_files():
     result = bisect_tool.convert(save(NET), "ncnn", precision="fp16")
     Path("again").mkdir()

@@ -36,8 +36,13 @@ class Model:
     def __call__(self, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
         inputs = accepted(self.described, given)
         results = self.runtime([as_converted(each, inputs[each["source"]]) for each in self.described["inputs"]])
-        outputs = self.described["outputs"]
-        return {each["name"]: as_original(each, results[at]) for at, each in enumerate(outputs)}
+        outputs = {each["name"]: as_original(each, results[at]) for at, each in enumerate(self.described["outputs"])}
+        for each in self.described.get("other_outputs", ()):  # The converted file lacks these.
+            if "file" in each:
+                outputs[each["name"]] = np.fromfile(HERE / each["file"], each["dtype"]).reshape(each["shape"])
+            else:
+                outputs[each["name"]] = {**inputs, **outputs}[each["copy_of"]].astype(each["dtype"])
+        return outputs
 
 
 def accepted(described: dict[str, Any], given: Mapping[str, Any]) -> dict[str, np.ndarray]:
