@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bisect_tool.compare.judge import Judgement, worst_of
+from bisect_tool.compare.judge import Judge, Judgement, worst_of
+from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.convert.packing import TAIL, pack
 from bisect_tool.convert.result import Comparison, Package
 from bisect_tool.convert.running import Failed, Refused, run_folder
@@ -115,6 +116,14 @@ class ShipCheck:
         return ran
 
 
+def judge_of(variant: Variant) -> Judge:
+    """Against the user's model, whose own float16 rounding is then part of the error. The user's own limit stays."""
+    run = variant.task.run
+    if variant.interface.replaces_float16 and run.precision == "fp32" and not run.spec.tolerance:
+        return replace(run.judge, tolerance=Tolerance.of("fp16"))
+    return run.judge
+
+
 def _cases(variant: Variant) -> Iterator[Case]:
     task, run = variant.task, variant.task.run
     session = run.reference({}, task.original).session()
@@ -139,7 +148,7 @@ def _cases(variant: Variant) -> Iterator[Case]:
 def _judged(variant: Variant, case: Case, actual: Tensors, ties: list[EarnedTie]) -> tuple[Judgement, bool]:
     """Against the user's model, or else against that with the choices of an earned tie; and whether it took one."""
     task, run, drawn = variant.task, variant.task.run, drawn_outputs(variant.task.graph)
-    judge = replace(run.judge, skips_nan=case.is_made_up)
+    judge = replace(judge_of(variant), skips_nan=case.is_made_up)
 
     def against(expected: Tensors) -> Judgement:
         def compared(name: str, value: np.ndarray) -> Judgement:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bisect_tool.compare.judge import LARGEST_ERROR
 from bisect_tool.convert.result import Conversion
-from bisect_tool.convert.ship_check import Passed, drawn_outputs
+from bisect_tool.convert.ship_check import Passed, drawn_outputs, judge_of
 from bisect_tool.repair.variant import Variant
 from bisect_tool.repair.wording import limit_lines
 from bisect_tool.runs.open_run import OpenRun
@@ -51,6 +51,7 @@ def shipped(result: Conversion, variant: Variant, passed: Passed) -> Conversion:
     return replace(
         result,
         obstacle="",
+        tolerance=judge_of(variant)(np.ones(1, np.float32), np.ones(1, np.float32)).limit,
         package=passed.package,
         checks=passed.comparisons,
         ties=passed.ties,

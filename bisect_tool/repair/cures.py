@@ -33,7 +33,7 @@ from bisect_tool.search.probes.wording import what_is_wrong
 from bisect_tool.search.result import Answer, Kind
 from bisect_tool.targets.contract import FailureMode
 from bisect_tool.text import listed, quoted
-from bisect_tool.thresholds import FAINT_ROUNDINGS, MOST_OTHER_PLANS, MOST_WHOLE_TRIES
+from bisect_tool.thresholds import FAINT_ROUNDINGS, MOST_OTHER_PLANS, MOST_PLAN_DEPTH, MOST_WHOLE_TRIES
 
 Candidates = Iterable[Variant | None]
 LARGE_INTEGERS = (Family.BEYOND_FLOAT32, Family.BEYOND_INT32)  # No rewrite widens the numbers of a runtime.
@@ -63,7 +63,8 @@ class Cures:
             return cured
         if old.task.options.ships and any(_is_certain(old, each) for each in old.faults):
             return None  # Whatever else a search would find, this fault keeps the model from shipping.
-        if cured := self._of_culprit(old) or self._kept([_without_its_values(old)], is_closer):
+        last = (cure(old) for cure in (_without_its_values, passes.in_float32_alone))
+        if cured := self._of_culprit(old) or self._kept(last, is_closer):
             return cured
         # Such outputs can fail every slice that holds them, and so hide a second fault from the search.
         return passes.without_uncomputed_outputs(old) if old.failure else None
@@ -130,6 +131,9 @@ class Cures:
         if any(passes.is_high_rank(old, node) for node in nodes):
             yield passes.in_low_rank(old)
         first_plan = partial(self._search.first_plan, old.exact_prober, depth=0)
+        others = (each for each in faults if passes.has_other_floats(old, each.nodes[0]))
+        if not all(first_plan(each, _applied(old, each.places), depth=MOST_PLAN_DEPTH) for each in others):
+            yield passes.in_float32_alone(old)
         whole = (each for each in faults if has_integers(old.invariants, each.nodes[0]))
         if not all(first_plan(each, _applied(old, each.places)) for each in whole):
             yield passes.in_floats_alone(old)

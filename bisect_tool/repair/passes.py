@@ -1,13 +1,20 @@
 """Cures that change a whole model at once, where a rewrite of one node cannot help. None means nothing to change."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
 
 from bisect_tool.graph.model import Node
+from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.repair.result import Change
 from bisect_tool.repair.variant import Variant
 from bisect_tool.rewrite.interface import with_computed_outputs, with_float_ends
+from bisect_tool.rewrite.passes.float32 import has_type, in_float32
 from bisect_tool.rewrite.passes.floats import has_integers, in_floats
 from bisect_tool.rewrite.passes.tidy import everywhere, tidied
+from bisect_tool.rewrite.rule import Declined
 from bisect_tool.rewrite.rules import BY_NAME
 from bisect_tool.rewrite.rules.low_rank import MOST_RANK
 from bisect_tool.text import counted
@@ -80,6 +87,31 @@ def in_floats_alone(variant: Variant) -> Variant | None:
     if variant.task.options.ships and (ends := with_float_ends(cured.invariants, cured.interface)):
         cured = cured.rewritten(ends[0], {}).noting(interface=ends[1])
     return cured if count(cured) < count(start) else None
+
+
+def has_other_floats(variant: Variant, node: Node) -> bool:
+    return has_type(variant.invariants, (*node.reads, *node.writes), np.float16, np.float64)
+
+
+def in_float32_alone(variant: Variant) -> Variant | None:
+    """run.py changes the types of the inputs and outputs, so this is only for a folder."""
+    graph, invariants, interface = variant.graph, variant.invariants, variant.interface
+    try:
+        if not (variant.task.options.ships and (done := in_float32(invariants)).count):
+            return None
+    except Declined:
+        return None
+    floats = {name: name for name in graph.inputs if has_type(invariants, (name,), np.float16, np.float64)}
+    had_float16 = has_type(invariants, (*graph.inputs, *graph.producer), np.float16)
+    text = "It computes in float32 throughout, and run.py takes and gives the original's types."
+    if had_float16:
+        text += " It does not round or overflow as the original's float16 does, so fp16's limit is the default."
+    interface = replace(interface, floats={**interface.floats, **floats})
+    interface = replace(interface, replaces_float16=True) if had_float16 else interface
+    cured = variant.rewritten(done.model, done.limits, Change("rewrite", text)).noting(interface=interface)
+    with suppress(ReferenceFailure):
+        return tidy(cured) or cured
+    return None
 
 
 def without_uncomputed_outputs(variant: Variant) -> Variant | None:

@@ -21,7 +21,7 @@ class Interface:
     """By default, the cured model takes and gives just what the user's does."""
 
     floats: Mapping[str, str] = field(default_factory=dict)
-    """The float32 inputs that stand for integer or boolean ones, each with the name of the user's."""
+    """The float32 inputs that stand for ones of another type, each with the name of the user's."""
     sizes: Mapping[str, Sizes] = field(default_factory=dict)
     """The inputs in which a free dim was fixed. None is a dim that is still free."""
     values: Mapping[str, np.ndarray] = field(default_factory=dict)
@@ -30,6 +30,8 @@ class Interface:
     """The outputs that it lacks since they repeat an input of the user's or another output, each with that name."""
     constants: Mapping[str, np.ndarray] = field(default_factory=dict)
     """The outputs that it lacks since they never change."""
+    replaces_float16: bool = False
+    """It computes in float32 what the user's model rounds to float16, so the two differ by that rounding."""
 
     def outputs(self, given: Tensors, own: Tensors) -> Tensors:
         """All of the user's outputs, from the user's inputs and the cured model's `own` outputs."""

@@ -62,6 +62,18 @@ def test_outputs_that_are_inputs_constants_or_duplicates_come_from_run_py():
     assert "constant0.bin" in (result.ship / "README.md").read_text()
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype", "step", "shape", "limit"),
+    [("float16", np.float16, "Conv", (3, 3, 1, 1), 1e-2), ("double", np.float64, "MatMul", (4, 4), 1e-3)],
+)
+def test_a_model_of_another_float_type_computes_in_float32(name, dtype, step, shape, limit):
+    text = f"g ({name}[1,3,4,4] x) => ({name}[1,3,4,4] y) {{ c = {step} (x, w)  y = Tanh (c) }}"
+    model = build(text, w=noise(*shape).astype(dtype))
+    result = shipped(model, "ncnn", {"x": noise(1, 3, 4, 4, seed=5).astype(dtype)})
+    assert "computes in float32" in result.changes[0].text
+    assert max(each.error for each in result.checks) <= result.tolerance == limit
+
+
 def test_the_stock_command_makes_the_same_files():
     result = bisect_tool.convert(save(NET), "ncnn", precision="fp16")
     Path("again").mkdir()

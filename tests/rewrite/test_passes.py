@@ -15,9 +15,10 @@ from bisect_tool.reference.runtime import run_reference
 from bisect_tool.repair.int8 import bias_shift
 from bisect_tool.rewrite.interface import Interface, with_fixed_sizes, with_float_ends
 from bisect_tool.rewrite.invariants import Invariants
+from bisect_tool.rewrite.passes.float32 import in_float32
 from bisect_tool.rewrite.passes.floats import in_floats
 from bisect_tool.rewrite.passes.tidy import everywhere, tidied
-from bisect_tool.rewrite.rule import NodeView
+from bisect_tool.rewrite.rule import Declined, NodeView
 from bisect_tool.rewrite.rules import BY_NAME
 
 WHOLE_STEPS = {
@@ -114,3 +115,24 @@ def test_a_corrected_bias_undoes_the_mean_error_of_rounded_weights(groups):
     lost = run_reference(exact, feeds)["y"] - run_reference(rounded, feeds)["y"]
     np.testing.assert_allclose(shift, lost.mean(axis=(0, 2, 3)), atol=1e-6)
     assert np.abs(shift).max() > 1e-4
+
+
+@pytest.mark.parametrize(("name", "dtype", "code"), [("float16", np.float16, 10), ("double", np.float64, 11)])
+@settings(max_examples=3)
+@given(seed=st.integers(0, 2**32))
+def test_other_floats_become_float32_throughout(name, dtype, code, seed):
+    steps = f"c = Cast <to={code}> (n)  m = MatMul (x, w)  y = Add (m, c)"
+    old = build(f"g ({name}[2,4] x, int64[3] n) => ({name}[2,3] y) {{ {steps} }}", w=noise(4, 3).astype(dtype))
+    feeds = {"x": noise(2, 4, seed=seed).astype(dtype), "n": np.array([1, -2, 3])}
+    done = in_float32(invariants_of(old, feeds))
+    found = run_reference(done.model, feeds | {"x": feeds["x"].astype(np.float32)})["y"]
+    assert found.dtype == np.float32
+    np.testing.assert_allclose(found, run_reference(old, feeds)["y"], atol=2e-2 if dtype == np.float16 else 1e-5)
+    assert dtype == np.float16 or not done.limits["n"].holds(np.array(2**24 + 1))
+
+
+@pytest.mark.parametrize("weight", [1e300, 1e-300])
+def test_a_weight_that_float32_cannot_hold_is_declined(weight):
+    model = build("g (double[2] x) => (double[2] y) { y = Add (x, w) }", w=np.float64(weight))
+    with pytest.raises(Declined, match="too large or too small"):
+        in_float32(invariants_of(model, {"x": np.ones(2)}))

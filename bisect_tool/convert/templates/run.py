@@ -149,6 +149,9 @@ def as_original(described: dict[str, Any], value: np.ndarray) -> np.ndarray:
         if math.prod(shape) != value.size:
             raise RuntimeError(f"{what} has the shape {list(value.shape)}, which does not tell the original's.")
         value = value.reshape(shape)
+    if described["dtype"] == "float16":
+        with np.errstate(over="ignore"):  # The original gives Inf there too.
+            return np.array(value, np.float16)
     try:
         return np.array(cast(value, described["dtype"], what))
     except Refused as error:
