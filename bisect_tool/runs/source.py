@@ -1,12 +1,14 @@
 """The model and the inputs of a run, from whatever the user holds."""
 
 import shutil
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import onnx
 
 from bisect_tool.compare.metrics import Criterion
 from bisect_tool.errors import SetupError, UsageError
@@ -14,6 +16,7 @@ from bisect_tool.graph.files import load_graph, save_model
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import cut
 from bisect_tool.graph.tensors import default_memory
+from bisect_tool.graph.zipmap import unzipped, zipped_outputs
 from bisect_tool.inputs.generate import generate_inputs
 from bisect_tool.inputs.images import IMAGE_SUFFIXES, Preprocessing
 from bisect_tool.inputs.read import checked
@@ -59,6 +62,18 @@ class Source:
 
 
 def open_source(spec: RunSpec, scratch: Path, announce: Callable[[str], None]) -> Source:
+    source = _opened(spec, scratch, announce)
+    if not (names := listed(map(quoted, zipped_outputs(source.graph)))):
+        return source
+    note = (
+        f"The ZipMap that writes {names} was left out, since only tensors can be compared. That output is now the "
+        "tensor of scores that it read, with a column for each class in the order of its labels."
+    )
+    source = _with_model(source, unzipped(source.graph), scratch)
+    return replace(source, notes=(*source.notes, note))
+
+
+def _opened(spec: RunSpec, scratch: Path, announce: Callable[[str], None]) -> Source:
     suffix = spec.model.suffix.lower()
     if suffix in TORCH_SUFFIXES:
         return _from_torch(spec, scratch, announce)
@@ -137,7 +152,11 @@ def _ending_at(source: Source, outputs: Sequence[str], scratch: Path) -> Source:
         raise UsageError(f"{quoted(unknown[0])} is to be checked, and the model computes no tensor of that name.")
     part = cut(graph, graph.upstream(map(graph.producer.__getitem__, outputs), set(graph.nodes)), outputs, values)
     part.model.graph.input.extend(value for name, value in graph.inputs.items() if name not in part.feeds)
-    path = scratch / "checked" / source.path.name
+    return _with_model(source, part.model, scratch)
+
+
+def _with_model(source: Source, model: onnx.ModelProto, scratch: Path) -> Source:
+    path = Path(tempfile.mkdtemp(dir=scratch)) / "model" / source.path.name  # Runs can share a scratch folder.
     path.parent.mkdir()
-    save_model(part.model, path, graph.data_folder)
+    save_model(model, path, source.graph.data_folder)
     return replace(source, graph=load_graph(path), path=path, derived=True)

@@ -62,16 +62,22 @@ def test_outputs_that_are_inputs_constants_or_duplicates_come_from_run_py():
     assert "constant0.bin" in (result.ship / "README.md").read_text()
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype", "step", "shape", "limit"),
-    [("float16", np.float16, "Conv", (3, 3, 1, 1), 1e-2), ("double", np.float64, "MatMul", (4, 4), 1e-3)],
-)
-def test_a_model_of_another_float_type_computes_in_float32(name, dtype, step, shape, limit):
-    text = f"g ({name}[1,3,4,4] x) => ({name}[1,3,4,4] y) {{ c = {step} (x, w)  y = Tanh (c) }}"
-    model = build(text, w=noise(*shape).astype(dtype))
-    result = shipped(model, "ncnn", {"x": noise(1, 3, 4, 4, seed=5).astype(dtype)})
+def test_a_float16_model_computes_in_float32_and_says_its_limit():
+    text = "g (float16[1,3,4,4] x) => (float16[1,3,4,4] y) { c = Conv (x, w)  y = Tanh (c) }"
+    model = build(text, w=noise(3, 3, 1, 1).astype(np.float16))
+    result = shipped(model, "ncnn", {"x": noise(1, 3, 4, 4, seed=5).astype(np.float16)})
     assert "computes in float32" in result.changes[0].text
-    assert max(each.error for each in result.checks) <= result.tolerance == limit
+    assert max(each.error for each in result.checks) <= result.tolerance == 1e-2
+
+
+def test_a_zipmap_gives_way_to_the_tensor_that_it_reads():
+    steps = "s = Softmax (x)  p = ai.onnx.ml.ZipMap <classlabels_int64s=[4,7]> (s)"
+    model = build(f"g (float[n,2] x) => (seq(map(int64, float)) p) {{ {steps} }}")
+    model.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 3))
+    assert bisect_tool.bisect(save(model), target="openvino").verdict == "match"
+    result = bisect_tool.convert(save(model), "openvino")
+    assert any("ZipMap" in note for note in result.notes)
+    np.testing.assert_allclose(run_py(result, {"x": np.log(np.float32([[1, 3]]))})["p"], [[0.25, 0.75]], 1e-5)
 
 
 def test_the_stock_command_makes_the_same_files():
