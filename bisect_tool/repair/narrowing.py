@@ -1,6 +1,6 @@
 """Tasks that ask less than the user's model does: fewer inputs, or a model without its last steps."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,11 +18,20 @@ from bisect_tool.text import listed, quoted, shape_text
 
 
 def narrower(task: Task) -> Iterator[Task]:
-    """Each takes fewer inputs than the one before. Only what is the same in all of the samples is fixed."""
+    """From the least loss to the most. Only what is the same in all of the samples is fixed."""
     samples = [_outline(each.load()) for each in task.samples]
     if found := with_fixed_switches(task.graph, task.interface, samples):
         values = listed(f"{quoted(name)} = {value.tolist()}" for name, value in found[1].values.items())
         yield (task := task.with_model(*found, Change("narrowing", f"It takes only {values}, which decides an If.")))
+    yield from _of_fixed_sizes(task, samples)
+    if found := with_fixed_switches(task.graph, task.interface, samples, "Loop"):
+        counts = ((name, value) for name, value in found[1].values.items() if name not in task.interface.values)
+        values = listed(f"{quoted(name)} = {value.tolist()}" for name, value in counts)
+        yield (task := task.with_model(*found, Change("narrowing", f"It takes only {values}, which ends a Loop.")))
+        yield from _of_fixed_sizes(task, samples)
+
+
+def _of_fixed_sizes(task: Task, samples: Sequence[Tensors]) -> Iterator[Task]:
     fixed = (with_fixed_sizes(task.graph, task.interface, samples, only_batch) for only_batch in (True, False))
     for model, interface in {str(each[1].sizes): each for each in fixed if each}.values():
         sizes = listed(f"{quoted(name)} {shape_text(shape)}" for name, shape in interface.sizes.items())

@@ -80,11 +80,14 @@ def with_fixed_sizes(
 
 
 def with_fixed_switches(
-    graph: Graph, interface: Interface, samples: Sequence[Tensors]
+    graph: Graph, interface: Interface, samples: Sequence[Tensors], op_type: str = "If"
 ) -> tuple[onnx.ModelProto, Interface] | None:
-    """Make constants of the single integers and booleans that alone decide an If, and are the same in all samples."""
+    """Make constants of the single integers and booleans that alone decide an If, or else count a Loop's steps.
+
+    They must be the same in all samples.
+    """
     values: dict[str, np.ndarray] = {}
-    for node in (each for each in graph.nodes if each.op_type == "If"):
+    for node in (each for each in graph.nodes if each.op_type == op_type and each.proto.input[0]):
         deciding, pending = set(), [node.reads[0]]
         while pending:
             if (name := pending.pop()) not in deciding and name not in graph.static:

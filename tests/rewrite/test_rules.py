@@ -6,7 +6,7 @@ import pytest
 from helpers import build, noise
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
-from rewrite_cases import CASES, Dice, Fed, contrib, elementwise, guarded, node, one
+from rewrite_cases import CASES, Dice, Fed, contrib, elementwise, guarded, loop, node, one
 from rewrite_checks import assert_exact, assert_same, invariants_of
 
 from bisect_tool.graph.model import Graph
@@ -146,6 +146,9 @@ REFUSALS = {
         "end early",
     ),
     "dft-as-matmul": (dynamic(one("DFT", x(1, 4, 1)), 1), "can vary"),
+    "resize-by-axis": (dynamic(one("Resize", x(1, 2, 4), None, np.float32([1, 1, 1.1])), 2), "so near 1"),
+    "window-in-2d": (one("Conv", IMAGE, KERNEL), "not 1-D"),
+    "unrolled-loop": (loop(3, "Not (go)"), "stop early"),
     "stft-as-conv": (one("STFT", x(1, 8, 1), np.array(2), x(4)), "not a constant"),
     "grid-as-matmul": (one("AffineGrid", x(1, 2, 3), Fed(whole(1, 1, 2, 2)), opset=20), "not a constant"),
     "lp-pool-as-average": (one("LpPool", IMAGE, kernel_shape=[2, 2], ceil_mode=1, opset=19), "last window"),

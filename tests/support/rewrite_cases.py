@@ -386,6 +386,45 @@ case("resize-as-gather")(lambda d: d.pick(resize, resize, old_resize)(d, "neares
 case("resize-as-matmul")(lambda d: d.pick(resize(d, d.pick("nearest", "linear", "cubic")), old_resize(d, "linear")))
 
 
+def with_free_axis(drawn, axis):
+    drawn[0].graph.input[0].type.tensor_type.shape.dim[axis].dim_param = "length"
+    return drawn
+
+
+@case("resize-by-axis")
+def _resize_by_axis(d):
+    shape, mode = d.pick(([1, 2, *d.ints(3, 2, 5)], d.pick("linear", "nearest")), ([2, 2, d.int(3, 6)], "nearest"))
+    scales = np.array([1, 1, *(d.pick(0.6, 1.5, 2.0) for _ in shape[2:])], np.float32)
+    sizes = np.array([*shape[:2], *d.ints(len(shape) - 2, 1, 7)])
+    where = d.pick("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel")
+    if d.int(0, 1):
+        drawn = one("Resize", d.x(shape), None, scales, mode=mode, coordinate_transformation_mode=where)
+    else:  # The last size follows the input's.
+        drawn = one("Resize", d.x(shape), None, None, sizes[:-1], mode=mode, coordinate_transformation_mode=where)
+        drawn[0].graph.node[0].input[3] = "sizes"
+        steps = [node("Shape", "in0", "n", start=-1), node("Add", "n n", "m"), node("Concat", "in3 m", "sizes", axis=0)]
+        for each in reversed(steps):
+            drawn[0].graph.node.insert(0, each)
+    return with_free_axis(drawn, -1)
+
+
+@case("window-in-2d")
+def _window_in_2d(d):
+    while (drawn := windowed(d, d.pick(*WINDOWED), automatic=False))[1]["in0"].ndim != 3:
+        pass
+    return with_free_axis(drawn, -1)
+
+
+def loop(count, goes_on="Identity (go)"):
+    body = f"""b (int64 i, bool go, float[2] s) => (bool on, float[2] t, float[2] u) {{
+        on = {goes_on}  f = Cast <to=1> (i)  u = Add (s, f)  t = Mul (u, x) }}"""
+    text = f"g (float[2] x) => (float[2] y, float[n,2] all) {{ y, all = Loop <body = {body}> (count, go0, x) }}"
+    return build(text, count=np.array(count), go0=np.array(True)), {"x": np.float32([0.5, -1])}
+
+
+case("unrolled-loop")(lambda d: loop(d.int(1, 4)))
+
+
 @case("all-axes")
 def _all_axes(d):
     shape = d.shape()

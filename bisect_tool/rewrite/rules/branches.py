@@ -1,5 +1,7 @@
 """If(c, then, else) = the branch that a constant c takes, or else Where(c, then, else) with both branches computed."""
 
+from collections.abc import Mapping
+
 import onnx
 
 from bisect_tool.graph.protos import subgraphs_of
@@ -14,7 +16,7 @@ from bisect_tool.rewrite.rules.low_rank import ELEMENTWISE
 def if_as_where(node: NodeView, g: Builder) -> list[str]:
     branches = dict(subgraphs_of(node.proto))
     if node.x.is_constant:
-        return _inlined(g, branches["then_branch" if node.x.array.item() else "else_branch"])
+        return inlined(g, branches["then_branch" if node.x.array.item() else "else_branch"])
     for name in node.proto.output:
         # Inference only gives an If's output a size that both branches agree on.
         sizes = node.scope.type_of(name)[1]
@@ -24,7 +26,7 @@ def if_as_where(node: NodeView, g: Builder) -> list[str]:
         for each in inner.nodes.values():
             _require_runs(NodeView(each, inner), g)
     condition = g.Reshape(node.x, []) if node.x.rank else node.x
-    pairs = zip(_inlined(g, branches["then_branch"]), _inlined(g, branches["else_branch"]), strict=True)
+    pairs = zip(inlined(g, branches["then_branch"]), inlined(g, branches["else_branch"]), strict=True)
     return [g.Where(condition, *pair) for pair in pairs]
 
 
@@ -42,10 +44,12 @@ def _require_runs(node: NodeView, g: Builder) -> None:
         require(all(each.is_constant for each in settings), "a branch may fail on the values of the other")
 
 
-def _inlined(g: Builder, body: onnx.GraphProto) -> list[str]:
+def inlined(g: Builder, body: onnx.GraphProto, given: Mapping[str, str] | None = None) -> list[str]:
+    """Its outputs. `given` has the tensor for each of its inputs."""
     require(not body.sparse_initializer, "a branch has sparse weights")
     require(not any(each.external_data for each in body.initializer), "a branch has external weights")
     names = {each.name: g.name_of(onnx.numpy_helper.to_array(each)) for each in body.initializer}
+    names |= given or {}
     for inner in body.node:
         twin = onnx.NodeProto()
         twin.CopyFrom(inner)
