@@ -149,6 +149,7 @@ REFUSALS = {
     "resize-by-axis": (dynamic(one("Resize", x(1, 2, 4), None, np.float32([1, 1, 1.1])), 2), "so near 1"),
     "window-in-2d": (one("Conv", IMAGE, KERNEL), "not 1-D"),
     "unrolled-loop": (loop(3, "Not (go)"), "stop early"),
+    "stft-as-2d-conv": (one("STFT", x(1, 8, 1), np.array(2), noise(4)), "are fixed"),
     "stft-as-conv": (one("STFT", x(1, 8, 1), np.array(2), x(4)), "not a constant"),
     "grid-as-matmul": (one("AffineGrid", x(1, 2, 3), Fed(whole(1, 1, 2, 2)), opset=20), "not a constant"),
     "lp-pool-as-average": (one("LpPool", IMAGE, kernel_shape=[2, 2], ceil_mode=1, opset=19), "last window"),

@@ -408,6 +408,9 @@ def _resize_by_axis(d):
     return with_free_axis(drawn, -1)
 
 
+case("stft-as-2d-conv")(lambda d: with_free_axis(CASES["stft-as-conv"](d), d.int(0, 1)))
+
+
 @case("window-in-2d")
 def _window_in_2d(d):
     while (drawn := windowed(d, d.pick(*WINDOWED), automatic=False))[1]["in0"].ndim != 3:

@@ -21,7 +21,8 @@ ORDER = """
     grid-as-matmul dft-as-matmul stft-as-conv one-hot-by-comparison cumsum-as-matmul det-by-cofactors function-body
     pool-by-axis plain-kernel transposed-as-conv flat-elementwise scatter-as-gather scatter-as-matmul moves-as-gather
     reflected-grid sampling-as-matmul sampling-as-gather einsum-as-matmul einsum-as-sum matmul-as-sum if-as-where
-    unrolled float-mask low-rank spare-batch always-finite resize-by-axis window-in-2d unrolled-loop
+    unrolled float-mask low-rank spare-batch always-finite resize-by-axis window-in-2d
+    stft-as-2d-conv unrolled-loop
 """
 
 _MODULES = [import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]

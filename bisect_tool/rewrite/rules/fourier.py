@@ -26,6 +26,23 @@ def dft_as_matmul(node: NodeView, g: Builder) -> str:
 
 @rewrite("stft-as-conv", "it is a Conv with windowed sines and cosines", "STFT")
 def stft_as_conv(node: NodeView, g: Builder) -> str:
+    kernel, step = _kernel(node, g)
+    frames = g.Conv(g.Reshape(node.x, [0, 1, -1]), kernel, kernel_shape=kernel.shape[2:], strides=[step], pads=[0, 0])
+    return g.Reshape(g.Transpose(frames, perm=[0, 2, 1]), [0, 0, len(kernel) // 2, 2])
+
+
+@rewrite("stft-as-2d-conv", "it is a 2-D Conv with windowed sines and cosines", "STFT")
+def stft_as_2d_conv(node: NodeView, g: Builder) -> str:
+    """For converters that fix a free length in a 1-D Conv, or in a Reshape that copies sizes."""
+    require(None in node.x.sizes, "its sizes are fixed")
+    (kernel, step), batch = _kernel(node, g), g.size(node.x, 0)
+    row = g.Reshape(node.x, g.shape([batch, 1, 1, -1]))
+    frames = g.Conv(row, kernel[:, None], kernel_shape=kernel.shape[1:], strides=[1, step], pads=[0] * 4)
+    return g.Reshape(g.Transpose(frames, perm=[0, 3, 2, 1]), g.shape([batch, -1, len(kernel) // 2, 2]))
+
+
+def _kernel(node: NodeView, g: Builder) -> tuple[np.ndarray, int]:
+    """An STFT's as [bins * 2, 1, window], and its stride."""
     require(node.x.rank == 3 and node.x.size(2) == 1, "its signal is not real")
     window = np.array(node.setting("window") or np.ones(node.setting("frame_length")))
     basis = _basis(len(window), len(window), node.setting("onesided")).T * window
@@ -33,8 +50,7 @@ def stft_as_conv(node: NodeView, g: Builder) -> str:
     step = int(node.inputs[1].array.item())
     g.require_finite(node.x)
     g.require_not_empty(node.x)
-    frames = g.Conv(g.Reshape(node.x, [0, 1, -1]), kernel, kernel_shape=[len(window)], strides=[step], pads=[0, 0])
-    return g.Reshape(g.Transpose(frames, perm=[0, 2, 1]), [0, 0, len(basis), 2])
+    return kernel, step
 
 
 def _basis(size: int, length: int, onesided: bool) -> np.ndarray:
