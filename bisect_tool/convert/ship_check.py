@@ -21,7 +21,7 @@ from bisect_tool.inputs.samples import Sample
 from bisect_tool.inputs.sizes import shapes_of
 from bisect_tool.inputs.values import varied
 from bisect_tool.reference.runtime import ReferenceFailure
-from bisect_tool.repair.result import Obstacle, Stuck
+from bisect_tool.repair.result import FailedWhenResized, Obstacle, Stuck
 from bisect_tool.repair.variant import Variant
 from bisect_tool.repair.wording import finding_of
 from bisect_tool.rewrite.equivalence import compare_models
@@ -112,7 +112,9 @@ class ShipCheck:
             if not isinstance(result, Failed | Refused):
                 ran.append((case, result))
             elif isinstance(result, Failed) or not case.is_made_up:
-                raise _rejection(case, f"run.py says: {result.message}")
+                stuck = _rejection(case, f"run.py says: {result.message}")
+                is_resized = any(shapes_of(each.feeds) != shapes_of(case.feeds) for each, _ in ran)
+                raise FailedWhenResized(stuck.obstacle) if is_resized and isinstance(result, Failed) else stuck
         return ran
 
 

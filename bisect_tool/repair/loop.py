@@ -8,7 +8,7 @@ from bisect_tool.inputs.samples import Sample
 from bisect_tool.repair.budget import Budget
 from bisect_tool.repair.cures import Cures
 from bisect_tool.repair.narrowing import cut_before, narrower
-from bisect_tool.repair.result import Obstacle, Stuck
+from bisect_tool.repair.result import Change, FailedWhenResized, Obstacle, Stuck
 from bisect_tool.repair.search import RewriteSearch
 from bisect_tool.repair.task import Task
 from bisect_tool.repair.variant import Variant
@@ -77,6 +77,20 @@ def _ties(variant: Variant) -> list[tuple[str, ...]]:
     return [finding_of(variant, each.culprit).nodes for each in variant.diagnosis.ties]
 
 
+def _after_last_check(variant: Variant, last_check: LastCheck) -> Variant | None:
+    """The variant to go on with. None if it passes."""
+    try:
+        rejected = last_check(variant)
+    except FailedWhenResized:
+        option, options = variant.target.reload_option, variant.target.options
+        if not option or option in options:
+            raise
+        text = f"{option}=true loads the model anew whenever the sizes of its inputs change."
+        change = Change("setting", text, "Without that, the runtime fails at its second size.")
+        return variant.with_target(change, options={**options, option: "true"})
+    return replace(variant, rejected=(*variant.rejected, rejected)) if rejected else None
+
+
 def _cured(task: Task, last_check: LastCheck, latest: list[Variant]) -> Repaired:
     """`latest` gets each variant, for whoever stops the loop."""
     journal, variant, told = task.run.journal, Variant.of(task), 0
@@ -97,9 +111,9 @@ def _cured(task: Task, last_check: LastCheck, latest: list[Variant]) -> Repaired
                 variant = cured
             elif wrong or (variant.faults and task.options.ships):
                 raise Stuck(obstacle_of(variant, search.attempts))
-            elif rejected := last_check(variant):
+            elif again := _after_last_check(variant, last_check):
                 budget.spend("Judging the model on the input that it failed on")
-                variant = replace(variant, rejected=(*variant.rejected, rejected))
+                variant = again
             else:
                 return Repaired(variant)
     except Stuck as stuck:

@@ -61,3 +61,7 @@ class Stuck(Exception):
     def __init__(self, obstacle: Obstacle) -> None:
         super().__init__(obstacle.text)
         self.obstacle = obstacle
+
+
+class FailedWhenResized(Stuck):
+    """The loaded model ran at one size, and failed when it was then given another."""

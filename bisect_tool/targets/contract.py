@@ -156,6 +156,8 @@ class Target(ABC):
     """The same with the stock tools' own settings, where those are not exact."""
     reset = "Load the model anew before each call."
     """How an application clears what the runtime keeps between calls."""
+    reload_option = ""
+    """The option that loads the model anew for inputs of other sizes, if there is one."""
     reset_option = ""
     """The option that does so, if there is one."""
     cure = ""

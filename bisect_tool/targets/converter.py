@@ -60,6 +60,7 @@ class Converter(Target):
             self.capabilities |= Capability.READS_INNER
         self.name, self.converts_quickly = backend.name, pool.can_have_spares
         self.reset = backend.reset or self.reset
+        self.reload_option = "reload" if "reload" in backend.options else ""
         self.reset_option = "reset" if "reset" in backend.options else ""
         if backend.resizes:
             self.capabilities |= Capability.RESIZES

@@ -80,6 +80,15 @@ def test_a_zipmap_gives_way_to_the_tensor_that_it_reads():
     np.testing.assert_allclose(run_py(result, {"x": np.log(np.float32([[1, 3]]))})["p"], [[0.25, 0.75]], 1e-5)
 
 
+def test_a_3d_model_keeps_its_free_dims_on_mnn():
+    steps = """c = Conv <kernel_shape=[3,3,3], pads=[1,1,1,1,1,1]> (x, w)  r = Relu (c)
+        p = AveragePool <kernel_shape=[3,3,3], pads=[1,1,1,1,1,1], count_include_pad=1> (r)
+        y = Resize <mode="linear"> (p, , s)"""
+    weights = {"w": noise(4, 2, 3, 3, 3), "s": np.float32([1, 1, 2, 2, 2])}
+    model = build(f"g (float[1,2,4,h,w] x) => (float[1,4,8,H,W] y) {{ {steps} }}", **weights)
+    shipped(model, "mnn", {"x": noise(1, 2, 4, 5, 9)}, inputs={"x": noise(1, 2, 4, 4, 6)}, keep_dynamic=True)
+
+
 def test_the_stock_command_makes_the_same_files():
     result = bisect_tool.convert(save(NET), "ncnn", precision="fp16")
     Path("again").mkdir()

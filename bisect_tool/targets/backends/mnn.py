@@ -42,6 +42,7 @@ NEW_GLIBC = "On glibc 2.41 or newer, MNN's Python package loads only with `GLIBC
 QUANTISER = {"path": "samples/", "input_type": "sequence", "feature_quantize_method": "KL"}
 OPTIONS = {
     "winograd": "true (default) or false: Winograd convolutions with large tiles, which add noise near 0.001",
+    "reload": "true loads the model anew whenever its inputs' sizes change, for one that crashes when it is resized",
     "threads": "how many threads run the model (default 1)",
     "any other": "a flag of MNNConvert, such as weightQuantBits=8, or transformerFuse= for one without a value",
 }
@@ -57,6 +58,7 @@ def _settings(options: Mapping[str, str], precision: str) -> dict[str, Any]:
     return {
         "runtime_manager": {**config, "precision": "low"} if precision == "fp16" else config,
         "set_hint": [] if choose(options, "winograd", YES_OR_NO) else [[WINOGRAD_MEMORY_LEVEL, 0]],
+        **({"reload": True} if choose({"reload": "false", **options}, "reload", YES_OR_NO) else {}),
     }
 
 

@@ -22,12 +22,16 @@ class Runtime:
         kept = set(expr.load_as_dict(file))
         self.fed = [at for at, name in enumerate(names) if name in kept]  # The converter drops unused inputs.
         fed = [names[at] for at in self.fed]
-        self.module = nn.load_module_from_file(file, fed, self.outputs, runtime_manager=self.manager)
+        self.load = lambda: nn.load_module_from_file(file, fed, self.outputs, runtime_manager=self.manager)
+        self.module, self.reloads, self.shapes = self.load(), settings.get("reload"), list[Any]()
 
     def __call__(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         return [array(result) for result in self.forward(inputs)]
 
     def forward(self, inputs: list[np.ndarray]) -> list[Any]:
+        before, self.shapes = self.shapes, [each.shape for each in inputs]
+        if self.reloads and before and before != self.shapes:  # Some layers crash when they get a second size.
+            self.module = self.load()
         results = self.module.forward([variable(inputs[at]) for at in self.fed])
         if len(results) != len(self.outputs):
             raise RuntimeError("The runtime returned no output.")
