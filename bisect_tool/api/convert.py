@@ -65,7 +65,7 @@ def convert(
         check = ShipCheck(result.folder / ".unchecked", result.folder / BESIDE)
         try:
             write_conversion(result)
-            result = _finished(result, _repaired(Task(run, options, finding_of, run.graph, run.graph), check), check)
+            result = _finished(result, _repaired(Task.of(run, options, finding_of), check), check)
         finally:
             for unshipped in [check.folder] if result.ship else [check.folder, check.beside]:
                 shutil.rmtree(unshipped, ignore_errors=True)

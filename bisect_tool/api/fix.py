@@ -40,7 +40,7 @@ def fix(
     with open_run(
         converting_spec_of(result, model=path, target=target, python=python, device=device, timeout=timeout), progress
     ) as opened:
-        repair = fixed(Task(opened, Options(cuts_ties=cut_ties), finding_of, opened.graph, opened.graph))
+        repair = fixed(Task.of(opened, Options(cuts_ties=cut_ties), finding_of))
     if repair.model:
         write_model(repair.model, Path(output), opened.graph.data_folder)
     return repair

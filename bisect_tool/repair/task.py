@@ -1,5 +1,6 @@
 """What is to be repaired: the model that a cured one must equal, its inputs, and what a cure may do."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -40,12 +41,18 @@ class Task:
     describe: Callable[[Culprit], Finding]
     original: Graph
     graph: Graph
-    operators: OperatorChecks = field(default_factory=OperatorChecks)
+    operators: OperatorChecks
     interface: Interface = field(default_factory=Interface)
     narrowings: tuple[Change, ...] = ()
     cut: Cut | None = None
     tail: onnx.ModelProto | None = None
     _sought: dict[frozenset[tuple[str, Range]], Sought] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, run: OpenRun, options: Options, describe: Callable[[Culprit], Finding]) -> "Task":
+        """Where each call starts a program or crosses to a device, edges would take longer than the fault is worth."""
+        operators = OperatorChecks(math.inf if options.ships or run.target.converts_quickly else 0)
+        return cls(run, options, describe, run.graph, run.graph, operators)
 
     def with_model(self, model: onnx.ModelProto, interface: Interface, change: Change) -> "Task":
         graph = Graph(model, self.graph.data_folder)

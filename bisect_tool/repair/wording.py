@@ -36,9 +36,13 @@ def as_the_user_knows(variant: Variant, finding: Finding) -> Finding:
         node = entries[label].node if label in entries else None
         return variant.origins[node.proto] if node else Origin(label, "")
 
-    for label, own in ((label, origin(label)) for label in finding.nodes):
-        is_made = own.op_type and own.op_type != entries[label].op_type
-        summary = summary.replace(quoted(label), f"in the rewrite of {_named(own)}" if is_made else quoted(own.label))
+    own = {label: origin(label) for label in finding.nodes}
+    made = {label for label, each in own.items() if each.op_type and each.op_type != entries[label].op_type}
+    if made and finding.kind is not Kind.TIE:
+        names = dict.fromkeys("the rewrite of " * (label in made) + _named(each) for label, each in own.items())
+        summary = f"The target {'fails on' if finding.words else 'gives wrong values for'} {listed(names)}."
+    for label, each in own.items():
+        summary = summary.replace(quoted(label), f"of {_named(each)}" if label in made else quoted(each.label))
     nodes, *sites = (tuple(dict.fromkeys(origin(n).label for n in site)) for site in (finding.nodes, *finding.sites))
     return replace(finding, nodes=nodes, sites=tuple(sites), summary=printable(summary))
 

@@ -1,6 +1,7 @@
 """`convert` on real converters. What it ships is run as its user would, and compared with the original."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import wild
 from helpers import build, command, noise, save
 
 import bisect_tool
@@ -99,7 +101,7 @@ def test_the_stock_command_makes_the_same_files():
         assert Path("again", name).read_bytes() == (result.ship / name).read_bytes()
 
 
-def test_several_blockers_are_cured_together_and_a_mask_becomes_a_float():
+def test_several_refused_operators_are_cured_together_and_a_mask_becomes_a_float():
     steps = """e = Gather <axis=0> (table, ids)  t = Transpose <perm=[0,2,1]> (e)  s = MatMul (e, t)
         keep = Cast <to=9> (mask)  bias = Where (keep, zero, low)  m = Add (s, bias)  p = Softmax (m)
         bad = IsNaN (p)  y = Where (bad, zero, p)"""
@@ -150,7 +152,35 @@ def test_what_cannot_be_cured_leaves_the_rest_cured_and_a_tail_can_be_cut():
     assert "Hardmax" not in {node.op_type for node in onnx.load("out/partly-cured.onnx").graph.node}
     assert [node.op_type for node in onnx.load("out/left/reproducers/1/model.onnx").graph.node] == ["Col2Im"]
     result = bisect_tool.convert(model, "mnn", cut_tail=True)
-    assert list(run_py(result, {"x": noise(1, 2, 2)})) == ["a"]
+    feeds = {"x": noise(1, 2, 2)}
+    head = run_py(result, feeds)
+    assert list(head) == ["a"]
+    np.savez("INPUTS.npz", **feeds)
+    np.savez("OUTPUTS.npz", **head)
+    shutil.copy(result.ship / "tail.onnx", ".")
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", (result.ship / "README.md").read_text(), re.DOTALL)[1], names)
+    np.testing.assert_allclose(names["outputs"][0], run_reference(onnx.load(model), feeds)["y"], atol=1e-6)
+
+
+def test_a_fault_that_the_sample_hides_is_cured_in_a_few_nodes():
+    model = build("g (float[4,6] x) => (float[4,6] y) { y = Mod <fmod=1> (x, m) }", m=np.float32(0.3))
+    result = shipped(model, "mnn", {"x": noise(4, 6, seed=1)}, inputs={"x": np.abs(noise(4, 6))})
+    assert len(onnx.load(result.ship / "model.onnx").graph.node) <= 5
+    assert "negative values" in result.changes[0].reason
+
+
+def test_an_earned_tie_ships_and_is_stated():
+    model = build("g (float[1,24] x) => (int64[1,24] at) { s = Abs (x)  best, at = TopK (s, k) }", k=np.array([24]))
+    result = shipped(model, "mnn", {"x": noise(1, 24)}, inputs={"x": np.tile(np.float32([1, 2]), (1, 12))})
+    assert (result.changes, "TopK" in result.ties[0], result.checks[0].reordered) == ((), True, True)
+    assert max(each.error for each in result.checks) <= result.tolerance
+
+
+@pytest.mark.parametrize(("target", "seeds"), [("mnn", range(6)), ("ncnn", range(1)), ("openvino", range(6, 8))])
+def test_random_graphs_are_right_on_wild_inputs(target, seeds, tmp_path_factory):
+    outcomes = [wild.attempt(wild.draw(seed), target, tmp_path_factory.mktemp("wild")) for seed in seeds]
+    assert [each for each in outcomes if each[0] not in ("right", "refused")] == []
 
 
 def test_a_folder_that_fails_its_check_is_not_shipped(monkeypatch):

@@ -101,7 +101,7 @@ def test_a_tie_is_not_cured_and_the_model_can_be_cut_before_it():
 def test_a_rewrite_that_only_agrees_on_the_runs_inputs_is_rejected():
     old, new = (build(f"g (float[8] x) => (float[8] y) {{ y = {each} (x) }}") for each in ("Abs", "Relu"))
     with open_run(RunSpec.of(model=save(old), target="onnxruntime", inputs={"x": np.abs(noise(8))})) as run:
-        variant = Variant.of(Task(run, Options(), finding_of, run.graph, run.graph))
+        variant = Variant.of(Task.of(run, Options(), finding_of))
         with pytest.raises(Stuck, match="does not equal"):
             require_equal(variant.rewritten(new, {}))
 

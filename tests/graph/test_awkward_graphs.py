@@ -25,7 +25,8 @@ def test_the_search_goes_into_the_branch_that_is_taken():
     assert blamed(diagnose(model, OLD_ORT, inputs=feeds)) == [("fusion", ["flip", "product"])]
     untaken = diagnose(model, OLD_ORT, inputs={**feeds, "c": np.array(False)})
     assert untaken.verdict == "match"
-    assert any("one branch of 'q'" in warning for warning in untaken.warnings)
+    assert any("other branch of 'q'" in line for line in untaken.checked.not_checked)
+    assert [each.nodes for each in untaken.latent] == [("q",)]
 
 
 def test_unnamed_and_repeated_names_become_paths():

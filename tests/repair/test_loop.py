@@ -55,7 +55,7 @@ def model_of(steps, rows=4, **weights):
 def repaired(model, target, options=SHIPS, inputs=X, last_check=lambda variant: None, **spec):
     with open_run(RunSpec.of(model=save(model), target="onnxruntime", inputs=inputs, **spec)) as run:
         run.target = target
-        return loop.repair(Task(run, options, finding_of, run.graph, run.graph), last_check)
+        return loop.repair(Task.of(run, options, finding_of), last_check)
 
 
 def operators(done):

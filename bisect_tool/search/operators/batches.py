@@ -112,7 +112,9 @@ class _Batch:
             return
         rounds = self._rounds(Family.VALUES, Family.BEYOND_FLOAT32, Family.BEYOND_INT32)
         samples = [self._joined(edges, "feeds") for edges in rounds]
-        for edges, outcome in zip(rounds, self.prober.run_many(first, samples) if rounds else (), strict=True):
+        for edges, outcome in zip(
+            rounds, self.prober.run_many(first, samples, caches=True) if rounds else (), strict=True
+        ):
             if outcome.failure:
                 self._run_apart(edges)
             else:
