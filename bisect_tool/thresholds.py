@@ -123,6 +123,8 @@ MEMORY_CAP_PER_BYTE = 40  # Of the model and its inputs. Converters hold several
 ENOUGH_LAYOUT_VOTES = 15  # Dumps that fit one layout, over those that fit the other. One transposed tensor is one vote.
 
 # The repair loop
+OLDER_OPSETS = (23, 22, 21, 20, 19, 17, 13)  # Tried in turn on a converter that says that it does not know a model's.
+MOST_KNOWN_OPSET = 21  # Converters since 2024 know it. A newer model is first converted whole, to learn that at once.
 MOST_REPAIR_CONVERSIONS = 400  # For the model as it is, and again for each narrower one.
 IMPROVED_BELOW = 1 / 2  # Of the error before. Another order of rounding changes it by less.
 FAINT_ROUNDINGS = 10  # Times a node's honest rounding. Beyond it a node is suspect, though harmless alone.

@@ -55,7 +55,7 @@ class Cures:
             hides = new.graph is old.graph and old.failure and new.wrong and new.passed[:2] == old.passed[:2]
             return new.is_closer_than(old) and not hides
 
-        if cured := self._kept(self._of_operators(old), clears_operators):
+        if cured := passes.in_known_opset(old) or self._kept(self._of_operators(old), clears_operators):
             return cured
         if not old.wrong:
             return None

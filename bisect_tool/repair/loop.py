@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import chain
 
+from bisect_tool.graph.protos import default_opset
 from bisect_tool.inputs.samples import Sample
 from bisect_tool.repair.budget import Budget
 from bisect_tool.repair.cures import Cures
 from bisect_tool.repair.narrowing import cut_before, narrower
+from bisect_tool.repair.passes import in_known_opset
 from bisect_tool.repair.result import Change, FailedWhenResized, Obstacle, Stuck
 from bisect_tool.repair.search import RewriteSearch
 from bisect_tool.repair.task import Task
@@ -16,7 +18,7 @@ from bisect_tool.repair.wording import fault_text, finding_of, obstacle_of
 from bisect_tool.search.probes.journal import OutOfTime
 from bisect_tool.search.probes.wording import what_is_wrong
 from bisect_tool.search.result import Answer
-from bisect_tool.thresholds import MOST_REPAIR_CONVERSIONS
+from bisect_tool.thresholds import MOST_KNOWN_OPSET, MOST_REPAIR_CONVERSIONS
 
 OUT_OF_TIME = "--timeout ran out."
 CUT_TAIL = "Only the model's last steps are affected: with --cut-tail it ships up to there, which was tried."
@@ -102,6 +104,10 @@ def _cured(task: Task, last_check: LastCheck, latest: list[Variant]) -> Repaired
             for change in variant.changes[told:]:
                 journal.record("fix", change.text)
             told = len(variant.changes)
+            is_new = not variant.changes[len(task.narrowings) :] and default_opset(task.graph.model) > MOST_KNOWN_OPSET
+            if is_new and (older := in_known_opset(variant)):  # Or else every operator would be refused alone.
+                variant = older
+                continue
             variant.faults_alone  # noqa: B018  # These come first, so that the whole model's conversion is the latest.
             if wrong := variant.wrong:
                 journal.record("fix", f"whole model: {wrong.judgement or what_is_wrong(wrong.baseline)}", Answer.BAD)

@@ -1,5 +1,6 @@
 """Cures that change a whole model at once, where a rewrite of one node cannot help. None means nothing to change."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -7,19 +8,25 @@ from dataclasses import replace
 import numpy as np
 
 from bisect_tool.graph.model import Node
+from bisect_tool.graph.protos import default_opset
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.repair.result import Change
 from bisect_tool.repair.variant import Variant
 from bisect_tool.rewrite.interface import with_computed_outputs, with_float_ends
 from bisect_tool.rewrite.passes.float32 import has_type, in_float32
 from bisect_tool.rewrite.passes.floats import has_integers, in_floats
+from bisect_tool.rewrite.passes.opset import in_opset
 from bisect_tool.rewrite.passes.tidy import everywhere, tidied
 from bisect_tool.rewrite.rule import Declined
 from bisect_tool.rewrite.rules import BY_NAME
 from bisect_tool.rewrite.rules.low_rank import MOST_RANK
 from bisect_tool.text import counted
+from bisect_tool.thresholds import OLDER_OPSETS
 
 Pass = Callable[[Variant], Variant | None]
+TOO_NEW = re.compile(
+    r"\b(?:opset|ir.version)\b.{0,80}(?:under development|support)|support.{0,80}\b(?:opset|ir.version)\b", re.I
+)
 
 
 def tidy(variant: Variant) -> Variant | None:
@@ -111,6 +118,23 @@ def in_float32_alone(variant: Variant) -> Variant | None:
     cured = variant.rewritten(done.model, done.limits, Change("rewrite", text)).noting(interface=interface)
     with suppress(ReferenceFailure):
         return tidy(cured) or cured
+    return None
+
+
+def in_known_opset(variant: Variant) -> Variant | None:
+    """If the converter's words blame the opset or the file format: the newest older one of which they do not."""
+
+    def is_too_new(each: Variant) -> bool:
+        failure = each.prober.baseline().failure
+        return bool(failure and TOO_NEW.search(failure.words))
+
+    own = default_opset(variant.graph.model)
+    for opset in (each for each in OLDER_OPSETS if each <= own) if is_too_new(variant) else ():
+        with suppress(Declined, ReferenceFailure):
+            change = Change("rewrite", f"It is saved in opset {opset}.", "The converter does not know a newer file.")
+            older = variant.rewritten(in_opset(variant.graph.model, opset), {}, change)
+            if not is_too_new(older):
+                return older
     return None
 
 

@@ -17,6 +17,7 @@ from bisect_tool.rewrite.interface import Interface, with_fixed_sizes, with_floa
 from bisect_tool.rewrite.invariants import Invariants
 from bisect_tool.rewrite.passes.float32 import in_float32
 from bisect_tool.rewrite.passes.floats import in_floats
+from bisect_tool.rewrite.passes.opset import in_opset
 from bisect_tool.rewrite.passes.tidy import everywhere, tidied
 from bisect_tool.rewrite.rule import Declined, NodeView
 from bisect_tool.rewrite.rules import BY_NAME
@@ -136,3 +137,13 @@ def test_a_weight_that_float32_cannot_hold_is_declined(weight):
     model = build("g (double[2] x) => (double[2] y) { y = Add (x, w) }", w=np.float64(weight))
     with pytest.raises(Declined, match="too large or too small"):
         in_float32(invariants_of(model, {"x": np.ones(2)}))
+
+
+def test_an_older_opset_computes_the_same_or_is_declined():
+    model, feeds = build("g (float[2,3] x) => (float[2,3] y) { y = Tanh (x) }", opset=25), {"x": noise(2, 3)}
+    model.ir_version = 13
+    older = in_opset(model, 21)
+    assert (older.opset_import[0].version, older.ir_version) == (21, 10)
+    np.testing.assert_array_equal(run_reference(older, feeds)["y"], run_reference(model, feeds)["y"])
+    with pytest.raises(Declined, match="opset 17"):
+        in_opset(build("g (float[2,3] x) => (float[2,3] y) { y = Gelu (x) }", opset=20), 17)
