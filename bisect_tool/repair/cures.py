@@ -47,8 +47,11 @@ class Cures:
 
     def first(self, old: Variant) -> Variant | None:
         def clears_operators(new: Variant) -> bool:
-            is_fewer = old.has_more_faults_than(new) and new.passed[0] >= old.passed[0]
-            return (is_fewer and not (new.failure and new.passed < old.passed)) or new.is_closer_than(old)
+            if not old.has_more_faults_than(new):
+                return new.is_closer_than(old)
+            if new.graph is old.graph and new.target is old.target:  # A limit changes no output.
+                return True
+            return new.passed[0] >= old.passed[0] and not (new.failure and new.passed < old.passed)
 
         def is_closer(new: Variant) -> bool:
             # A setting that turns a refusal into wrong values has only hidden the fault.
@@ -270,11 +273,11 @@ def _with_setting(old: Variant, option: str, value: str, meaning: str) -> Varian
     return old.with_target(change, options={**old.target.options, option: value})
 
 
-def _with_plan(old: Variant, plan: Plan, sites: Sequence[Site], reason: str) -> Variant:
+def _with_plan(old: Variant, plan: Plan, sites: Sequence[Site], reason: str, right_up_to: int = 0) -> Variant:
     planned = apply_plan(plan, old.invariants, sites, old.invariants_of)
     applied = {old.origin_of(place).label: applied_by(plan) for site in sites for place in site}
     change = rewrite_change(old, plan, sites, len(planned.sites), reason)
-    return old.rewritten(planned.model, planned.limits, change, applied=applied)
+    return old.rewritten(planned.model, planned.limits, change, applied=applied, right_up_to=right_up_to)
 
 
 def _with_plans(old: Variant, plans: dict[Plan, list[OperatorFault]]) -> Variant | None:
@@ -282,7 +285,8 @@ def _with_plans(old: Variant, plans: dict[Plan, list[OperatorFault]]) -> Variant
     for plan, faults in plans.items():
         with suppress(Declined):
             sites = [[place] for fault in faults for place in fault.places if _is_there(new, place)]
-            new = _with_plan(new, plan, sites, fault_text(old, faults))
+            tried = max(min(each.family for each in faults), Family.VALUES)
+            new = _with_plan(new, plan, sites, fault_text(old, faults), tried)
     if new is old:
         return None
     model = onnx.ModelProto()

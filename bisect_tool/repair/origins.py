@@ -20,6 +20,8 @@ class Origin:
     op_type: str
     applied: Applied = frozenset()
     """The rules that led from that node to this one."""
+    right_up_to: int = 0
+    """The last family of edges on which the nodes of its plan were right together. Alone, a range can mislead."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,13 @@ class Origins:
             stem = stem.rpartition("_")[0]
         return self.known.get(stem, Origin(_stem(node), node.op_type))
 
-    def after(self, model: onnx.ModelProto, applied: Mapping[str, Applied]) -> "Origins":
+    def after(self, model: onnx.ModelProto, applied: Mapping[str, Applied], right_up_to: int) -> "Origins":
         """`applied` has, by the user's label, the rules that made the new nodes of `model`."""
         new = ((stem, self[node]) for node in all_nodes(model) if (stem := _stem(node)) not in self.known)
-        made = {stem: replace(old, applied=old.applied.union(applied.get(old.label, ()))) for stem, old in new}
+        made = {
+            stem: replace(old, applied=old.applied.union(applied.get(old.label, ())), right_up_to=right_up_to)
+            for stem, old in new
+        }
         return Origins({**self.known, **made})
 
 

@@ -59,14 +59,19 @@ class Variant:
         return replace(self, changes=tuple(dict.fromkeys((*self.changes, *changes))), **others)
 
     def rewritten(
-        self, model: onnx.ModelProto, limits: Limits, *changes: Change, applied: Mapping[str, Applied] | None = None
+        self,
+        model: onnx.ModelProto,
+        limits: Limits,
+        *changes: Change,
+        applied: Mapping[str, Applied] | None = None,
+        right_up_to: int = 0,
     ) -> "Variant":
         """`limits` are on the inputs of `model`."""
         return self.noting(
             *changes,
             graph=Graph(model, self.graph.data_folder),
             limits=self.interface.tightened(self.limits, limits),
-            origins=self.origins.after(model, applied or {}),
+            origins=self.origins.after(model, applied or {}, right_up_to),
         )
 
     def with_target(self, change: Change, **settings: Any) -> "Variant":
@@ -173,7 +178,12 @@ class Variant:
 
     @cached_property
     def faults_alone(self) -> list[OperatorFault]:
-        return self.task.operators.faults(self.exact_prober, self.invariants)
+        def left(fault: OperatorFault) -> OperatorFault:
+            sites = (each for each in fault.sites if self.origins[each.node.proto].right_up_to < fault.family)
+            return replace(fault, sites=tuple(sites))
+
+        found = self.task.operators.faults(self.exact_prober, self.invariants)
+        return [each for each in map(left, found) if each.sites]
 
     @cached_property
     def faults(self) -> list[OperatorFault]:

@@ -16,10 +16,12 @@ from bisect_tool.inputs.limits import Limits, Range
 from bisect_tool.rewrite.ranges.emptiness import may_be_empty
 from bisect_tool.rewrite.ranges.operators import EXACT, FORMULAS, GROWS_FAST, UNBOUNDED
 from bisect_tool.rewrite.views import Declined, NodeView, Scope
-from bisect_tool.thresholds import ORDINARY_MAGNITUDE, RANGE_MARGIN
+from bisect_tool.thresholds import LONGEST_AXIS, ORDINARY_MAGNITUDE, RANGE_MARGIN
 
 # The first output of the others is the only one that their formula speaks of.
 SAME_OUTPUTS = {"DynamicQuantizeLinear", "GRU", "LSTM", "RNN", "Split"}
+KEEP_THE_LARGEST = {"Identity", "ReduceMax", "Squeeze", "Unsqueeze"}
+WIDE_TYPES = (onnx.TensorProto.INT64, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 
 
 class Body(Scope, Protocol):
@@ -138,7 +140,22 @@ class Ranges:
                 found = replace(found, empty=may_be_empty(view, inputs))
         elif dtype == np.bool_ and not node.proto.domain and not body.graph.has_body(node):
             found = replace(found, empty=any(each.empty for each in inputs) or not inputs)
+        found &= Range(high=LONGEST_AXIS) if _bounds_a_length(body, name) else Range()
         return _sized(found & _all_of(dtype), sizes)
+
+
+def _bounds_a_length(body: Body, name: str) -> bool:
+    """Whether some axis is at least as long as any of its values, as where predicted durations become positions."""
+    for node in body.graph.consumers.get(name, ()):
+        if node.op_type == "Range" and node.proto.input[1] == name:
+            start, _, step = (body.constant(each) for each in node.proto.input)
+            if start == 0 and step == 1:
+                return True
+        is_first = node.proto.input[0] == name
+        keeps = node.op_type in KEEP_THE_LARGEST or (node.op_type == "Cast" and node.attribute("to") in WIDE_TYPES)
+        if is_first and keeps and _bounds_a_length(body, node.writes[0]):
+            return True
+    return False
 
 
 def _carried(node: onnx.NodeProto, body: Body) -> dict[int, int] | None:
