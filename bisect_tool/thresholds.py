@@ -132,6 +132,7 @@ MOST_PLAN_DEPTH = 2  # Rewrites of a rewrite's nodes, as in Resize to Gather to 
 MOST_SECOND_STEPS = 80  # Against a fusion. Pairs grow with the square of the rewrites that fit.
 MOST_OTHER_PLANS = 3  # For one operator, where the first is right alone and no help in the model.
 MOST_WHOLE_TRIES = 10  # Plans for one culprit. Each can cost a diagnosis of the whole model.
+LARGE_MODEL = 1000  # Nodes. Searching why it fails at its smallest size takes minutes, so that size is ruled out.
 MOST_HANGS = 3  # Each costs a whole probe timeout.
 UNSEEN_INPUTS = 3  # For run.py. A fault that the cures left by luck seldom spares three.
 MOST_SAMPLES_SHIP_CHECKED = 16  # Of the user's, spread evenly. The converted files have run on all of them by then.

@@ -105,6 +105,7 @@ def _accepted(original: Graph, interface: Interface, sample: Tensors, limits: Li
             "dtype": specs[name].dtype.name,
             "shape": list(interface.sizes.get(name, [dim if isinstance(dim, int) else None for dim in shape])),
             "dims": [dim if dim in named else None for dim in shape],
+            "least_shape": [interface.least.get((name, axis), 0) for axis in range(len(shape))],
             "longest_free_dim": LONGEST_AXIS,
             "limits": _as_json(limits.get(name, Range())),
         }

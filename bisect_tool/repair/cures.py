@@ -9,11 +9,11 @@ from itertools import chain, islice
 
 import onnx
 
-from bisect_tool.inputs.limits import Limits, Range
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.repair import passes
 from bisect_tool.repair.budget import Budget
 from bisect_tool.repair.int8 import with_corrected_biases, with_floats_kept
+from bisect_tool.repair.limiting import limited, with_least_sizes, without_its_values
 from bisect_tool.repair.result import Attempt, Change, Outcome
 from bisect_tool.repair.search import RewriteSearch
 from bisect_tool.repair.variant import Variant
@@ -32,8 +32,7 @@ from bisect_tool.search.probes.culprit import Culprit
 from bisect_tool.search.probes.wording import what_is_wrong
 from bisect_tool.search.result import Answer, Kind
 from bisect_tool.targets.contract import FailureMode
-from bisect_tool.text import listed, quoted
-from bisect_tool.thresholds import FAINT_ROUNDINGS, MOST_OTHER_PLANS, MOST_PLAN_DEPTH, MOST_WHOLE_TRIES
+from bisect_tool.thresholds import FAINT_ROUNDINGS, LARGE_MODEL, MOST_OTHER_PLANS, MOST_PLAN_DEPTH, MOST_WHOLE_TRIES
 
 Candidates = Iterable[Variant | None]
 LARGE_INTEGERS = (Family.BEYOND_FLOAT32, Family.BEYOND_INT32)  # No rewrite widens the numbers of a runtime.
@@ -62,11 +61,17 @@ class Cures:
             return cured
         if not old.wrong:
             return None
+        if (
+            old.failure
+            and len(old.graph.nodes) > LARGE_MODEL
+            and (cured := self._kept([with_least_sizes(old)], is_closer))
+        ):
+            return cured
         if cured := self._kept(self._of_whole_model(old), is_closer):
             return cured
         if old.task.options.ships and any(_is_certain(old, each) for each in old.faults):
             return None  # Whatever else a search would find, this fault keeps the model from shipping.
-        last = (cure(old) for cure in (_without_its_values, passes.in_float32_alone))
+        last = (cure(old) for cure in (with_least_sizes, without_its_values, passes.in_float32_alone))
         if cured := self._of_culprit(old) or self._kept(last, is_closer):
             return cured
         # Such outputs can fail every slice that holds them, and so hide a second fault from the search.
@@ -113,7 +118,7 @@ class Cures:
             elif _is_certain(old, fault) and not fault.failure:
                 plans = self._search.plans(replace(small, may_be_fusion=True), applied, depth=0)
             yield from (_with_plans(start, {plan: [fault]}) for plan in islice(plans, MOST_OTHER_PLANS))
-        yield _limited(start, faults)
+        yield limited(start, faults)
         yield None if start is old else start
 
     def _of_faults(
@@ -122,7 +127,7 @@ class Cures:
         for changed in filter(None, self._around_operators(old, faults)):
             yield changed
             yield self._rewritten(changed, faults_of(changed))
-        yield _limited(old, [each for each in faults if each.family in LARGE_INTEGERS])
+        yield limited(old, [each for each in faults if each.family in LARGE_INTEGERS])
         yield self._rewritten(old, faults)
 
     def _around_operators(self, old: Variant, faults: Sequence[OperatorFault]) -> Candidates:
@@ -152,8 +157,8 @@ class Cures:
             if plan := self._search.first_plan(old.exact_prober, fault, _applied(old, fault.places), **depth):
                 plans[plan].append(fault)
         new = _with_plans(old, plans)
-        limited = new and new.limits != old.limits and _limited(old, list(chain(*plans.values())))
-        return limited if new and limited and all(new.limits[k] <= v for k, v in limited.limits.items()) else new
+        alone = new and new.limits != old.limits and limited(old, list(chain(*plans.values())))
+        return alone if new and alone and all(new.limits[k] <= v for k, v in alone.limits.items()) else new
 
     def _of_whole_model(self, old: Variant) -> Candidates:
         assert old.wrong
@@ -300,34 +305,3 @@ def _is_there(variant: Variant, place: Place) -> bool:
     with suppress(KeyError):
         return place[1] in variant.invariants.scope(place[0]).nodes
     return False
-
-
-def _limited(old: Variant, faults: Sequence[OperatorFault]) -> Variant | None:
-    """With limits on its inputs that keep these operators from the values that they get wrong."""
-    limits, ruled_out = old.invariants.limits, list[OperatorFault]()
-    for fault in faults:
-        if fault.needs and (tighter := old.invariants.limits_for(fault.needs, limits)):
-            limits, ruled_out = tighter, [*ruled_out, fault]
-    return _within(old, limits, fault_text(old, ruled_out)) if ruled_out else None
-
-
-def _without_its_values(old: Variant) -> Variant | None:
-    """With limits that rule out the made-up input which it gets wrong, in each way that it is unlike the samples."""
-    if not (old.wrong and old.wrong.stage is Stage.SOUGHT_INPUTS and old.task.options.ships):
-        return None
-    limits = {}
-    for name, own in (old.invariants.must_accept or {}).items():
-        seen = Range.of(old.wrong.feeds[name])
-        low = 0 if seen.low < 0 <= own.low else own.low if seen.low < own.low else Range.low
-        high = own.high if seen.high > own.high else Range.high
-        flags = {
-            flag: getattr(own, flag) or not getattr(seen, flag) for flag in ("nan", "minus_inf", "plus_inf", "empty")
-        }
-        limits[name] = replace(Range(low, high), **flags)
-    return _within(old, limits, f"On an input {old.wrong.sample}, {what_is_wrong(old.wrong.baseline)}.")
-
-
-def _within(old: Variant, own: Limits, reason: str) -> Variant | None:
-    limits = old.interface.tightened(old.limits, own)
-    names = listed(quoted(name) for name, allowed in limits.items() if allowed != old.limits.get(name))
-    return old.noting(Change("limit", f"The values of {names} are limited.", reason), limits=limits) if names else None

@@ -15,6 +15,7 @@ from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.limits import Limits
 from bisect_tool.inputs.samples import Arrays, Sample
+from bisect_tool.inputs.sizes import Resizer
 from bisect_tool.repair.origins import Origin, Origins
 from bisect_tool.repair.result import Change
 from bisect_tool.repair.task import Task
@@ -22,7 +23,7 @@ from bisect_tool.rewrite.interface import Interface
 from bisect_tool.rewrite.invariants import Invariants, Place
 from bisect_tool.rewrite.plans import Applied
 from bisect_tool.search.checks.check import Check, Stage
-from bisect_tool.search.checks.coverage import Sought
+from bisect_tool.search.checks.coverage import Sought, SoughtInput
 from bisect_tool.search.diagnosis import Diagnosis
 from bisect_tool.search.operators.check import OperatorFault
 from bisect_tool.search.operators.edges import Family
@@ -99,9 +100,21 @@ class Variant:
     def invariants_of(self, model: onnx.ModelProto, limits: Limits | None = None) -> Invariants:
         return self.rewritten(model, limits or {}).invariants
 
-    @property
+    @cached_property
     def sought(self) -> Sought:
-        return self.task.sought(self.limits)
+        """An input at the least sizes takes the place of smaller ones."""
+        sought, least = self.task.sought(self.limits), self.interface.least
+        if not least:
+            return sought
+
+        def is_taken(feeds: Tensors) -> bool:
+            return all(feeds[name].shape[axis] >= size for (name, axis), size in least.items())
+
+        resizer = Resizer(self.task.graph, self.task.extremes[0])
+        feeds = resizer.at({dim: least[dim.axes[0]] for dim in resizer.lengths if dim.axes[0] in least})
+        smallest = SoughtInput("the least sizes", dict(feeds).copy, is_resized=True)
+        inputs = (each if is_taken(each.load()) else smallest for each in sought.inputs)
+        return replace(sought, inputs=tuple(dict.fromkeys(inputs)))
 
     def diagnosis_on(self, samples: Sequence[Sample], sought: Sought | None) -> Diagnosis:
         """Not yet run. The samples are as the task's graph takes them, and come after the first."""

@@ -66,7 +66,8 @@ def limit_lines(variant: Variant) -> tuple[str, ...]:
     names: dict[str, list[str]] = {}
     for name, allowed in variant.limits.items():
         names.setdefault(allowed.described(variant.task.extremes[0][name].dtype), []).append(quoted(name))
-    return tuple(f"{listed(each, 12)}: {words}." for words, each in names.items() if words)
+    sizes = (f"Dim {axis} of {quoted(name)} is at least {n:,}." for (name, axis), n in variant.interface.least.items())
+    return (*(f"{listed(each, 12)}: {words}." for words, each in names.items() if words), *sizes)
 
 
 def obstacle_of(variant: Variant, attempts: Sequence[Attempt]) -> Obstacle:

@@ -24,6 +24,8 @@ class Interface:
     """The float32 inputs that stand for ones of another type, each with the name of the user's."""
     sizes: Mapping[str, Sizes] = field(default_factory=dict)
     """The inputs in which a free dim was fixed. None is a dim that is still free."""
+    least: Mapping[tuple[str, int], int] = field(default_factory=dict)
+    """By input and axis, the least size of a free dim that has one."""
     values: Mapping[str, np.ndarray] = field(default_factory=dict)
     """The inputs that became constants."""
     copies: Mapping[str, str] = field(default_factory=dict)

@@ -116,6 +116,27 @@ def test_it_does_not_narrow_where_a_rewrite_or_a_setting_helps():
     assert (done.obstacle, kinds(done), target.options) == (None, ["setting"], {})
 
 
+def test_a_size_that_is_too_small_is_ruled_out_and_the_dim_stays_free():
+    def is_short_and_whole(_, job):
+        return len(job.model.graph.node) > 1 and any(len(x) < 2 for x in job.feeds.values())
+
+    model = build("g (float[N] x) => (float[N] y) { s = Sin (x)  y = Cos (s) }")
+    done = repaired(model, WrongOperators(refused=("Sin",), when=is_short_and_whole), inputs={"x": noise(6)})
+    assert (done.obstacle, kinds(done), done.variant.interface.least) == (None, ["limit"], {("x", 0): 2})
+    assert min(len(each.load()["x"]) for each in done.variant.sought.inputs) == 2
+
+
+def test_a_bound_on_values_never_hides_a_size_that_fails():
+    model = build(
+        "g (float[1,N] x, int64[1] length) => (float[1,N] y, int64[1] n) { s = Sin (x)  y = Cos (s)  n = Neg (length) }"
+    )
+    target = WrongOperators(
+        refused=("Sin",), when=lambda _, job: len(job.model.graph.node) > 1 and job.feeds.get("x", X["x"]).shape[-1] > 6
+    )
+    done = repaired(model, target, inputs={"x": noise(1, 6), "length": np.array([6])})
+    assert (done.obstacle, kinds(done)) == (None, ["narrowing"])
+
+
 def test_it_does_not_narrow_where_that_is_no_help():
     done = repaired(model_of("y = Sin (x)", "N"), WrongOperators(refused=("Sin",)))
     assert (kinds(done), done.obstacle.nodes) == ([], ("y",))

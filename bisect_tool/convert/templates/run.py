@@ -79,6 +79,8 @@ def check_shape(described: dict[str, Any], shape: tuple[int, ...], dims: dict[st
     said, sizes = f"The input {described['name']!r} has the shape {list(shape)}", described["shape"]
     if len(shape) != len(sizes) or any(size not in (None, shape[axis]) for axis, size in enumerate(sizes)):
         raise Refused(f"{said}. This model takes {str(sizes).replace('None', '?')}.")
+    if any(shape[axis] < least for axis, least in enumerate(described["least_shape"])):
+        raise Refused(f"{said}. This model takes at least {described['least_shape']}.")
     if any(size is None and shape[axis] > described["longest_free_dim"] for axis, size in enumerate(sizes)):
         raise Refused(f"{said}. This model's limit for a free dim is {described['longest_free_dim']}.")
     for axis, dim in enumerate(described["dims"]):
