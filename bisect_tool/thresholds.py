@@ -140,6 +140,24 @@ LEFT_SECONDS = 300  # For the reproducers of what is left, which come after the 
 
 # int8
 MOST_CALIBRATION_SAMPLES = 100  # Each is a run of the whole model, for every conversion.
+LEAST_INT8_SAMPLES = 32  # To ship. Ranges from fewer clip the next input, and under 8 held out check too little.
+MOST_INT8_SAMPLES = 400  # Each is run for every setting that is tried.
+HELD_OUT_SHARE = 1 / 4
+SAMPLES_SHOWING_USE = 4  # Of an output, such as whether its rows add up to 1.
+LEAST_CLASSES = 10  # Unless its name or a Softmax says so. A shorter row of both signs can be a pose or a box.
+LEAST_SIDE = 8  # Of an output that is a picture.
+# The limits of a shipped int8 model, on the held-out samples.
+MOST_CHANGED_WINNERS = 0.05  # Most are near ties, which the float model gets right half of the time.
+MOST_NOISE_IN_SCORES = 0.15  # A small MobileNet changed a winner in 18 at 0.21. Unlike winners, few samples show it.
+MOST_NOISE_IN_PICTURES = 10 ** (-30 / 20)  # A PSNR of 30 dB.
+MOST_COSINE_DISTANCE = 0.02
+MOST_VALUE_ERROR = 0.1  # Of a score, a box, or a value whose use is not known.
+MOST_STRAY_ERROR = 0.5  # Of any one value, where the measure is an average that could hide it.
+TUNED_SHARE_OF_LIMIT = 0.5  # On the samples that it was tuned on, so that unseen ones pass by more than luck.
+SPARE_OF_USERS_LIMIT = 0.7  # What the nodes in float are chosen to reach, for the same reason.
+LESS_NOISE = 0.9  # Of the error before. A setting that gains less is not kept.
+MOST_WEIGHTS_IN_FLOAT = 0.5  # With more, the file is larger than in float16.
+MOST_FLOAT_TRIALS = 12  # To drop nodes from those in float. Each quantises the model and runs all samples.
 OVERFLOWED_ERROR = 0.1  # Of the largest sums. Rounding moves them by under 0.01, and a 16-bit overflow by about half.
 LEVELS = 256
 BEYOND_ROUNDING = 4  # Times the error of rounding every tensor and weight to 8 bits, which is a pessimistic model.

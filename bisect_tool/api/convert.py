@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from bisect_tool.api.bisect import diagnose
+from bisect_tool.convert.int8_check import Int8Check, why_not_int8
 from bisect_tool.convert.result import RESULT, Conversion, write_conversion
 from bisect_tool.convert.ship_check import ShipCheck
-from bisect_tool.convert.summary import begun, shipped, with_changes
+from bisect_tool.convert.summary import begun, declined, shipped, with_changes
 from bisect_tool.errors import UsageError
 from bisect_tool.graph.files import save_model
 from bisect_tool.progress import Progress
@@ -59,10 +60,14 @@ def convert(
         options = Options(ships=True, fixes_dims=not keep_dynamic, cuts_tail=cut_tail, cuts_ties=cut_tail)
         with suppress(OutOfTime), run.journal.keeping_time():
             run.reference(run.samples[0].load()).outputs  # noqa: B018  # A model that cannot run leaves no folder.
-        result = begun(run)
+        why_not = why_not_int8(run) if run.precision == "int8" else ""
+        result = declined(run, why_not) if why_not else begun(run)
         name = f"{spec.model.stem}-{run.launched.choice.backend.name}"
         result = replace(result, folder=new_folder(None if out is None else Path(out), name, RESULT).absolute())
-        check = ShipCheck(result.folder / ".unchecked", result.folder / BESIDE)
+        if why_not:
+            write_conversion(result)
+            return result
+        check = (Int8Check if run.split else ShipCheck)(result.folder / ".unchecked", result.folder / BESIDE)
         try:
             write_conversion(result)
             result = _finished(result, _repaired(Task.of(run, options, finding_of), check), check)
@@ -120,7 +125,8 @@ def _finished(result: Conversion, done: Repaired, check: ShipCheck) -> Conversio
     if variant and (variant.task.cut or any(each.kind in ("rewrite", "narrowing") for each in variant.changes)):
         result = replace(result, partial=result.folder / PARTIAL)
         save_model(variant.graph.model, result.folder / PARTIAL, variant.graph.data_folder)
-    return replace(result, left=_left(variant, result)) if variant and (obstacle.nodes or obstacle.finding) else result
+    has_fault = (obstacle.nodes or obstacle.finding) and not obstacle.is_noise
+    return replace(result, left=_left(variant, result)) if variant and has_fault else result
 
 
 def _left(variant: Variant, result: Conversion) -> tuple[Finding, ...]:

@@ -14,6 +14,8 @@ from bisect_tool.thresholds import LEAST_MASK, MOST_AXES_OF_SCORES
 LARGEST_ERROR = "largest error"
 LOST_LEAD = "lead of a winner that changed"
 UNEQUAL = "share of unequal values"
+CHANGED_WINNERS = "share of winners that changed"
+NOISE = "root mean square error over the spread"
 NOT_FINITE = "share of values with a NaN or Inf out of place"
 OTHER_SHAPE = "share of values out of place, since the shape differs"
 
@@ -37,7 +39,7 @@ class Judgement:
     def __str__(self) -> str:
         if self.measure == OTHER_SHAPE:
             return "another shape"
-        is_share = self.measure in (LARGEST_ERROR, LOST_LEAD, UNEQUAL, NOT_FINITE)
+        is_share = self.measure in (LARGEST_ERROR, LOST_LEAD, UNEQUAL, NOT_FINITE, CHANGED_WINNERS, NOISE)
         error, limit = (percent(each) if is_share else f"{each:.3g}" for each in (self.error, self.limit))
         return f"{self.measure} {error}, limit {limit}"
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from bisect_tool.compare.judge import Judgement
 from bisect_tool.errors import UsageError
 from bisect_tool.repair.result import Change, Cut
 from bisect_tool.search.result import Finding, Stats
@@ -27,6 +28,28 @@ class Comparison:
     """The largest over all outputs, relative to their scale, as the tolerance is."""
     reordered: bool = False
     """A tie put rows in another order, and `error` is between matched rows."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One measure of one output, over the held-out samples."""
+
+    output: str
+    use: str
+    """What it was taken to be for. Empty if the user chose the measure or its limit."""
+    judgement: Judgement
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """How close a quantised model stays. The counts are of samples, and the sizes in bytes."""
+
+    calibrated_on: int
+    tuned_on: int
+    held_out: int
+    measured: tuple[Measured, ...]
+    size: int
+    original_size: int
 
 
 @dataclass(frozen=True)
@@ -79,6 +102,8 @@ class Conversion:
     """Where the files may choose otherwise between equal values."""
     measure: str = ""
     """What each check's `error` and the `tolerance` measure, as a phrase that follows "The error is"."""
+    accuracy: Accuracy | None = None
+    """In int8. `measure` is then the one of these that is closest to its limit."""
 
 
 def write_conversion(result: Conversion) -> None:

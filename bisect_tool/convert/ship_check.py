@@ -11,7 +11,7 @@ import numpy as np
 from bisect_tool.compare.judge import Judge, Judgement, worst_of
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.convert.packing import TAIL, pack
-from bisect_tool.convert.result import Comparison, Package
+from bisect_tool.convert.result import Accuracy, Comparison, Package
 from bisect_tool.convert.running import Failed, Refused, run_folder
 from bisect_tool.graph.files import save_model
 from bisect_tool.graph.metadata import without_metadata
@@ -54,6 +54,7 @@ class Passed:
     package: Package
     comparisons: tuple[Comparison, ...]
     ties: tuple[str, ...]
+    accuracy: Accuracy | None = None
 
 
 class ShipCheck:
@@ -64,7 +65,7 @@ class ShipCheck:
         self.passed: Passed | None = None
 
     def __call__(self, variant: Variant) -> Sample | None:
-        task, run, self.passed = variant.task, variant.task.run, None
+        run, self.passed = variant.task.run, None
         _require_evidence(variant)
         package, cases = self._packed(variant), list(_cases(variant))
         run.journal.doing("Running the converted files with run.py")
@@ -90,11 +91,14 @@ class ShipCheck:
         findings = sorted((finding_of(variant, tie.culprit) for tie in ties), key=lambda each: each.effect or "")
         told = [f"{each.summary} {each.meaning}" for each in {each.nodes: each for each in findings}.values()]
         told = told or [REWRITTEN_TIE for each in comparisons if each.reordered]
-        if task.tail:
-            save_model(without_metadata(task.tail), self.folder / TAIL, task.graph.data_folder)
+        self._save_tail(variant)
         run.journal.record("ship", f"run.py on {len(comparisons)} sets of inputs", Answer.GOOD)
         self.passed = Passed(package, tuple(comparisons), tuple(dict.fromkeys(told)))
         return None
+
+    def _save_tail(self, variant: Variant) -> None:
+        if tail := variant.task.tail:
+            save_model(without_metadata(tail), self.folder / TAIL, variant.task.graph.data_folder)
 
     def _packed(self, variant: Variant) -> Package:
         shutil.rmtree(self.folder, ignore_errors=True)

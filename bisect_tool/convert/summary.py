@@ -6,13 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from bisect_tool.compare.judge import LARGEST_ERROR
-from bisect_tool.convert.result import Conversion
+from bisect_tool.compare.judge import LARGEST_ERROR, worst_of
+from bisect_tool.convert.result import Accuracy, Conversion
 from bisect_tool.convert.ship_check import Passed, drawn_outputs, judge_of
 from bisect_tool.repair.variant import Variant
 from bisect_tool.repair.wording import limit_lines
 from bisect_tool.runs.open_run import OpenRun
 from bisect_tool.text import listed, quoted
+
+UNLIKE_THE_SAMPLES = "Inputs unlike the samples. Values beyond the calibrated ranges are clipped, with no error."
 
 
 def begun(run: OpenRun) -> Conversion:
@@ -33,11 +35,43 @@ def begun(run: OpenRun) -> Conversion:
     )
 
 
+def declined(run: OpenRun, why: str) -> Conversion:
+    """For a run whose target need not start."""
+    name = run.launched.choice.backend.name
+    return Conversion(run.spec.model.name, name, run.precision, run.tolerance.relative, Path(), obstacle=why)
+
+
 def with_changes(result: Conversion, variant: Variant) -> Conversion:
     return replace(result, changes=variant.changes, cuts=tuple(filter(None, [variant.task.cut])))
 
 
 def shipped(result: Conversion, variant: Variant, passed: Passed) -> Conversion:
+    result = replace(
+        result,
+        obstacle="",
+        package=passed.package,
+        checks=passed.comparisons,
+        ties=passed.ties,
+        limits=limit_lines(variant),
+        notes=(*result.notes, *variant.prober.baseline().outcome.notes),
+    )
+    return _with_accuracy(result, variant, passed.accuracy) if passed.accuracy else _with_coverage(result, variant)
+
+
+def _with_accuracy(result: Conversion, variant: Variant, accuracy: Accuracy) -> Conversion:
+    worst = worst_of(each.judgement for each in accuracy.measured)
+    steps = ["Error that adds up over the steps of --feed."] if variant.task.run.spec.feed else []
+    return replace(
+        result,
+        accuracy=accuracy,
+        tolerance=worst.limit,
+        measure=f"the {worst.measure}",
+        covered=variant.sought.covered,
+        uncovered=(UNLIKE_THE_SAMPLES, *variant.sought.uncovered, *steps),
+    )
+
+
+def _with_coverage(result: Conversion, variant: Variant) -> Conversion:
     operators, asked = variant.task.operators, (variant.exact_prober, variant.invariants)
     unchecked = defaultdict[str, dict[str, None]](dict)
     for node, why in operators.unchecked(*asked).items():
@@ -50,13 +84,7 @@ def shipped(result: Conversion, variant: Variant, passed: Passed) -> Conversion:
         )
     return replace(
         result,
-        obstacle="",
         tolerance=judge_of(variant)(np.ones(1, np.float32), np.ones(1, np.float32)).limit,
-        package=passed.package,
-        checks=passed.comparisons,
-        ties=passed.ties,
-        limits=limit_lines(variant),
         covered=(*variant.sought.covered, operators.summary(*asked)),
         uncovered=(*variant.sought.uncovered, *uncovered),
-        notes=(*result.notes, *variant.prober.baseline().outcome.notes),
     )

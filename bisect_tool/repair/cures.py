@@ -12,7 +12,6 @@ import onnx
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.repair import passes
 from bisect_tool.repair.budget import Budget
-from bisect_tool.repair.int8 import with_corrected_biases, with_floats_kept
 from bisect_tool.repair.limiting import limited, with_least_sizes, without_its_values
 from bisect_tool.repair.result import Attempt, Change, Outcome
 from bisect_tool.repair.search import RewriteSearch
@@ -163,7 +162,6 @@ class Cures:
     def _of_whole_model(self, old: Variant) -> Candidates:
         assert old.wrong
         if old.target.precision == "int8" and not old.failure:  # Only the search can tell a fault from the noise.
-            yield with_corrected_biases(old) if old.task.options.ships else None
             return
         if old.wrong.stage is Stage.SECOND_CALL and old.target.reset_option and old.task.options.ships:
             yield _with_setting(old, old.target.reset_option, "true", "clears the runtime's state before each call")
@@ -188,9 +186,7 @@ class Cures:
             return None
         culprit, finding = culprits[0], finding_of(old, culprits[0])
         if old.task.options.ships:
-            advice, settings = culprit.quantisation, []
-            if advice and advice.restores and advice.keep_float:
-                settings.append(with_floats_kept(old, advice.keep_float))
+            settings: list[Variant] = []
             for option, _, value in (cause.option.partition("=") for cause in finding.causes if cause.option):
                 switches = (each for each in old.target.switches if each.option == option and each.ships)
                 settings += (_with_setting(old, option, value, each.meaning) for each in islice(switches, 1))

@@ -8,8 +8,10 @@ from bisect_tool.graph.protos import default_opset
 from bisect_tool.inputs.samples import Sample
 from bisect_tool.repair.budget import Budget
 from bisect_tool.repair.cures import Cures
+from bisect_tool.repair.int8 import Int8Cures
 from bisect_tool.repair.narrowing import cut_before, narrower
 from bisect_tool.repair.passes import in_known_opset
+from bisect_tool.repair.quantised import Quantised
 from bisect_tool.repair.result import Change, FailedWhenResized, Obstacle, Stuck
 from bisect_tool.repair.search import RewriteSearch
 from bisect_tool.repair.task import Task
@@ -67,6 +69,9 @@ def _widest(task: Task, cured: Callable[[Task], Repaired]) -> Repaired:
         if options.cuts_tail and (shorter := with_cut(result)):
             return shorter
         stuck.append(result)
+        if result.obstacle and result.obstacle.is_noise:
+            stuck = [result]
+            break
     widest, narrowest = stuck[0].obstacle, stuck[-1].obstacle
     assert widest and narrowest
     remarks = [f"With fixed inputs and sizes: {narrowest.text}"] if narrowest.nodes != widest.nodes else []
@@ -76,7 +81,8 @@ def _widest(task: Task, cured: Callable[[Task], Repaired]) -> Repaired:
 
 
 def _ties(variant: Variant) -> list[tuple[str, ...]]:
-    return [finding_of(variant, each.culprit).nodes for each in variant.diagnosis.ties]
+    ties = [] if isinstance(variant, Quantised) else variant.diagnosis.ties
+    return [finding_of(variant, each.culprit).nodes for each in ties]
 
 
 def _after_last_check(variant: Variant, last_check: LastCheck) -> Variant | None:
@@ -95,7 +101,8 @@ def _after_last_check(variant: Variant, last_check: LastCheck) -> Variant | None
 
 def _cured(task: Task, last_check: LastCheck, latest: list[Variant]) -> Repaired:
     """`latest` gets each variant, for whoever stops the loop."""
-    journal, variant, told = task.run.journal, Variant.of(task), 0
+    kind, cures = (Quantised, Int8Cures) if task.held_out else (Variant, Cures)
+    journal, variant, told = task.run.journal, kind.of(task), 0
     budget = Budget(journal, MOST_REPAIR_CONVERSIONS)
     search = RewriteSearch(task.operators, budget)
     try:
@@ -113,7 +120,7 @@ def _cured(task: Task, last_check: LastCheck, latest: list[Variant]) -> Repaired
                 journal.record("fix", f"whole model: {wrong.judgement or what_is_wrong(wrong.baseline)}", Answer.BAD)
             for fault in variant.faults:
                 journal.record("fix", fault_text(variant, [fault]), Answer.BAD)
-            if (wrong or variant.faults) and (cured := Cures(search, budget).first(variant)):
+            if (wrong or variant.faults) and (cured := cures(search, budget).first(variant)):
                 variant = cured
             elif wrong or (variant.faults and task.options.ships):
                 raise Stuck(obstacle_of(variant, search.attempts))

@@ -53,6 +53,8 @@ class Obstacle:
     """The user's nodes that nothing cures."""
     finding: Finding | None = None
     attempts: tuple[Attempt, ...] = ()
+    is_noise: bool = False
+    """It is int8's rounding, which a model of fewer inputs or sizes has too."""
 
 
 class Stuck(Exception):

@@ -63,6 +63,15 @@ class Task:
         """The user's, as `graph` takes them."""
         return [Sample(each.name, partial(self._taken, each)) for each in self.run.samples]
 
+    @cached_property
+    def tuning(self) -> Sequence[Sample]:
+        """In int8, those that a cure may be chosen on. Only the last check has the `held_out` ones."""
+        return [self.samples[at] for at in self.run.split.tuning] if self.run.split else self.samples
+
+    @cached_property
+    def held_out(self) -> Sequence[Sample]:
+        return [self.samples[at] for at in self.run.split.held_out] if self.run.split else ()
+
     def _taken(self, sample: Sample) -> Arrays:
         return self.interface.feeds(self.graph, sample.load())
 
@@ -91,7 +100,7 @@ class Task:
             run.journal.doing("Seeking inputs that differ in kind from the sample")
             reference = run.reference(self.extremes[0], self.graph)
             kinds = {"values": run.precision != "int8", "sizes": Capability.RESIZES in run.target.capabilities}
-            self._sought[key] = seek_inputs(reference, self.samples, limits, **kinds)
+            self._sought[key] = seek_inputs(reference, self.tuning, limits, **kinds)
         return self._sought[key]
 
 

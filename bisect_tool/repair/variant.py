@@ -133,7 +133,7 @@ class Variant:
     @cached_property
     def _unsearched(self) -> Diagnosis:
         sought = self.sought if self.task.options.ships else None
-        return self.diagnosis_on([*self.task.samples[1:], *self.rejected], sought)
+        return self.diagnosis_on([*self.task.tuning[1:], *self.rejected], sought)
 
     @cached_property
     def diagnosis(self) -> Diagnosis:

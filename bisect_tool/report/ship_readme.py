@@ -3,23 +3,26 @@
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from bisect_tool.convert.packing import TAIL
-from bisect_tool.convert.result import Comparison, Conversion, Package
+from bisect_tool.convert.result import Accuracy, Comparison, Conversion, Package
 from bisect_tool.convert.templates.run import whole_range
 from bisect_tool.report.markdown_text import bullets, code, escaped, fenced, table
 from bisect_tool.report.redact import Redactor
 from bisect_tool.search.result import Result, Verdict
 from bisect_tool.targets.backends.ncnn import NO_BATCH_AXIS
-from bisect_tool.text import listed, quoted, shape_text
+from bisect_tool.text import counted, listed, quoted, shape_text, size_text
 
 USE = """`run.py` takes and gives the original model's names, layouts and types, and needs only numpy and the runtime.
 `runtime.py` has the calls to port to your application, and `model.json` the facts below."""
 OUTSIDE = """Nothing is promised for a value that the original gives as NaN, or where it divides by zero or overflows
 float32."""
+QUANTISED = """**It is quantised, so its outputs are only close to the original's, and only for inputs like the samples
+that it was calibrated on.** `run.py` cannot tell other inputs from those."""
 USUAL_MEASURE = "relative to each output's scale"
 RUN_TAIL = f"""import numpy as np, onnxruntime
 tail, known = onnxruntime.InferenceSession("{TAIL}"), {{**np.load("INPUTS.npz"), **np.load("OUTPUTS.npz")}}
@@ -38,6 +41,8 @@ def _parts(result: Conversion, package: Package) -> Iterator[str]:
     described = package.described
     yield f"# A model for {escaped(result.target)}, in {result.precision}"
     yield f"The converted model is {', '.join(map(code, package.files))}."
+    if result.accuracy:
+        yield QUANTISED
     if less := limits_of(result):
         yield "**It does less than the original.**"
         yield bullets(less)
@@ -73,11 +78,15 @@ def _parts(result: Conversion, package: Package) -> Iterator[str]:
     yield "## What was changed"
     yield bullets(f"{each.text} {each.reason}".strip() for each in result.changes) or "Nothing."
     yield "## How it was checked"
-    yield (
-        "`run.py` ran these in one process, and its outputs were compared with the original's in onnxruntime. "
-        f"The error is {escaped(result.measure or USUAL_MEASURE)}, and the limit was {result.tolerance:g}."
-    )
-    yield table(("Inputs", "Sizes", "Error"), map(_check_row, result.checks))
+    if accuracy := result.accuracy:
+        yield f"{held_out_text(accuracy)} Its outputs were compared with the original's in onnxruntime."
+        yield bullets([*accuracy_lines(accuracy), f"The files have {size_line(accuracy)}."])
+    else:
+        yield (
+            "`run.py` ran these in one process, and its outputs were compared with the original's in onnxruntime. "
+            f"The error is {escaped(result.measure or USUAL_MEASURE)}, and the limit was {result.tolerance:g}."
+        )
+        yield table(("Inputs", "Sizes", "Error"), map(_check_row, result.checks))
     for heading, lines in (("Covered", result.covered), ("Not covered", result.uncovered), ("Notes", result.notes)):
         yield from (f"{heading}:", bullets(lines)) if lines else ()
     if package.commands:
@@ -90,6 +99,22 @@ def _parts(result: Conversion, package: Package) -> Iterator[str]:
             f"These commands also read {', '.join(map(code, package.private))}, to be copied in first. That is data "
             "of whoever converted the model, so it was left next to this folder, and is no part of it."
         )
+
+
+def held_out_text(accuracy: Accuracy) -> str:
+    return (
+        f"run.py ran on {counted(accuracy.held_out, 'sample')} that neither calibration nor the choice of settings saw. "
+        f"It was calibrated on {accuracy.calibrated_on:,} others."
+    )
+
+
+def accuracy_lines(accuracy: Accuracy) -> Iterator[str]:
+    for (name, use), measured in groupby(accuracy.measured, lambda each: (each.output, each.use)):
+        yield f"{quoted(name)}{f', read as {use}' if use else ''}: {'; '.join(str(m.judgement) for m in measured)}."
+
+
+def size_line(accuracy: Accuracy) -> str:
+    return f"{size_text(accuracy.size)}, where the original has {size_text(accuracy.original_size)}"
 
 
 def limits_of(result: Conversion) -> list[str]:

@@ -18,6 +18,7 @@ from bisect_tool.inputs.samples import Sample, read_samples
 from bisect_tool.inputs.specs import input_specs, with_shapes
 from bisect_tool.progress import Progress
 from bisect_tool.reference.runtime import Reference
+from bisect_tool.runs.held_out import Split
 from bisect_tool.runs.observed import read_observed
 from bisect_tool.runs.source import open_source
 from bisect_tool.search.diagnosis import Diagnosis
@@ -57,6 +58,12 @@ class OpenRun:
         self._dumps = Dumps(graph, spec.dumps, self.precision) if spec.dumps else None
         self.converter: Converter | None = None
         """What runs the target, once that has started."""
+        self.split: Split | None = None
+
+    def hold_out(self) -> Split:
+        """Keep some samples from calibration. It must come before the first use of `target`."""
+        self.split = Split.of(self.samples)
+        return self.split
 
     def announce(self, text: str) -> None:
         self.journal.record("prepare", text)
@@ -123,9 +130,15 @@ class OpenRun:
         if spec.calibrate_on:
             specs = with_shapes(input_specs(graph), spec.shapes)
             samples = read_samples([spec.calibrate_on], specs, Preprocessing(**spec.image))
+        elif self.split:
+            samples = [samples[position] for position in self.split.tuning]
         if unknown := [label for label in spec.keep_float if label not in graph.by_label]:
             raise UsageError(f"--keep-float {quoted(unknown[0])} is no node of the model.")
         spread = samples[:: -(-len(samples) // MOST_CALIBRATION_SAMPLES)]  # A folder is often sorted by class.
+        if self.split:
+            spread = [each for each in spread if not self.split.holds_out(each.load())]
+        if not spread:
+            raise UsageError("--calibrate-on has only samples that are held out of --input. Leave it out.")
         kept = [graph.by_label[label].writes[0] for label in spec.keep_float]
         calibration = self.launched.calibration((each.load() for each in spread), spec.calibration, kept)
         few = " --calibrate-on FOLDER gives it more." if len(spread) < 10 else ""

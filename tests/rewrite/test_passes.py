@@ -12,7 +12,7 @@ from rewrite_checks import assert_exact, invariants_of
 from bisect_tool.graph.model import Graph
 from bisect_tool.inputs.limits import FINITE
 from bisect_tool.reference.runtime import run_reference
-from bisect_tool.repair.int8 import bias_shift
+from bisect_tool.repair.biases import bias_shift
 from bisect_tool.rewrite.interface import Interface, with_fixed_sizes, with_float_ends
 from bisect_tool.rewrite.invariants import Invariants
 from bisect_tool.rewrite.passes.float32 import in_float32

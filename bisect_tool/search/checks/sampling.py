@@ -38,7 +38,7 @@ def rank_samples(
     """
     prober, specs = first.prober, input_specs(first.prober.graph)
     rows, sizes = [], dict[str, None]()
-    for number, probe in enumerate(_probes(first, samples)):
+    for number, probe in enumerate(probes_of(first, samples)):
         check = replace(first, baseline=probe)
         record(check)
         gap = 0.0 if probe.failure else distance(probe.expected, probe.expected, probe.actual, prober.tolerance)
@@ -57,7 +57,8 @@ def rank_samples(
     return order, Samples(len(samples), len(rows), len(diverging), worst, tuple(diverging[:MOST_LISTED])), list(sizes)
 
 
-def _probes(first: Check, samples: Sequence[Sample]) -> Iterator[Probe]:
+def probes_of(first: Check, samples: Sequence[Sample]) -> Iterator[Probe]:
+    """One for each sample, of which `first` is on the first."""
     prober, done = first.prober, 1
     reference = prober.reference.session()
 

@@ -175,7 +175,7 @@ class OperatorChecks:
         """
         prober, alone, trial = _plain(prober), fault.trial.alone, fault.trial
         narrowed = replace(alone, ranges={name: r & (limits or {}).get(name, r) for name, r in alone.ranges.items()})
-        edges = trial.edges if narrowed.ranges == alone.ranges else edges_of(narrowed, prober.can(Capability.RESIZES))
+        edges = trial.edges if narrowed.ranges == alone.ranges else _edges(prober, narrowed)
         apart = {edge.family for edge, error in trial.errors.items() if error > fault.limit}
         apart = {each for each in (*apart, Family.BEYOND_INT32) if each > max(fault.family, Family.VALUES)}
         if fault.family is Family.ORDINARY:  # It showed nothing about its other edges.
@@ -285,10 +285,15 @@ def _version() -> str:
 def _trial(prober: Prober, alone: Alone | None, is_inner: bool) -> Trial | None:
     alone = replace(alone, is_inner=is_inner) if alone else None
     try:
-        edges = edges_of(alone, prober.can(Capability.RESIZES)) if alone else []
+        edges = _edges(prober, alone) if alone else []
     except ReferenceFailure:
         return None
     return Trial(alone, edges) if alone and edges and edges[0].family is Family.ORDINARY else None
+
+
+def _edges(prober: Prober, alone: Alone) -> list[Edge]:
+    """In int8, a node is calibrated on its ordinary feeds, and other values leave that range."""
+    return edges_of(alone, prober.can(Capability.RESIZES))[: 1 if prober.target.precision == "int8" else None]
 
 
 def _renamed(ranges: Limits, source: Site, site: Site) -> dict[str, Range]:
