@@ -155,6 +155,7 @@ MOST_VALUE_ERROR = 0.1  # Of a score, a box, or a value whose use is not known.
 MOST_STRAY_ERROR = 0.5  # Of any one value, where the measure is an average that could hide it.
 TUNED_SHARE_OF_LIMIT = 0.5  # On the samples that it was tuned on, so that unseen ones pass by more than luck.
 SPARE_OF_USERS_LIMIT = 0.7  # What the nodes in float are chosen to reach, for the same reason.
+INT8_TOLERANCE_ALONE = 0.01  # Two or three steps of 8 bits. A node that is ten times as far off alone is wrong.
 LESS_NOISE = 0.9  # Of the error before. A setting that gains less is not kept.
 MOST_WEIGHTS_IN_FLOAT = 0.5  # With more, the file is larger than in float16.
 MOST_FLOAT_TRIALS = 12  # To drop nodes from those in float. Each quantises the model and runs all samples.

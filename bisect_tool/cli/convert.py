@@ -42,7 +42,7 @@ def convert(
     ] = None,
     **settings: Any,
 ) -> None:
-    """Cure the model, convert it, and write DIR/ship with files that are shown to give the same outputs.
+    """Cure the model, convert it, and write DIR/ship with files that are shown to be right.
 
     \b
     Example: bisect-model convert best.onnx --target ncnn --input photo.jpg --out best-ncnn

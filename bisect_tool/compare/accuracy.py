@@ -63,16 +63,15 @@ def use_of(name: str, examples: Sequence[np.ndarray]) -> Use:
     if np.count_nonzero(np.array(first.shape[1:]) > 1) >= MOST_AXES_OF_SCORES:
         return Use.VALUES
     rows = np.concatenate(tables)
-    if EMBEDDING_NAMES.search(name) or np.allclose(np.linalg.norm(rows, axis=1), 1, atol=1e-3) > (rows.min() >= 0):
-        return Use.EMBEDDINGS
     if rows.min() >= 0 and np.allclose(rows.sum(axis=1), 1, atol=1e-3):
         return Use.CLASSES
+    if EMBEDDING_NAMES.search(name) or np.allclose(np.linalg.norm(rows, axis=1), 1, atol=1e-3):
+        return Use.EMBEDDINGS
     if np.ndim(scale_of(first, np.abs(np.nan_to_num(first, posinf=0, neginf=0)), Tolerance.of("int8"))):
         return Use.VALUES  # Scores beside boxes.
     has_both_signs = np.mean((rows.min(axis=1) < 0) & (rows.max(axis=1) > 0)) > 0.5
-    return (
-        Use.CLASSES if SCORE_NAMES.search(name) or (has_both_signs and rows.shape[1] >= LEAST_CLASSES) else Use.VALUES
-    )
+    are_logits = SCORE_NAMES.search(name) or (has_both_signs and rows.shape[1] >= LEAST_CLASSES)
+    return Use.CLASSES if are_logits else Use.VALUES
 
 
 @dataclass

@@ -1,12 +1,12 @@
 """The last check of an int8 folder: run.py on the samples that neither the quantiser nor a cure has seen."""
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable
 
 from bisect_tool.compare.accuracy import Tally
 from bisect_tool.compare.judge import worst_of
 from bisect_tool.convert.result import Accuracy, Comparison, Measured
 from bisect_tool.convert.ship_check import Case, Passed, ShipCheck
+from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.samples import Sample
 from bisect_tool.inputs.sizes import shapes_of
 from bisect_tool.repair.quantised import Quantised
@@ -42,41 +42,43 @@ class Int8Check(ShipCheck):
         task, self.passed = variant.task, None
         package, held_out = self._packed(variant), counted(len(task.held_out), "held-out sample")
         task.run.journal.doing("Running the converted files with run.py")
-        checks, measured = [], []
-        for title, samples in [(held_out, task.held_out), *((each.name, [each]) for each in variant.sought.inputs)]:
-            if not (own := list(self._measured(variant, title, samples))):
-                continue
-            worst = worst_of(each.judgement for each in own)
-            if not worst.agrees:
-                name = next(each.output for each in own if each.judgement == worst)
-                text = f"The int8 files fail their check. On {title}, {quoted(name)} has: {worst}."
-                raise Stuck(Obstacle(f"{text} More samples would calibrate it better.", is_noise=title == held_out))
-            measured = measured or own
-            first = worst_of(each.judgement for each in measured)
-            error = max(each.judgement.error for each in own if each.judgement.measure == first.measure)
-            checks.append(Comparison(title, shapes_of(samples[0].load()), error))
+        session = task.run.reference({}, task.original).session()
+
+        def case(title: str, sample: Sample, is_made_up: bool = False) -> Case:
+            feeds = sample.load()
+            return Case(title, feeds, session({**feeds, **variant.interface.values}), is_made_up)
+
+        # In batches, so that the outputs of a large model are never all in memory.
+        starts = range(0, len(task.held_out), MOST_SAMPLES_SHIP_CHECKED)
+        batches = ([case(held_out, x) for x in task.held_out[at : at + MOST_SAMPLES_SHIP_CHECKED]] for at in starts)
+        measured = _measured(variant, (each for batch in batches for each in self._ran(variant, batch)))
+        _require_agreement(measured, held_out, " More samples would calibrate it better.")
+        if resized := [case(each.name, each, is_made_up=True) for each in variant.sought.inputs]:
+            for each in self._ran(variant, [case("yours", task.tuning[0]), *resized])[1:]:
+                _require_agreement(_measured(variant, [each]), each[0].title)
+        check = Comparison(held_out, shapes_of(task.held_out[0].load()), worst_of(x.judgement for x in measured).error)
         self._save_tail(variant)
         task.run.journal.record("ship", f"run.py on {held_out}", Answer.GOOD)
         sizes = sum((self.folder / name).stat().st_size for name in package.files), _size_of(variant)
         counts = len(variant.target.calibration.files), len(task.tuning), len(task.held_out)
-        self.passed = Passed(package, tuple(checks), (), Accuracy(*counts, tuple(measured), *sizes))
+        self.passed = Passed(package, (check,), (), Accuracy(*counts, measured, *sizes))
 
-    def _measured(self, variant: Quantised, title: str, samples: Sequence[Sample]) -> Iterator[Measured]:
-        """Nothing for a made-up size that run.py refuses."""
-        task, rest, is_made_up = variant.task, iter(samples), samples is not variant.task.held_out
-        session = task.run.reference({}, task.original).session()
-        tallies = {name: Tally(task.run.judge, use) for name, use in variant.uses.items()}
-        while batch := [each.load() for each in islice(rest, MOST_SAMPLES_SHIP_CHECKED)]:
-            cases = [Case(title, feeds, session({**feeds, **variant.interface.values}), is_made_up) for feeds in batch]
-            for case, actual in self._ran(variant, cases):
-                for name, tally in tallies.items():
-                    tally.add(case.expected[name], actual[name])
+
+def _measured(variant: Quantised, ran: Iterable[tuple[Case, Tensors]]) -> tuple[Measured, ...]:
+    tallies = {name: Tally(variant.task.run.judge, use) for name, use in variant.uses.items()}
+    for case, actual in ran:
         for name, tally in tallies.items():
-            yield from (Measured(name, str(tally.use or ""), each) for each in tally.judgements())
+            tally.add(case.expected[name], actual[name])
+    return tuple(Measured(name, str(x.use or ""), each) for name, x in tallies.items() for each in x.judgements())
+
+
+def _require_agreement(measured: Iterable[Measured], title: str, advice: str = "") -> None:
+    if off := next((each for each in measured if not each.judgement.agrees), None):
+        text = f"The int8 files fail their check. On {title}, {quoted(off.output)} has: {off.judgement}.{advice}"
+        raise Stuck(Obstacle(text, is_noise=True))
 
 
 def _size_of(variant: Variant) -> int:
     graph = variant.task.original
-    return graph.model.ByteSize() + sum(
-        each.stat().st_size for each in graph.serialised.external_files(graph.data_folder)
-    )
+    weights = graph.serialised.external_files(graph.data_folder)
+    return graph.model.ByteSize() + sum(each.stat().st_size for each in weights)

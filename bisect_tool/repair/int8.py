@@ -30,19 +30,23 @@ class Int8Cures(Cures):
 
     def first(self, old: Variant) -> Variant | None:
         assert isinstance(old, Quantised)
+
+        def is_closer(new: Variant) -> bool:
+            return new.is_closer_than(old)
+
         if old.faults and (cured := self._kept(self._of_operators(old), lambda new: _is_rid_of_faults(old, new))):
             return cured
         if not old.is_inaccurate:
-            if cured := old.wrong and self._kept(self._of_int8_operators(old), lambda new: new.is_closer_than(old)):
+            if cured := self._kept(self._of_int8_operators(old) if old.failure else (), is_closer):
                 return cured
             return super().first(old) if old.failure and old.passed[0] == Stage.FIRST_SAMPLE else None
         is_rough = old.on_samples.baseline.error > old.prober.gross
         cured = (
-            self._kept(self._of_state(old), lambda new: new.is_closer_than(old))
-            or self._kept(self._of_int8_operators(old) if is_rough else (), lambda new: new.is_closer_than(old))
+            self._kept(self._of_state(old), is_closer)
+            or self._kept(self._of_int8_operators(old) if is_rough else (), is_closer)
             or self._kept(_with_other_ranges(old), lambda new: _is_less_noisy(old, new))
             or self._with_fewest_floats(old)
-            or self._kept(() if is_rough else self._of_int8_operators(old), lambda new: new.is_closer_than(old))
+            or self._kept(() if is_rough else self._of_int8_operators(old), is_closer)
             or (self._of_culprit(old) if _is_off_in_float(old) else None)
         )
         if cured is None:
@@ -92,9 +96,7 @@ class Int8Cures(Cures):
                 groups.append(group)
                 if excess_of(group) <= goal:
                     break
-        if not groups or not (least := excess_of(best := min(groups, key=excess_of))) <= max(
-            1, old.excess * LESS_NOISE
-        ):
+        if not groups or (least := excess_of(best := min(groups, key=excess_of))) > max(1, old.excess * LESS_NOISE):
             return None
         if least <= 1:
             best = minimise(best, lambda nodes: excess_of(nodes) <= max(goal, least), MOST_FLOAT_TRIALS)

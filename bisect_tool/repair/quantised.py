@@ -19,7 +19,7 @@ from bisect_tool.search.operators.edges import Family
 from bisect_tool.search.probes.probe import Probe
 from bisect_tool.search.probes.prober import Prober
 from bisect_tool.targets.converter import Converter
-from bisect_tool.thresholds import SAMPLES_SHOWING_USE, TUNED_SHARE_OF_LIMIT
+from bisect_tool.thresholds import INT8_TOLERANCE_ALONE, SAMPLES_SHOWING_USE, TUNED_SHARE_OF_LIMIT
 
 
 def uses_of(task: Task) -> dict[str, Use | None]:
@@ -94,7 +94,7 @@ class Quantised(Variant):
 
     def _over(self, samples: Sequence[Sample], probes: Iterable[Probe], share: float) -> Check:
         judge, worst, gap = self.task.run.judge, self._first, -1.0
-        tallies = {name: Tally(judge, use) for name, use in self.uses.items()}
+        tallies = {name: Tally(judge, use) for name, use in self.uses.items() if name in self.graph.outputs}
         for sample, probe in zip(samples, probes, strict=True):
             if probe.failure:
                 return Check(self.prober.on_sample(probe.feeds), probe, judge, sample.name)
@@ -107,7 +107,9 @@ class Quantised(Variant):
 
     @cached_property
     def exact_prober(self) -> Prober:
-        return replace(self.prober, tolerance=Tolerance.of("int8")) if self.tries_int8 else super().exact_prober
+        if not self.tries_int8:
+            return super().exact_prober
+        return replace(self.prober, tolerance=Tolerance.of("int8", INT8_TOLERANCE_ALONE))
 
     @cached_property
     def faults_alone(self) -> list[OperatorFault]:

@@ -103,7 +103,7 @@ def _parts(result: Conversion, package: Package) -> Iterator[str]:
 
 def held_out_text(accuracy: Accuracy) -> str:
     return (
-        f"run.py ran on {counted(accuracy.held_out, 'sample')} that neither calibration nor the choice of settings saw. "
+        f"run.py ran on {counted(accuracy.held_out, 'sample')} that neither calibration nor any cure saw. "
         f"It was calibrated on {accuracy.calibrated_on:,} others."
     )
 

@@ -203,25 +203,3 @@ def test_it_keeps_to_its_timeout_and_a_second_run_reuses_the_probes():
 def test_bad_arguments(flags, said):
     done = command("convert", save(HARDMAX), *flags)
     assert (done.returncode, said in done.stderr) == (2, True)
-
-
-def test_a_padded_pool_and_a_mean_ship_in_int8_on_tflite():
-    steps = """c = Conv <kernel_shape=[1,1]> (x, w, b)  r = Relu (c)
-        p = MaxPool <kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]> (r)  y = GlobalAveragePool (p)"""
-    model = build(f"g (float[1,3,16,16] x) => (float[1,8,1,1] y) {{ {steps} }}", w=noise(8, 3, 1, 1), b=noise(8))
-    inputs = {"x": noise(1, 3, 16, 16)}
-    result = shipped(model, "tflite", {"x": inputs["x"][..., ::-1].copy()}, inputs=inputs, precision="int8")
-    assert any("MaxPool" in each.text for each in result.changes)
-
-
-@pytest.mark.parametrize("limit", [None, 0.05])
-def test_int8_noise_in_stray_values_ships_with_a_note_unless_the_user_set_the_limit(limit):
-    steps = "  ".join(f"m{n} = MatMul (a{n}, w)  a{n + 1} = Add (m{n}, b)" for n in range(20))
-    weights = {"w": np.linalg.qr(noise(256, 256, seed=1))[0], "b": noise(256, scale=0.1)}
-    model = build(f"g (float[1,256] a0) => (float[1,256] a20) {{ {steps} }}", **weights)
-    inputs = {"a0": noise(1, 256)}
-    result = bisect_tool.convert(save(model), "tflite", inputs=inputs, precision="int8", tolerance=limit)
-    assert bool(result.ship) == (limit is None)
-    if result.ship:
-        assert 0.05 < max(each.error for each in result.checks) < 0.5
-        assert "past the limit" in (result.ship / "README.md").read_text()

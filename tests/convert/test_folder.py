@@ -188,8 +188,10 @@ def test_the_folder_holds_nothing_of_the_users(target, precision):
     for part in (model, model.graph, model.graph.node[1], model.graph.input[0], model.graph.initializer[0]):
         part.metadata_props.add(key="stack_trace", value=trace)
     x = noise(1, 3, 4, 4)
-    np.savez("hush.npz", x=x, **({"gain": np.float32(2)} if more else {}))
-    result = bisect_tool.convert(save(model, "hush.onnx"), target, inputs="hush.npz", precision=precision, out="hush")
+    files = [f"hush{number}.npz" for number in range(40 if precision == "int8" else 1)]
+    for number, file in enumerate(files):
+        np.savez(file, x=np.roll(x, number), **({"gain": np.float32(2)} if more else {}))
+    result = bisect_tool.convert(save(model, "hush.onnx"), target, inputs=files, precision=precision, out="hush")
     assert result.ship, result.obstacle
     secrets = [b"hush", str(Path.cwd().parent).encode(), str(Path.home()).encode() + b"/", sys.prefix.encode()]
     secrets += [*(value.tobytes() for value in x.ravel()[:8]), f"{x.flat[0]:.8f}"[:7].encode()]
