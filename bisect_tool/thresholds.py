@@ -133,6 +133,8 @@ MOST_SECOND_STEPS = 80  # Against a fusion. Pairs grow with the square of the re
 MOST_OTHER_PLANS = 3  # For one operator, where the first is right alone and no help in the model.
 MOST_WHOLE_TRIES = 10  # Plans for one culprit. Each can cost a diagnosis of the whole model.
 LARGE_MODEL = 1000  # Nodes. Searching why it fails at its smallest size takes minutes, so that size is ruled out.
+# Past this, a search behind an operator that nothing cures takes minutes. Fixed sizes are tried instead.
+MOST_NODES_SEARCHED_WHILE_FREE = 100
 MOST_HANGS = 3  # Each costs a whole probe timeout.
 UNSEEN_INPUTS = 3  # For run.py. A fault that the cures left by luck seldom spares three.
 MOST_SAMPLES_SHIP_CHECKED = 16  # Of the user's, spread evenly. The converted files have run on all of them by then.

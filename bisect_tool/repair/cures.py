@@ -13,6 +13,7 @@ from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.repair import passes
 from bisect_tool.repair.budget import Budget
 from bisect_tool.repair.limiting import limited, with_least_sizes, without_its_values
+from bisect_tool.repair.narrowing import narrower
 from bisect_tool.repair.result import Attempt, Change, Outcome
 from bisect_tool.repair.search import RewriteSearch
 from bisect_tool.repair.variant import Variant
@@ -31,7 +32,14 @@ from bisect_tool.search.probes.culprit import Culprit
 from bisect_tool.search.probes.wording import what_is_wrong
 from bisect_tool.search.result import Answer, Kind
 from bisect_tool.targets.contract import FailureMode
-from bisect_tool.thresholds import FAINT_ROUNDINGS, LARGE_MODEL, MOST_OTHER_PLANS, MOST_PLAN_DEPTH, MOST_WHOLE_TRIES
+from bisect_tool.thresholds import (
+    FAINT_ROUNDINGS,
+    LARGE_MODEL,
+    MOST_NODES_SEARCHED_WHILE_FREE,
+    MOST_OTHER_PLANS,
+    MOST_PLAN_DEPTH,
+    MOST_WHOLE_TRIES,
+)
 
 Candidates = Iterable[Variant | None]
 LARGE_INTEGERS = (Family.BEYOND_FLOAT32, Family.BEYOND_INT32)  # No rewrite widens the numbers of a runtime.
@@ -66,6 +74,8 @@ class Cures:
             and (cured := self._kept([with_least_sizes(old)], is_closer))
         ):
             return cured
+        if _is_hopeless_while_free(old):
+            return self._kept(_settings(old, converts=False), is_closer)
         if cured := self._kept(self._of_whole_model(old), is_closer):
             return cured
         if old.task.options.ships and any(_is_certain(old, each) for each in old.faults):
@@ -255,6 +265,15 @@ def _is_certain(variant: Variant, fault: OperatorFault) -> bool:
     return not (fault.failure and fault.family in (Family.ANY_SIZE, Family.ANY_BATCH))
 
 
+def _is_hopeless_while_free(variant: Variant) -> bool:
+    """It has many nodes, goes wrong as an uncured operator does alone, and has fixed sizes still to try."""
+    task, failure = variant.task, variant.failure
+    if not (task.options.fixes_dims and len(variant.graph.nodes) > MOST_NODES_SEARCHED_WHILE_FREE):
+        return False
+    alike = (each.failure and each.failure.stage for each in variant.faults)
+    return (failure and failure.stage) in alike and next(narrower(task), None) is not None
+
+
 def _fed(culprit: Culprit) -> Iterable[str]:
     return culprit.probe.feeds if culprit.probe else ()
 
@@ -263,9 +282,15 @@ def _applied(variant: Variant, places: Iterable[Place]) -> Applied:
     return frozenset(each for place in places for each in variant.origin_of(place).applied)
 
 
-def _settings(old: Variant) -> Iterator[Variant]:
+def _settings(old: Variant, converts: bool = True) -> Iterator[Variant]:
+    """Unless it `converts`, only those of the runtime, which take no new conversion."""
     for switch in old.target.switches if old.task.options.ships else ():
-        if len(switch.values) == 1 and switch.ships and switch.option not in old.target.options:
+        if (
+            len(switch.values) == 1
+            and switch.ships
+            and (converts or not switch.converts)
+            and switch.option not in old.target.options
+        ):
             yield _with_setting(old, switch.option, switch.values[0], switch.meaning)
 
 

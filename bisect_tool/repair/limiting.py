@@ -1,10 +1,12 @@
 """Cures that change no node, and keep the model from the inputs that the target gets wrong."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from bisect_tool.inputs.limits import Limits, Range
 from bisect_tool.inputs.sizes import Resizer, shapes_of
+from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.repair.result import Change
 from bisect_tool.repair.variant import Variant
 from bisect_tool.repair.wording import fault_text
@@ -41,21 +43,27 @@ def without_its_values(old: Variant) -> Variant | None:
 
 
 def with_least_sizes(old: Variant) -> Variant | None:
-    """From twice the sizes of the small made-up input that it gets wrong. Not for a decoder, which needs them all."""
+    """The sizes of the small made-up input that it gets wrong, doubled until it is right. A decoder needs them all."""
     task, wrong = old.task, old.wrong
     if not (wrong and wrong.stage is Stage.SOUGHT_INPUTS and task.options.fixes_dims):
         return None
-    resizer, least = Resizer(task.graph, task.extremes[0]), dict(old.interface.least)
+    resizer, sizes, most = Resizer(task.graph, task.extremes[0]), {}, {}
     shapes = {old.interface.floats.get(name, name): value.shape for name, value in wrong.feeds.items()}
     for dim in () if resizer.caches else resizer.lengths:
         name, axis = dim.axes[0]
-        smallest = min(each.load()[name].shape[axis] for each in task.samples)
-        if name in shapes and 0 < shapes[name][axis] < smallest:
-            least |= dict.fromkeys(dim.axes, min(2 * shapes[name][axis], smallest))
-    if least == old.interface.least:
-        return None
-    change = Change("limit", "The smallest sizes are ruled out.", f"At them, {what_is_wrong(wrong.baseline)}.")
-    return old.noting(change, interface=replace(old.interface, least=least))
+        most[dim] = min(each.load()[name].shape[axis] for each in task.samples)
+        if name in shapes and 0 < shapes[name][axis] < most[dim]:
+            sizes[dim] = shapes[name][axis]
+    while any(size < most[dim] for dim, size in sizes.items()):
+        sizes = {dim: min(2 * size, most[dim]) for dim, size in sizes.items()}
+        with suppress(ReferenceFailure):
+            prober = wrong.prober.on_sample(old.feeds(resizer.at(sizes)))
+            if replace(wrong, baseline=prober.baseline(work_ahead=False)).agrees:
+                least = {**old.interface.least, **{axis: size for dim, size in sizes.items() for axis in dim.axes}}
+                reason = f"At them, {what_is_wrong(wrong.baseline)}."
+                change = Change("limit", "The smallest sizes are ruled out.", reason)
+                return old.noting(change, interface=replace(old.interface, least=least))
+    return None
 
 
 def _within(old: Variant, own: Limits, reason: str) -> Variant | None:

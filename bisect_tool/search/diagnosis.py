@@ -176,6 +176,7 @@ class Diagnosis:
                 if searched >= MOST_CHECKS_SEARCHED:
                     self.checks.coverage.skipped.append(Evidence(Fact.NOT_ALL_SEARCHED, count=MOST_CHECKS_SEARCHED))
                     return
+            check = check.at_fixed_size() if check.stage in (Stage.OTHER_SAMPLES, Stage.SOUGHT_INPUTS) else check
             is_made_up = check.stage is Stage.SOUGHT_INPUTS and not self.sought
             if is_made_up and self.shown and self._is_more_of_the_same(check):
                 continue

@@ -86,6 +86,17 @@ class Check:
         """All that were found, the one to report first."""
         return self.loop.ranked() if self.loop else []
 
+    def at_fixed_size(self) -> "Check":
+        """A fault of this size, whatever size the model was converted at, is better searched in fixed shapes."""
+        if self.loop or not (self.prober.converted_at and self.prober.can(Capability.CONVERTS)):
+            return self
+        alone = replace(self.prober, converted_at=None)
+        if replace(self, baseline=alone.probe(alone.graph.operators, list(self.baseline.expected))).agrees:
+            return self
+        context = [each for each in self.context if each.fact is not Fact.CONVERTED_AT_OTHER_SIZE]
+        again = replace(self, prober=alone, baseline=alone.baseline(), context=context)
+        return self if again.agrees else again
+
     def explain(self, spec: RunSpec) -> None:
         """Run every experiment that the target's capabilities allow. One that is settled already stays as it is."""
         if self.loop:

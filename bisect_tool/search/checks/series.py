@@ -181,13 +181,7 @@ class Checks:
             return check
         sizes = {"name": size_text(first.feeds, self._specs), "detail": size_text(feeds, self._specs)}
         check.context.append(Evidence(Fact.CONVERTED_AT_OTHER_SIZE, **sizes))  # type: ignore[arg-type]
-        if not check.prober.can(Capability.CONVERTS):
-            return check
-        # A fault of this size, whatever the first was, is better searched in slices of fixed shapes.
-        alone = replace(check.prober, converted_at=None)
-        fixed = replace(check, baseline=alone.probe(alone.graph.operators, list(check.baseline.expected)))
-        again = replace(check, prober=alone, baseline=alone.baseline(), context=[]) if not fixed.agrees else None
-        return again if again and not again.agrees else check
+        return check
 
     def _other_samples(self, first: Check) -> Iterator[Check]:
         order, self.coverage.samples, sizes = rank_samples(first, self.samples, self.record)

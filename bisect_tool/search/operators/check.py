@@ -350,6 +350,8 @@ def _in_context(prober: Prober, fault: OperatorFault, sparing: bool) -> Operator
     """The real fault, or why the node's edges stay unchecked, which is empty if they were checked after all."""
     if fault.family in (Family.ANY_SIZE, Family.ANY_BATCH):  # The whole model at other sizes would show it.
         return "alone it runs at one size only"
+    if fault.family is Family.EMPTY and any(each.reads_empty for each in fault.sites):
+        return "only alone is it wrong on the empty tensors that the sample gives it"
     if fault.family is not Family.ORDINARY:
         return fault
     alone = "alone the target refuses it" if fault.failure else "it is wrong only alone"

@@ -229,6 +229,12 @@ class Site:
         return keeps_rank and not body.path and set(graph.outputs).isdisjoint(self.outputs)
 
     @property
+    def reads_empty(self) -> bool:
+        """Whether the sample really gives it an empty tensor. A body may not have run."""
+        computed = (name for name in self.node.reads if not self.body.is_constant(name))
+        return not self.body.path and any(0 in self.body.shape(name) for name in computed)
+
+    @property
     def is_no_op(self) -> bool:
         """Alone it would be an empty model, which converters refuse."""
         if (neutral := NEUTRAL.get(self.node.op_type)) is not None:
