@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
+from bisect_tool.errors import SetupError
 from bisect_tool.graph.model import Graph, Node
 from bisect_tool.repair.biases import with_corrected_biases
 from bisect_tool.repair.cures import Candidates, Cures
@@ -19,8 +21,15 @@ from bisect_tool.search.survey.inner_tensors import best_survey
 from bisect_tool.search.survey.misread import replay_of
 from bisect_tool.targets.contract import Capability
 from bisect_tool.targets.converter import Converter
+from bisect_tool.targets.environments import install_quantiser
 from bisect_tool.text import counted, listed, quoted
-from bisect_tool.thresholds import LESS_NOISE, MOST_FLOAT_TRIALS, MOST_WEIGHTS_IN_FLOAT, SPARE_OF_USERS_LIMIT
+from bisect_tool.thresholds import (
+    LESS_NOISE,
+    MOST_FLOAT_TRIALS,
+    MOST_WEIGHTS_IN_FLOAT,
+    NEARLY_AS_GOOD,
+    SPARE_OF_USERS_LIMIT,
+)
 
 KEPT_IN_FLOAT = " left in float: "
 
@@ -36,13 +45,15 @@ class Int8Cures(Cures):
 
         if old.faults and (cured := self._kept(self._of_operators(old), lambda new: _is_rid_of_faults(old, new))):
             return cured
+        for_refusal = chain(_with_other_quantiser(old), self._of_int8_operators(old))
+        if _fails_only_in_int8(old) and (cured := self._kept(for_refusal, is_closer)):
+            return cured
         if not old.is_inaccurate:
-            if cured := self._kept(self._of_int8_operators(old) if old.failure else (), is_closer):
-                return cured
             return super().first(old) if old.failure and old.passed[0] == Stage.FIRST_SAMPLE else None
         is_rough = old.on_samples.baseline.error > old.prober.gross
         cured = (
             self._kept(self._of_state(old), is_closer)
+            or self._kept(_with_other_quantiser(old), lambda new: new.passed >= old.passed)
             or self._kept(self._of_int8_operators(old) if is_rough else (), is_closer)
             or self._kept(_with_other_ranges(old), lambda new: _is_less_noisy(old, new))
             or self._with_fewest_floats(old)
@@ -98,7 +109,11 @@ class Int8Cures(Cures):
                     break
         if not groups or (least := excess_of(best := min(groups, key=excess_of))) > max(1, old.excess * LESS_NOISE):
             return None
-        if least <= 1:
+        if least > 1:  # The next round ranks what is left.
+            best = next(
+                each for each in groups if excess_of(each) <= min(least * NEARLY_AS_GOOD, old.excess * LESS_NOISE)
+            )
+        else:
             best = minimise(best, lambda nodes: excess_of(nodes) <= max(goal, least), MOST_FLOAT_TRIALS)
         return with_floats_kept(old, best)
 
@@ -133,8 +148,26 @@ def _still_int8(variant: Quantised, nodes: Iterable[Node]) -> list[Node]:
 
 
 def _weights(graph: Graph, nodes: Iterable[Node]) -> int:
-    names = {name for node in nodes for name in node.reads if name in graph.initializers}
-    return sum(math.prod(dims) for name in names if len(dims := graph.initializers[name].dims) > 1)
+    constants = {node.writes[0]: node.attribute("value") for node in graph.nodes if node.op_type == "Constant"}
+    read = (graph.initializers.get(name) or constants.get(name) for name in {x for node in nodes for x in node.reads})
+    return sum(math.prod(tensor.dims) for tensor in read if tensor and len(tensor.dims) > 1)
+
+
+def _with_other_quantiser(old: Quantised) -> Iterator[Variant]:
+    """It is kept even if it is no closer, since it can leave nodes in float."""
+    target, run = old.target, old.task.run
+    assert isinstance(target, Converter)
+    if not (other := target.backend.other_quantiser) or "quantiser" in target.options:
+        return
+    try:
+        install_quantiser(target.backend, run.announce)
+    except SetupError as error:
+        run.journal.record("fix", str(error), Answer.UNTESTABLE)
+        return
+    reason = "The converter's own quantiser " + ("refuses the model." if old.failure else "is too far off.")
+    change = Change("setting", f"quantiser={other.name} quantises the float file with {other.package}.", reason)
+    options, capabilities = {**target.options, "quantiser": other.name}, target.capabilities | Capability.KEEPS_FLOAT
+    yield old.with_target(change, options=options, capabilities=capabilities)
 
 
 def _with_other_ranges(old: Quantised) -> Iterator[Variant | None]:
@@ -156,6 +189,11 @@ def _is_rid_of_faults(old: Variant, new: Variant) -> bool:
 
 def _is_less_noisy(old: Variant, new: Variant) -> bool:
     return new.passed > old.passed or new.excess < old.excess * LESS_NOISE
+
+
+def _fails_only_in_int8(variant: Quantised) -> bool:
+    wrong, fresh = variant.wrong, variant.target.fresh
+    return bool(wrong and variant.failure and fresh and not wrong.prober.on(fresh).baseline().failure)
 
 
 def _is_off_in_float(variant: Quantised) -> bool:

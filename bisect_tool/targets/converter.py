@@ -20,6 +20,7 @@ from bisect_tool.targets.backends.base import MODEL_FILE, Backend, Fallback, Int
 from bisect_tool.targets.cache import ProbeCache
 from bisect_tool.targets.contract import Capability, Failure, FailureMode, Job, Latency, Outcome, Target
 from bisect_tool.targets.conversions import Conversion, Conversions
+from bisect_tool.targets.environments import install_quantiser
 from bisect_tool.targets.keys import hash_of, identity_of, weights_hash
 from bisect_tool.targets.packages import reported_packages
 from bisect_tool.targets.quantise.calibration import Calibration, QuantiserRefusal
@@ -70,7 +71,11 @@ class Converter(Target):
         if precision == "int8":
             self.title = "the int8 model"
             self.fresh = Converter(backend, pool, options, self.widest, cache) if self.widest != "int8" else None
-            self.capabilities |= Capability(0) if backend.int8 is Int8.OWN else Capability.KEEPS_FLOAT
+            self.capabilities |= (
+                Capability(0)
+                if backend.int8 is Int8.OWN and not self._uses_other_quantiser(options)
+                else Capability.KEEPS_FLOAT
+            )
         self._conversions = Conversions(self.worker.scratch)
         self.biases: Tensors = {}
         """What the quantiser gets in place of the model's weights of these names."""
@@ -234,6 +239,10 @@ class Converter(Target):
     def _quantises(self, job: Job) -> bool:
         return (job.precision or self.precision) == "int8" and self.backend.int8 is not Int8.QDQ and not job.converted
 
+    def _uses_other_quantiser(self, options: Mapping[str, str]) -> bool:
+        other = self.backend.other_quantiser
+        return other is not None and options.get("quantiser") == other.name
+
     def _request(self, job: Job) -> tuple[Json, str]:
         """What to ask the worker, and a key for the converted model."""
         settings: Json = {
@@ -307,6 +316,8 @@ class Converter(Target):
             return {"conversions": 0, "notes": []}
         calibration = self._calibration_for(job) if self._quantises(job) else None
         request = {**request, "stage": "convert", "calibration": calibration.files if calibration else []}
+        if calibration and self._uses_other_quantiser(request["settings"]["options"]):
+            request["settings"] = {**request["settings"], "quantiser_python": str(install_quantiser(self.backend))}
         timeout = job.timeout * (1 + len(request["calibration"]) / SAMPLES_A_TIMEOUT)
         return {**self._ask(request, [job.converted_at or job.feeds], folder, timeout), "conversions": 1}
 

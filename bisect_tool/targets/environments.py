@@ -13,6 +13,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from bisect_tool.errors import SetupError
+from bisect_tool.targets.backends.base import Backend
 from bisect_tool.targets.folders import cache_home
 from bisect_tool.targets.registry import BACKENDS, TargetChoice
 from bisect_tool.text import printable
@@ -89,6 +90,15 @@ def install(choice: TargetChoice, announce: Callable[[str], None] = lambda _: No
                 shutil.rmtree(folder, ignore_errors=True)
                 raise
     return python_of(choice)
+
+
+def install_quantiser(backend: Backend, announce: Callable[[str], None] = lambda _: None) -> Path:
+    """The Python of the back end's other quantiser."""
+    tool = backend.other_quantiser
+    assert tool
+    name, package = tool.package.replace("-", "_"), tool.package
+    own = replace(backend, name=name, package=package, version=tool.version, requirements=lambda v: [f"{package}=={v}"])
+    return install(TargetChoice(replace(own, oldest="0")), announce)
 
 
 def remove(choice: TargetChoice) -> bool:

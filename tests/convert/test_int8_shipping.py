@@ -84,9 +84,18 @@ def test_a_padded_pool_and_a_mean_ship_in_int8_on_tflite():
     fresh, *values = uniform(1, 3, 16, 16, count=33)
     result = bisect_tool.convert(save(model), "tflite", inputs=folder_of(values), precision="int8")
     assert result.ship, result.obstacle
-    assert any("MaxPool" in each.text for each in result.changes)
+    assert [each.text.split()[0] for each in result.changes] == ["quantiser=litert"]
+    assert all((result.folder / each).exists() for each in result.package.private)
     expected = run_reference(model, {"x": fresh})["y"]
     np.testing.assert_allclose(run_py(result, {"x": fresh})["y"], expected, atol=0.05 * expected.max())
+
+
+def test_an_operator_that_is_wrong_only_in_int8_is_rewritten():
+    model = build("g (float[1,3,16,16] x) => (float[1,3,1,1] y) { r = Relu (x)  y = GlobalAveragePool (r) }")
+    settings = {"inputs": folder_of(uniform(1, 3, 16, 16)), "precision": "int8", "options": {"quantiser": "onnx2tf"}}
+    result = bisect_tool.convert(save(model), "tflite", **settings)
+    assert result.ship, result.obstacle
+    assert [(each.kind, "GlobalAveragePool" in each.text) for each in result.changes] == [("rewrite", True)]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -59,6 +59,8 @@ class Task:
     """For a back end with its own quantiser. So is `keep_float`: the outputs of the nodes to leave alone."""
     keep_float: list[str] = field(default_factory=list)
     calibration_method: str = "minmax"
+    quantiser_python: str = ""
+    """Has the back end's `other_quantiser`, if the options ask for that."""
     notes: list[str] = field(default_factory=list)
     """Whatever the user should know about how the model was run."""
     extra_conversions: int = 0
@@ -98,6 +100,15 @@ class Switch:
     """It only undoes an option, so it is worth trying only if that was given."""
     converts: bool = True
     """False for an option that only `start` reads, so that the same converted files serve for every value."""
+
+
+@dataclass(frozen=True)
+class Quantiser:
+    """A package in an environment of its own, chosen by the option `quantiser=NAME`. It can leave nodes in float."""
+
+    name: str
+    package: str
+    version: str
 
 
 class Int8(Enum):
@@ -183,6 +194,7 @@ class Backend:
     int8: Int8 = Int8.NONE
     calibrations: tuple[str, ...] = ("minmax", "entropy")
     """What its quantiser offers, the default first."""
+    other_quantiser: Quantiser | None = None
     artifact: Artifact | None = None
     bundled: bool = False
     """It is among our own dependencies, so it needs no install when no version is asked for."""

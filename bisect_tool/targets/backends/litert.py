@@ -57,7 +57,7 @@ def _channel_last(shape: list[int]) -> list[int]:
 
 
 def resized(interpreter: Any, inputs: Inputs, layouts: Mapping[str, bool | None], strict: bool = False) -> Any:
-    for detail, value in _feeds(interpreter, inputs, layouts):
+    for detail, value in feeds_of(interpreter, inputs, layouts):
         if tuple(detail["shape"]) != value.shape:
             interpreter.resize_tensor_input(detail["index"], value.shape, strict=strict)
     interpreter.allocate_tensors()
@@ -70,7 +70,7 @@ def paired(interpreter: Any, inputs: Inputs) -> Iterator[tuple[Any, str]]:
         yield detail, by_name.get(_plain_name(detail), in_order)
 
 
-def _feeds(interpreter: Any, inputs: Inputs, layouts: Mapping[str, bool | None]) -> Iterator[tuple[Any, np.ndarray]]:
+def feeds_of(interpreter: Any, inputs: Inputs, layouts: Mapping[str, bool | None]) -> Iterator[tuple[Any, np.ndarray]]:
     for detail, name in paired(interpreter, inputs):
         value = inputs[name] if layouts[name] is False else np.moveaxis(inputs[name], 1, -1)
         yield detail, value.reshape(detail["shape"]) if value.ndim == 0 else value
@@ -81,7 +81,7 @@ def _plain_name(detail: Any) -> str:
 
 
 def invoke(interpreter: Any, inputs: Inputs, layouts: Mapping[str, bool | None]) -> None:
-    for detail, value in _feeds(interpreter, inputs, layouts):
+    for detail, value in feeds_of(interpreter, inputs, layouts):
         scale, zero = detail["quantization"]
         if scale and value.dtype.kind == "f":
             limits = np.iinfo(detail["dtype"])

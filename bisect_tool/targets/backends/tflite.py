@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from . import litert_quantiser
 from .base import (
     MODEL_FILE,
     YES_OR_NO,
@@ -54,6 +55,7 @@ OPTIONS = {
     "input_layout": "channel-last (default) is what stock onnx2tf does; onnx keeps the inputs as they are",
     "simplify": "true (default) or false: run onnxsim first, as stock onnx2tf does",
     "reset": "true or false (default): call reset_all_variables() before each run",
+    "quantiser": "onnx2tf (default) or litert: in int8, Google's litert-quantizer on the float file",
     "threads": "how many threads run the model (default 1)",
     "any other": "a keyword of onnx2tf.convert, such as enable_batchmatmul_unfold=true",
 }
@@ -91,9 +93,12 @@ def load() -> None:
 def convert(task: Task) -> None:
     import onnx
 
-    written = _convert(onnx.load(MODEL_FILE), task, ARTIFACT, task.precision)
+    made = (litert_quantiser.FLOAT_FILE, "fp32") if _quantises_after(task) else (ARTIFACT, task.precision)
+    written = _convert(onnx.load(MODEL_FILE), task, *made)
     if (written / NAMES).exists():
         (written / NAMES).replace(NAMES)
+    if _quantises_after(task):
+        litert_quantiser.quantise(task)
     if keeps_layout(task):
         task.notes.append("Inputs were kept in the ONNX layout. Stock onnx2tf makes them channel-last.")
     if task.precision == "fp16":
@@ -101,6 +106,10 @@ def convert(task: Task) -> None:
             "This runs onnx2tf's float16 file, which is meant for a GPU delegate. LiteRT's CPU kernels refuse many "
             "of its operators; --target onnxruntime --precision fp16 simulates float16 without that hardware."
         )
+
+
+def _quantises_after(task: Task) -> bool:
+    return choose(task.options, "quantiser", {"onnx2tf": False, "litert": True}) and task.precision == "int8"
 
 
 def _convert(model: Any, task: Task, destination: str, precision: str) -> Path:
@@ -185,6 +194,7 @@ def ship(task: Task) -> Shipping:
     resolver, threads = choose(task.options, "resolver", RESOLVERS), int(task.options.get("threads", "1"))
     settings = {"op_resolver_type": resolver, "num_threads": threads}
     samples = [SAMPLES.format(position) for position in range(len(task.inputs))]
+    samples = litert_quantiser.INPUTS if _quantises_after(task) else samples
     return Shipping(settings, inputs, outputs, [ARTIFACT], _commands(task), samples, [HAS_STATE] * has_state(content))
 
 
@@ -197,9 +207,13 @@ def _commands(task: Task) -> list[list[str]]:
         given = typed(value)
         words = [] if given is True else given if isinstance(given, list) else [value]
         command += [] if given is False else [f"--{key}", *map(str, words)]
+    copy = [["mkdir", "copy"], ["cp", MODEL_FILE, "copy"]]  # onnx2tf overwrites the file that it is given.
+    if _quantises_after(task):
+        tool, moved = litert_quantiser.QUANTISER, ["mv", f"out/{file_name('fp32')}", litert_quantiser.FLOAT_FILE]
+        quantise = ["uv", "run", "--no-project", "--with", f"{tool.package}=={tool.version}", litert_quantiser.SCRIPT]
+        return [*copy, command, moved, quantise]
     for position, name in enumerate(names if task.precision == "int8" else ()):
         command += [*([] if position else ["-oiqt"]), "-cind", name, SAMPLES.format(position), "0.0", "1.0"]
-    copy = [["mkdir", "copy"], ["cp", MODEL_FILE, "copy"]]  # onnx2tf overwrites the file that it is given.
     return [*copy, command, ["mv", f"out/{file_name(task.precision)}", ARTIFACT]]
 
 
@@ -239,6 +253,7 @@ BACKEND = Backend(
     reported=("ai-edge-litert", "onnxsim", "onnx"),
     int8=Int8.OWN,
     calibrations=("minmax",),
+    other_quantiser=litert_quantiser.QUANTISER,
     artifact=Artifact((".tflite",), _files),
     resizes=True,
     side_by_side=True,
