@@ -74,7 +74,7 @@ class Cures:
             and (cured := self._kept([with_least_sizes(old)], is_closer))
         ):
             return cured
-        if _is_hopeless_while_free(old):
+        if _fails_like_an_operator(old) and _can_fall_back(old):
             return self._kept(_settings(old, converts=False), is_closer)
         if cured := self._kept(self._of_whole_model(old), is_closer):
             return cured
@@ -138,6 +138,8 @@ class Cures:
             yield self._rewritten(changed, faults_of(changed))
         yield limited(old, [each for each in faults if each.family in LARGE_INTEGERS])
         yield self._rewritten(old, faults)
+        if any(x.family is Family.VALUES and has_integers(old.invariants, x.nodes[0]) for x in faults):
+            yield passes.in_floats_alone(old)
 
     def _around_operators(self, old: Variant, faults: Sequence[OperatorFault]) -> Candidates:
         """Changes that reach beyond a faulty node. They come first, since they do away with many at once."""
@@ -151,7 +153,7 @@ class Cures:
         others = (each for each in faults if passes.has_other_floats(old, each.nodes[0]))
         if not all(first_plan(each, _applied(old, each.places), depth=MOST_PLAN_DEPTH) for each in others):
             yield passes.in_float32_alone(old)
-        whole = (each for each in faults if has_integers(old.invariants, each.nodes[0]))
+        whole = (x for x in faults if x.family is Family.ORDINARY and has_integers(old.invariants, x.nodes[0]))
         if not all(first_plan(each, _applied(old, each.places)) for each in whole):
             yield passes.in_floats_alone(old)
         for rule in (each for each in REWRITES if each.changes_readers and each not in WIDENINGS):
@@ -219,7 +221,8 @@ class Cures:
         sites = [[places[node.label] for node in site] for site in (culprit.nodes, *culprit.repeats)]
         scope, applied = old.invariants.scope(sites[0][0][0]), _applied(old, sites[0])
         small = self._search.of_culprit(culprit, {name: scope.range_of(name) for name in _fed(culprit)})
-        may_widen = culprit.kind in (Kind.PRECISION, Kind.OPERATOR) or old.target.precision != "fp32"
+        may_round = culprit.kind in (Kind.PRECISION, Kind.OPERATOR) and not culprit.prober.converted_at
+        may_widen = may_round or old.target.precision != "fp32"
         steps = (
             each for each in steps_for(old.invariants, sites[0], applied) if may_widen or each.rule not in WIDENINGS
         )
@@ -228,7 +231,8 @@ class Cures:
         first, last = ([each for each in untried if (each[0].rule in WIDENINGS) is wide] for wide in (False, True))
         for plan in chain(first, self._search.plans(small, applied, depth=0) if small else (), last):
             yield self._with_plan(old, plan, sites, reason)
-        for plan in (each for each in (self._search.plans(small, applied) if small else ()) if each[1:]):
+        longer = self._search.plans(small, applied) if small and not _can_fall_back(old) else ()
+        for plan in (each for each in longer if each[1:]):
             yield self._with_plan(old, plan, sites, reason)
 
     def _with_plan(self, old: Variant, plan: Plan, sites: Sequence[Site], reason: str) -> Variant | None:
@@ -265,13 +269,15 @@ def _is_certain(variant: Variant, fault: OperatorFault) -> bool:
     return not (fault.failure and fault.family in (Family.ANY_SIZE, Family.ANY_BATCH))
 
 
-def _is_hopeless_while_free(variant: Variant) -> bool:
-    """It has many nodes, goes wrong as an uncured operator does alone, and has fixed sizes still to try."""
-    task, failure = variant.task, variant.failure
-    if not (task.options.fixes_dims and len(variant.graph.nodes) > MOST_NODES_SEARCHED_WHILE_FREE):
-        return False
-    alike = (each.failure and each.failure.stage for each in variant.faults)
-    return (failure and failure.stage) in alike and next(narrower(task), None) is not None
+def _can_fall_back(variant: Variant) -> bool:
+    """Whether it has too many nodes for the dearest searches, and fixed sizes still to try."""
+    task, is_large = variant.task, len(variant.graph.nodes) > MOST_NODES_SEARCHED_WHILE_FREE
+    return task.options.fixes_dims and is_large and next(narrower(task), None) is not None
+
+
+def _fails_like_an_operator(variant: Variant) -> bool:
+    stages = (each.failure and each.failure.stage for each in variant.faults)
+    return (variant.failure and variant.failure.stage) in stages
 
 
 def _fed(culprit: Culprit) -> Iterable[str]:

@@ -140,9 +140,7 @@ class Ranges:
                 found = replace(found, empty=may_be_empty(view, inputs))
         elif dtype == np.bool_ and not node.proto.domain and not body.graph.has_body(node):
             found = replace(found, empty=any(each.empty for each in inputs) or not inputs)
-        if _bounds_a_length(body, name):  # Nor is a length the Cast of a NaN or Inf, which ONNX leaves undefined.
-            low = inputs[0].low if node.op_type == "Cast" and inputs[0].low >= 0 else -math.inf
-            found &= Range(math.floor(low) if 0 <= low < math.inf else -math.inf, LONGEST_AXIS)
+        found &= Range(-LONGEST_AXIS, LONGEST_AXIS) if _bounds_a_length(body, name) else Range()
         return _sized(found & _all_of(dtype), sizes)
 
 

@@ -346,7 +346,9 @@ class _Drafts:
         words = "a size of 1" if least <= 1 else "the smallest size"
         yield words, Family.SIZES, resized(dict.fromkeys(others, max(least, 1))), None
         yield "a batch of 1", Family.ANY_BATCH, resized(dict.fromkeys(batch, 1)), None
-        for dim in others:
+        # Before opset 18, ONNX does not say what the largest of no values is.
+        is_open = node.op_type in ("ReduceMax", "ReduceMin") and alone.site.body.scope.opset < 18
+        for dim in () if is_open else others:
             names = [name for name, free in alone.free.items() if dim in free]
             if dim.can_be_zero and all(alone.ranges[name].empty for name in names):
                 yield "empty tensors", Family.EMPTY, resized({dim: 0}), dict.fromkeys(names, Range(empty=False))
