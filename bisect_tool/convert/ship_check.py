@@ -160,9 +160,10 @@ def _judged(variant: Variant, case: Case, actual: Tensors, ties: list[EarnedTie]
         def compared(name: str, value: np.ndarray) -> Judgement:
             if name not in drawn:
                 return judge(expected[name].astype(value.dtype), actual[name])
-            return judge(
-                *(np.array([x.ndim, np.isfinite(x).all() >= np.isfinite(value).all()]) for x in (value, actual[name]))
-            )
+            pair, is_finite = (value, actual[name]), np.isfinite(value).all()
+            kinds = (np.array([x.ndim, np.isfinite(x).all() >= is_finite]) for x in pair)
+            with_fixed_draws = variant.diagnosis.checks.coverage.worst.values()
+            return worst_of([judge(*kinds), *(each for each in with_fixed_draws if each.agrees)])
 
         return worst_of(compared(name, value) for name, value in case.expected.items())
 

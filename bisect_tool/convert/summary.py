@@ -79,8 +79,8 @@ def _with_coverage(result: Conversion, variant: Variant) -> Conversion:
     uncovered = [f"The edges of {listed(labels, 3)}: {why}." for why, labels in unchecked.items()]
     if drawn := listed(map(quoted, sorted(drawn_outputs(variant.graph)))):
         uncovered.append(
-            f"The random numbers behind {drawn}: values were compared in a conversion with fixed draws, "
-            "and in the shipped files they were only seen to be finite."
+            f"The random numbers behind {drawn}: the error is that of a conversion with fixed draws, "
+            "and in the shipped files the values were only seen to be finite."
         )
     return replace(
         result,

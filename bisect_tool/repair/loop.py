@@ -1,6 +1,7 @@
 """The one loop of `fix` and `convert`: judge the model, cure its first fault, and go round."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -75,8 +76,8 @@ def _widest(task: Task, cured: Callable[[Task], Repaired]) -> Repaired:
     widest, narrowest = stuck[0].obstacle, stuck[-1].obstacle
     assert widest and narrowest
     remarks = [f"With fixed inputs and sizes: {narrowest.text}"] if narrowest.nodes != widest.nodes else []
-    if options.ships and not options.cuts_tail and any(map(with_cut, stuck)):
-        remarks.append(CUT_TAIL)
+    with suppress(OutOfTime):  # Why it is stuck is known, whether or not there is time to try the advice.
+        remarks += [CUT_TAIL] if options.ships and not options.cuts_tail and any(map(with_cut, stuck)) else []
     return replace(stuck[0], obstacle=replace(widest, text=" ".join([widest.text, *remarks])))
 
 
