@@ -1,6 +1,7 @@
 """The one search for a rewrite: plans are tried on a small model that shows the fault."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, zip_longest
@@ -27,6 +28,7 @@ from bisect_tool.rewrite.plans import (
     steps_for,
 )
 from bisect_tool.rewrite.rule import Declined
+from bisect_tool.rewrite.rules import BY_NAME
 from bisect_tool.search.operators.check import OperatorChecks, OperatorFault
 from bisect_tool.search.operators.edges import Family
 from bisect_tool.search.probes.culprit import Culprit
@@ -163,6 +165,10 @@ class RewriteSearch:
         try:
             invariants = small.invariants(prober := small.prober_of(planned.model), planned.limits)
             faults = self._operators.faults(prober, invariants, small.limit)
+            if masks := _without_booleans(faults, applied | applied_by(plan)):
+                with suppress(Declined):
+                    floats = (*plan, *masks), apply_plan(masks, invariants, planned.sites, small.invariants_of)
+                    return self._with_faults_cured(small, *floats, applied, depth) or floats
             first_plan = partial(self.first_plan, prober, applied=applied | applied_by(plan), depth=depth)
             rest: list[PlanStep] = []
             for fault in (each for each in faults if each.family <= max(small.family, Family.VALUES)):
@@ -173,6 +179,13 @@ class RewriteSearch:
             return ((*plan, *more), apply_plan(more, invariants, planned.sites, small.invariants_of)) if more else None
         except (Declined, ReferenceFailure):
             return None
+
+
+def _without_booleans(faults: Sequence[OperatorFault], applied: Applied) -> Plan:
+    """A comparison that is refused cannot be cured alone, but can with its readers, which the same plan wrote."""
+    refused = dict.fromkeys(each.nodes[0].op_type for each in faults if each.failure)
+    steps = (PlanStep(BY_NAME["float-mask"], op_type) for op_type in refused)
+    return tuple(step for step in steps if step.rule.matches(step.op_type or "") and not applied & applied_by((step,)))
 
 
 def _replaces_operator(step: PlanStep) -> bool:

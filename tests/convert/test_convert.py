@@ -170,6 +170,11 @@ def test_a_fault_that_the_sample_hides_is_cured_in_a_few_nodes():
     assert "negative values" in result.changes[0].reason
 
 
+def test_a_rewrite_that_compares_is_put_into_floats_for_a_target_with_no_booleans():
+    model = build("g (float[1,4,6] x) => (float[1,4,6] y) { y = Shrink <lambd=1.5, bias=0.5> (x) }")
+    assert len(shipped(model, "ncnn", {"x": noise(1, 4, 6, scale=3)}).changes) == 1
+
+
 def test_an_earned_tie_ships_and_is_stated():
     model = build("g (float[1,24] x) => (int64[1,24] at) { s = Abs (x)  best, at = TopK (s, k) }", k=np.array([24]))
     result = shipped(model, "mnn", {"x": noise(1, 24)}, inputs={"x": np.tile(np.float32([1, 2]), (1, 12))})
@@ -177,7 +182,7 @@ def test_an_earned_tie_ships_and_is_stated():
     assert max(each.error for each in result.checks) <= result.tolerance
 
 
-@pytest.mark.parametrize(("target", "seeds"), [("mnn", range(6)), ("ncnn", range(1)), ("openvino", range(6, 8))])
+@pytest.mark.parametrize(("target", "seeds"), [("mnn", range(6)), ("ncnn", [2]), ("openvino", range(6, 8))])
 def test_random_graphs_are_right_on_wild_inputs(target, seeds, tmp_path_factory):
     outcomes = [wild.attempt(wild.draw(seed), target, tmp_path_factory.mktemp("wild")) for seed in seeds]
     assert [each for each in outcomes if each[0] not in ("right", "refused")] == []
