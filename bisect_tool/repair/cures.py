@@ -140,6 +140,9 @@ class Cures:
         yield self._rewritten(old, faults)
         if any(x.family is Family.VALUES and has_integers(old.invariants, x.nodes[0]) for x in faults):
             yield passes.in_floats_alone(old)
+        if any(each.nodes[0].op_type.startswith("Reduce") for each in faults):
+            yield (older := passes.with_axes_as_attributes(old))
+            yield older and self._rewritten(older, faults_of(older))
 
     def _around_operators(self, old: Variant, faults: Sequence[OperatorFault]) -> Candidates:
         """Changes that reach beyond a faulty node. They come first, since they do away with many at once."""

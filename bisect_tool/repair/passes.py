@@ -24,6 +24,7 @@ from bisect_tool.text import counted
 from bisect_tool.thresholds import OLDER_OPSETS
 
 Pass = Callable[[Variant], Variant | None]
+LAST_OPSET_WITH_AXES = 17
 TOO_NEW = re.compile(
     r"\b(?:opset|ir.version)\b.{0,80}(?:under development|support)|support.{0,80}\b(?:opset|ir.version)\b", re.I
 )
@@ -118,6 +119,15 @@ def in_float32_alone(variant: Variant) -> Variant | None:
     cured = variant.rewritten(done.model, done.limits, Change("rewrite", text)).noting(interface=interface)
     with suppress(ReferenceFailure):
         return tidy(cured) or cured
+    return None
+
+
+def with_axes_as_attributes(variant: Variant) -> Variant | None:
+    """From opset 18 on, a reduction takes its axes as an input, which some converters do not read."""
+    with suppress(Declined):
+        if default_opset(variant.graph.model) > LAST_OPSET_WITH_AXES:
+            text = f"It is saved in opset {LAST_OPSET_WITH_AXES}, in which a reduction's axes are an attribute."
+            return variant.rewritten(in_opset(variant.graph.model, LAST_OPSET_WITH_AXES), {}, Change("rewrite", text))
     return None
 
 
