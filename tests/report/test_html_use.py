@@ -37,7 +37,7 @@ def test_a_match_says_what_it_covers_and_what_it_does_not(visit):
     page = visit(run_of(one_branch))
     expect(page.locator("h1")).to_contain_text("gives the same outputs")
     expect(page.locator("#checked")).to_contain_text(re.compile("fp32, 1 sample, 1 size .* a second call"))
-    expect(page.locator("#verdict")).to_contain_text("The other's results were not checked")
+    expect(page.locator("#verdict")).to_contain_text("Not checked: the other branch of 'y'")
 
 
 def test_the_converters_error_is_quoted(visit):
