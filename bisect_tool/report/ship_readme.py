@@ -20,7 +20,7 @@ from bisect_tool.text import counted, listed, quoted, shape_text, size_text
 USE = """`run.py` takes and gives the original model's names, layouts and types, and needs only numpy and the runtime.
 `runtime.py` has the calls to port to your application, and `model.json` the facts below."""
 OUTSIDE = """Nothing is promised for a value that the original gives as NaN, or where it divides by zero or overflows
-float32."""
+float32. Each operator was tried on values up to 10,000."""
 QUANTISED = """**It is quantised, so its outputs are only close to the original's, and only for inputs like the samples
 that it was calibrated on.** `run.py` cannot tell other inputs from those."""
 USUAL_MEASURE = "relative to each output's scale"

@@ -94,6 +94,7 @@ REFUSALS = {
     "stable-variance": (one("Mul", x(3), x(3), then=[node("ReduceMean", "y", "z")]), "not a square"),
     "separate-pad": (one("MaxPool", IMAGE, kernel_shape=[2, 2], pads=[1] * 4, outputs=2), "indices are used"),
     "pad-as-slice": (one("Pad", x(3), Fed(whole(-1, 1))), "not a constant"),
+    "exp-as-square": (one("Exp", np.float32([-1, -2])), "never positive"),
     "gemm-as-matmul": (None, ""),
     "vector-as-matrix": (one("MatMul", x(2, 3), x(3, 2)), "neither input is a vector"),
     "batchnorm-as-affine": (

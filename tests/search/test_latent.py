@@ -62,9 +62,14 @@ def test_a_negative_index():
     assert latent(result) == [(("y",), " for negative indices.")]
 
 
+def test_an_exp_that_stops_short_of_inf_is_a_latent_fault():
+    result = diagnose(build("g (float[1,5,12] x) => (float[1,5,12] y) { y = Exp (x) }"), "mnn")
+    assert latent(result) == [(("y",), " for values above 80.")]
+
+
 @pytest.mark.parametrize("target", ["mnn", "ncnn", "openvino", "tflite"])
-def test_rounding_overflow_and_nan_are_no_latent_faults_and_a_second_model_reuses_the_results(target):
-    nodes = "s = Sin (x)  e = Exp (x)  r = Sqrt (x)  m = Softmax <axis=2> (x)  t = Tanh (x)  d = Div (x, r)"
+def test_rounding_and_nan_are_no_latent_faults_and_a_second_model_reuses_the_results(target):
+    nodes = "s = Sin (x)  e = Atan (x)  r = Sqrt (x)  m = Softmax <axis=2> (x)  t = Tanh (x)  d = Div (x, r)"
     outputs = ", ".join(f"float[1,5,12] {name}" for name in "sermtd")
     results = [
         diagnose(build(f"g{n} (float[1,5,12] x) => ({outputs}) {{ {nodes} }}"), target, inputs=feeds, precision="fp32")

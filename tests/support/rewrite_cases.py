@@ -848,3 +848,6 @@ def _packed(d):
     weight, zeros = (d.whole(each, 0, 255, np.uint8) for each in ([3, blocks, 2 * bits], [3, -(-blocks * bits // 8)]))
     operands = d.x([2, depth]), weight, d.floats([3, blocks], 0.001), d.pick(None, zeros)
     return contrib("MatMulNBits", *operands, K=depth, N=3, bits=bits, block_size=16)
+
+
+case("exp-as-square")(lambda d: one("Exp", d.x(d.shape())))

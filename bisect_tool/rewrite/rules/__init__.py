@@ -23,6 +23,7 @@ ORDER = """
     reflected-grid sampling-as-matmul sampling-as-gather einsum-as-matmul einsum-as-sum matmul-as-sum if-as-where
     unrolled float-mask low-rank spare-batch always-finite resize-by-axis window-in-2d
     stft-as-2d-conv unrolled-loop
+    exp-as-square
 """
 
 _MODULES = [import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]

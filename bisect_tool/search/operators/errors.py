@@ -12,6 +12,7 @@ from bisect_tool.compare.judge import LARGEST_ERROR, Judge
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.reference.runtime import ReferenceFailure
+from bisect_tool.rewrite.ranges.operators import GROWS_FAST
 from bisect_tool.search.operators.alone import Alone
 from bisect_tool.search.operators.edges import Edge, session_of
 from bisect_tool.search.operators.roles import Role
@@ -79,6 +80,8 @@ def _is_as_good(alone: Alone, edge: Edge, name: str, value: np.ndarray, nudged: 
     largest = min(AS_GOOD_AS_INF, float(np.finfo(due.dtype).max))
     wide, got = due.astype(np.float64), value.astype(np.float64)
     is_good = (np.abs(wide) >= largest) & (got * np.sign(wide) >= largest)
+    if node.op_type in GROWS_FAST:  # A later node tells a clamped value from Inf.
+        is_good &= np.isfinite(wide) | np.isinf(got)
     is_good |= np.isnan(wide) & ((got == _stand_in(alone, name)) | (node not in alone.site.body.nan_matters))
     if node.op_type in ("Div", "Reciprocal") and not alone.site.makes_inf_finite:
         is_good |= np.isinf(wide) & np.isnan(got)  # ONNX leaves a division by zero open.
