@@ -61,6 +61,7 @@ WIDENED_NODES = (1, 2, 3, 4, 5, 6, 8)  # The longest spans a normalisation, from
 
 # Operators at their edges
 LARGEST_EDGE = 1e4  # Far past where Exp overflows, and a mask's size. Beyond it float32 keeps under three decimals.
+HUGE_EDGE = 2.0**40  # Its cube, which a Gelu takes, still fits float32.
 SMALLEST_EDGE = 1e-3  # Its square is below the epsilon of a normalisation.
 EDGE_SCALE = 0.1  # The least scale of an output, as a share of inputs up to 1. Sigmoid(-20) has no digits to keep.
 AS_GOOD_AS_INF = 1e36  # Runtimes clamp the input of Exp near 87, which gives 6e37.

@@ -4,7 +4,7 @@ import json
 import math
 import shlex
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
@@ -27,7 +27,7 @@ from bisect_tool.targets.backends.base import MODEL_FILE
 from bisect_tool.targets.contract import Job, spec_of
 from bisect_tool.targets.converter import Converter
 from bisect_tool.targets.worker.process import BACKENDS_FOLDER, Json
-from bisect_tool.thresholds import LONGEST_AXIS
+from bisect_tool.thresholds import LONGEST_AXIS, ORDINARY_MAGNITUDE
 
 TEMPLATES = Path(__file__).with_name("templates")
 SCRIPT, DESCRIPTION, TAIL = "run.py", "model.json", "tail.onnx"
@@ -35,12 +35,20 @@ FIRST_IR_WITH_DEFAULTS = 4  # Before it, every weight had to be listed as an inp
 
 
 def pack(
-    prober: Prober, interface: Interface, original: Graph, sample: Tensors, limits: Limits, folder: Path, beside: Path
+    prober: Prober,
+    interface: Interface,
+    original: Graph,
+    sample: Tensors,
+    limits: Limits,
+    folder: Path,
+    beside: Path,
+    losing_inf: Collection[str] = (),
 ) -> Package:
     """Fill `folder` with the prober's model, converted, and a run.py that takes and gives what `original` does.
 
     `limits` are on the inputs of `original`. What the stock commands need of the user's data goes into `beside`, which
     is made anew, and only if there is any. A model that has metadata is converted again without it.
+    `losing_inf` are the outputs in which the target can have NaN or a huge value for the original's Inf.
     """
     target, feeds, outputs = prober.target, prober.reference.feeds, prober.reference.outputs
     assert isinstance(target, Converter)
@@ -71,6 +79,7 @@ def pack(
         ],
         "outputs": [
             _output(each, outputs[each["name"]], getattr(declared.get(each["name"]), "dtype", None), prober.graph)
+            | (_refused_values(outputs[each["name"]]) if each["name"] in losing_inf else {})
             for each in shipping.outputs
         ],
         "other_outputs": _other_outputs(interface, original, sample, outputs, folder),
@@ -164,6 +173,13 @@ def _output(shipped: Json, value: np.ndarray, dtype: np.dtype | None, graph: Gra
     inferred = types_in(infer_types(graph))[shipped["name"]].shape or ()
     always_one = [axis for axis, size in enumerate(inferred) if size == 1] if len(inferred) == value.ndim else []
     return described | {"axes": matching_axes(value.shape, in_file, always_one), "file_rank": len(in_file)}
+
+
+def _refused_values(sample: np.ndarray) -> Json:
+    """What the sample's own output holds is no sign of a lost Inf."""
+    seen = Range.of(sample)
+    refused = {"nan": not seen.nan, "above": ORDINARY_MAGNITUDE if seen.peak <= ORDINARY_MAGNITUDE else None}
+    return {"refuses": refused} if sample.dtype.kind == "f" else {}
 
 
 def matching_axes(shape: Sequence[int], in_file: Sequence[int], always_one: Sequence[int]) -> list[int | None]:

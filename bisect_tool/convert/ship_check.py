@@ -104,7 +104,8 @@ class ShipCheck:
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir()
         sample, original = _given(variant, variant.task.extremes[0]), variant.task.original
-        return pack(variant.prober, variant.interface, original, sample, variant.limits, self.folder, self.beside)
+        where = (self.folder, self.beside)
+        return pack(variant.prober, variant.interface, original, sample, variant.limits, *where, _losing_inf(variant))
 
     def _ran(self, variant: Variant, cases: list[Case]) -> list[tuple[Case, Tensors]]:
         """Without the made-up inputs that run.py refuses, which lie outside its promise."""
@@ -198,11 +199,20 @@ def _require_evidence(variant: Variant) -> None:
             raise Stuck(Obstacle(text))
 
 
+def _losing_inf(variant: Variant) -> set[str]:
+    graph, places = variant.graph, variant.task.operators.losing_inf(variant.exact_prober, variant.invariants)
+    holders = {graph.producer[path[0][0] if path else key] for path, key in places}
+    return _outputs_behind(graph, [name for node in holders for name in node.writes])
+
+
 def drawn_outputs(graph: Graph) -> set[str]:
     """Those that depend on random numbers, which no two runtimes draw alike."""
-    drawn = [name for node in graph.nodes if graph.is_random(node) for name in node.writes]
-    after = graph.downstream(drawn, set(graph.nodes))
-    return {*drawn, *(name for node in after for name in node.writes)} & set(graph.outputs)
+    return _outputs_behind(graph, [name for node in graph.nodes if graph.is_random(node) for name in node.writes])
+
+
+def _outputs_behind(graph: Graph, tensors: list[str]) -> set[str]:
+    after = graph.downstream(tensors, set(graph.nodes))
+    return {*tensors, *(name for node in after for name in node.writes)} & set(graph.outputs)
 
 
 def _given(variant: Variant, feeds: Tensors) -> Tensors:

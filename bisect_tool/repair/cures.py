@@ -42,7 +42,8 @@ from bisect_tool.thresholds import (
 )
 
 Candidates = Iterable[Variant | None]
-LARGE_INTEGERS = (Family.BEYOND_FLOAT32, Family.BEYOND_INT32)  # No rewrite widens the numbers of a runtime.
+# A limit that rules these out costs nothing at run time, so it is tried first.
+LARGE_NUMBERS = (Family.HUGE_FLOATS, Family.BEYOND_FLOAT32, Family.BEYOND_INT32)
 
 
 class Cures:
@@ -136,7 +137,7 @@ class Cures:
         for changed in filter(None, self._around_operators(old, faults)):
             yield changed
             yield self._rewritten(changed, faults_of(changed))
-        yield limited(old, [each for each in faults if each.family in LARGE_INTEGERS])
+        yield limited(old, [each for each in faults if each.family in LARGE_NUMBERS], is_last_resort=False)
         yield self._rewritten(old, faults)
         if any(x.family is Family.VALUES and has_integers(old.invariants, x.nodes[0]) for x in faults):
             yield passes.in_floats_alone(old)
@@ -146,7 +147,7 @@ class Cures:
 
     def _around_operators(self, old: Variant, faults: Sequence[OperatorFault]) -> Candidates:
         """Changes that reach beyond a faulty node. They come first, since they do away with many at once."""
-        faults = [each for each in faults if each.family not in LARGE_INTEGERS]
+        faults = [each for each in faults if each.family not in LARGE_NUMBERS]
         nodes = sorted(site.node for each in faults for site in each.sites if not site.place[0])
         if any(node.op_type == "IsNaN" for node in nodes):
             yield passes.without_nan_guards(old)

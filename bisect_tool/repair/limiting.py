@@ -14,14 +14,22 @@ from bisect_tool.search.checks.check import Stage
 from bisect_tool.search.operators.check import OperatorFault
 from bisect_tool.search.probes.wording import what_is_wrong
 from bisect_tool.text import listed, quoted
+from bisect_tool.thresholds import LARGEST_EDGE
+
+ORDINARY = Range(-LARGEST_EDGE, LARGEST_EDGE)
 
 
-def limited(old: Variant, faults: Sequence[OperatorFault]) -> Variant | None:
-    """With limits on its inputs that keep these operators from the values that they get wrong."""
+def limited(old: Variant, faults: Sequence[OperatorFault], is_last_resort: bool = True) -> Variant | None:
+    """With limits on its inputs that keep these operators from the values that they get wrong.
+
+    While a rewrite may yet cure them, no limit is put on ordinary floats.
+    """
     limits, ruled_out = old.invariants.limits, list[OperatorFault]()
     for fault in faults:
         if fault.needs and (tighter := old.invariants.limits_for(fault.needs, limits)):
-            limits, ruled_out = tighter, [*ruled_out, fault]
+            ordinary = (each & ORDINARY <= tighter[name] for name, each in limits.items() if each.fractions)
+            if is_last_resort or all(ordinary):
+                limits, ruled_out = tighter, [*ruled_out, fault]
     return _within(old, limits, fault_text(old, ruled_out)) if ruled_out else None
 
 

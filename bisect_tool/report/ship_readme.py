@@ -19,8 +19,8 @@ from bisect_tool.text import counted, listed, quoted, shape_text, size_text
 
 USE = """`run.py` takes and gives the original model's names, layouts and types, and needs only numpy and the runtime.
 `runtime.py` has the calls to port to your application, and `model.json` the facts below."""
-OUTSIDE = """Nothing is promised for a value that the original gives as NaN, or where it divides by zero or overflows
-float32. Each operator was tried on values up to 10,000."""
+OUTSIDE = """Nothing is promised for a value that the original gives as NaN. Each operator was tried on values up to
+2^40, and on Inf where the model can make one."""
 QUANTISED = """**It is quantised, so its outputs are only close to the original's, and only for inputs like the samples
 that it was calibrated on.** `run.py` cannot tell other inputs from those."""
 USUAL_MEASURE = "relative to each output's scale"
@@ -128,7 +128,7 @@ def limits_of(result: Conversion) -> list[str]:
 
 
 def type_limits(package: Package) -> list[str]:
-    """What follows from a converted file's narrower types, and from inputs that have a default."""
+    """What follows from a converted file's narrower types, from a runtime that loses an Inf, and from defaults."""
     accepted, lines = {each["name"]: each for each in package.described["accepts"]}, []
     for each in package.described["inputs"]:
         source, dtype = accepted[each["source"]], np.dtype(each["dtype"])
@@ -140,6 +140,11 @@ def type_limits(package: Package) -> list[str]:
                 lines.append(f"{quoted(source['name'])} is {dtype} in the file, so it must lie from {low} to {high}.")
     if longest := [each.get("longest_free_dim") for each in accepted.values() if None in each["shape"]]:
         lines += [f"A free dim is at most {longest[0]:,}."] if longest[0] else []
+    if names := [quoted(each["name"]) for each in package.described["outputs"] if each.get("refuses")]:
+        lines.append(
+            f"No input that makes {listed(names)} NaN or larger than 2^96. The runtime gives such values where the "
+            "original has Inf, as after a division by zero."
+        )
     if defaults := package.described.get("defaults"):
         lines.append(f"The default of {listed(map(quoted, defaults))} is built in, and no other value can be given.")
     return lines

@@ -175,6 +175,20 @@ def test_a_rewrite_that_compares_is_put_into_floats_for_a_target_with_no_boolean
     assert len(shipped(model, "ncnn", {"x": noise(1, 4, 6, scale=3)}).changes) == 1
 
 
+def test_a_max_pool_that_stops_at_a_large_value_is_cured_where_a_mask_gets_there():
+    steps = "m = Add (x, mask)  y = MaxPool <kernel_shape=[2,2], strides=[2,2]> (m)"
+    model = build(f"g (float[1,3,6,w] x, float[1,1,1,w] mask) => (float[1,3,3,W] y) {{ {steps} }}")
+    sample = {"x": noise(1, 3, 6, 6), "mask": np.float32([[[[0, 0, 0, 0, 0, -1e9]]]])}
+    shipped(model, "mnn", {"x": noise(1, 3, 6, 5), "mask": np.float32([[[[-1e9, -1e9, 0, 0, 0]]]])}, inputs=sample)
+
+
+def test_an_inf_that_the_runtime_loses_is_refused_and_never_passed_on():
+    model = build("g (float[4,8] x, float[4,8] z) => (float[4,8] y) { y = Div (x, z) }")
+    result = shipped(model, "ncnn", {"x": noise(4, 8, seed=1), "z": noise(4, 8, seed=2)})
+    got = run_py(result, {"x": np.ones((4, 8), np.float32), "z": np.zeros((4, 8), np.float32)})
+    assert "division by zero" in got if isinstance(got, str) else np.isposinf(got["y"]).all()  # It depends on the CPU.
+
+
 def test_an_earned_tie_ships_and_is_stated():
     model = build("g (float[1,24] x) => (int64[1,24] at) { s = Abs (x)  best, at = TopK (s, k) }", k=np.array([24]))
     result = shipped(model, "mnn", {"x": noise(1, 24)}, inputs={"x": np.tile(np.float32([1, 2]), (1, 12))})

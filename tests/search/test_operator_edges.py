@@ -84,7 +84,10 @@ def test_a_fault_at_an_edge_has_its_sites_and_the_range_that_rules_it_out():
     prober, invariants = opened(model, faults={"a": ONLY_NEGATIVES})
     check = OperatorChecks()
     [fault] = check.faults(prober, invariants)
-    assert (fault.edge, fault.places, check.is_real(prober, fault)) == ("negative values", (((), "a"),), True)
+    assert (fault.edge, fault.places, check.in_context(prober, fault).places) == (
+        "negative values",
+        *[(((), "a"),)] * 2,
+    )
     assert invariants.limits_for(fault.needs)["x"].low == 0
     spent = prober.journal.conversions
     assert len(check.faults(prober, invariants)) == 1 and prober.journal.conversions == spent
@@ -114,7 +117,7 @@ def test_every_refusal_is_found_at_once_and_is_not_real_in_a_model_that_runs():
     faults = {fault.nodes[0].label: fault for fault in check.faults(prober, invariants)}
     words = {label: fault.failure and fault.failure.words for label, fault in faults.items()}
     assert words == {"t0": "no such kernel", "t1": None, "y": "no such kernel"}
-    assert not check.is_real(prober, faults["y"])
+    assert not check.in_context(prober, faults["y"])
     assert [node.label for node in check.unchecked(prober, invariants)] == ["y"]
 
 

@@ -116,6 +116,7 @@ WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 case("explicit-pads")(lambda d: windowed(d, d.pick(*WINDOWED), automatic=True))
 case("separate-pad")(lambda d: windowed(d, d.pick(*WINDOWED, "LpPool")))
 case("pool-by-axis")(lambda d: windowed(d, d.pick("MaxPool", "AveragePool")))
+case("max-of-slices")(lambda d: windowed(d, "MaxPool"))
 case("plain-kernel")(lambda d: windowed(d, d.pick("Conv", "ConvTranspose"), plain=True))
 case("transposed-as-conv")(lambda d: windowed(d, "ConvTranspose"))
 

@@ -57,7 +57,6 @@ _for("Sign", exact=True)(lambda n, r: replace(between(-(not r[0] <= NOT_NEGATIVE
 _for("IsNaN")(lambda n, r: between(0, r[0].nan, False))
 _for("Add Sum")(lambda n, r: reduce(plus, r))
 _for("Mean")(lambda n, r: times(reduce(plus, r), _number(1 / len(r))))
-_for("Mul")(lambda n, r: _square(r[0]) if n.x == n.inputs[1] else times(*r))
 _for("Reciprocal")(lambda n, r: ops.quotient(_number(1), r[0]))
 _for("Range")(lambda n, r: replace(r[0] | r[1], fractions=r[0].fractions or r[2].fractions))
 _for("ArgMax ArgMin")(lambda n, r: between(0, _count(n.x, [n.axis]) - 1, False))
@@ -130,6 +129,16 @@ def _reduction_in(value: Value, op_type: str, x: Value, held: bool = False) -> N
         return node
     kept = tuple(1 if axis in node.reduced_axes else size for axis, size in enumerate(x.sizes))
     return node if value.sizes == kept and kept.count(None) <= 1 else None
+
+
+@_for("Mul")
+def _mul(node: NodeView, r: list[Range]) -> Range:
+    if node.x == node.inputs[1]:
+        return _square(r[0])
+    for x, gate in (node.inputs, node.inputs[::-1]):
+        if (sigmoid := gate.writer) and sigmoid.op_type == "Sigmoid" and sigmoid.x == x:
+            return times(*r) & Range(low=-0.5)  # SiLU's least value is -0.28.
+    return times(*r)
 
 
 @_for("Sub")

@@ -11,7 +11,7 @@ import onnx.compose
 from bisect_tool.graph.slicing import Slice, Tensors
 from bisect_tool.search.operators.alone import Alone
 from bisect_tool.search.operators.edges import Edge, Family
-from bisect_tool.search.operators.errors import compared
+from bisect_tool.search.operators.errors import Compared, compared
 from bisect_tool.search.probes.halving import in_halves
 from bisect_tool.search.probes.probe import Probe, is_refused
 from bisect_tool.search.probes.prober import Prober
@@ -33,6 +33,13 @@ class Trial:
     """Of the model by itself, freshly loaded."""
     model: onnx.ModelProto | None = None
     """What the target gets in place of `alone`'s."""
+    loses_inf: bool = False
+    """At some edge the target gave NaN or its largest float for an Inf, which `errors` do not count."""
+
+    def record(self, edge: Edge, actual: Tensors, limit: float) -> Compared:
+        seen = compared(self.alone, edge, actual, limit)
+        self.errors[edge], self.loses_inf = seen.error, self.loses_inf or seen.loses_inf
+        return seen
 
     @property
     def part(self) -> Slice:
@@ -110,7 +117,7 @@ class _Batch:
             self.trials[0].probes[self.trials[0].edges[0]] = first
         if all(trial.errors[trial.edges[0]] > give_up for trial in self.trials):
             return
-        rounds = self._rounds(Family.VALUES, Family.BEYOND_FLOAT32, Family.BEYOND_INT32)
+        rounds = self._rounds(*(each for each in Family if each is not Family.ORDINARY and not each.resizes))
         samples = [self._joined(edges, "feeds") for edges in rounds]
         for edges, outcome in zip(
             rounds, self.prober.run_many(first, samples, caches=True) if rounds else (), strict=True
@@ -144,4 +151,4 @@ class _Batch:
         for trial, edge in edges.items():
             names = {name: self.prefix[trial] + name for name in edge.expected}
             actual: Tensors = {name: outcome.values[full] for name, full in names.items() if full in outcome.values}
-            trial.errors[edge] = compared(trial.alone, edge, actual, self.prober.gross).error
+            trial.record(edge, actual, self.prober.gross)

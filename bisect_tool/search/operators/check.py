@@ -23,7 +23,6 @@ from bisect_tool.search.operators.alone import Alone, alone_of
 from bisect_tool.search.operators.batches import Trial, screen
 from bisect_tool.search.operators.context import is_wrong_in_model, neighbours_of
 from bisect_tool.search.operators.edges import Edge, Family, edges_of
-from bisect_tool.search.operators.errors import compared
 from bisect_tool.search.operators.sites import Site, sites_in
 from bisect_tool.search.probes.probe import Probe
 from bisect_tool.search.probes.prober import Prober
@@ -79,11 +78,6 @@ class OperatorFault:
     @property
     def family(self) -> Family:
         return next(iter(self.wrong)).family
-
-    @property
-    def is_of_sizes(self) -> bool:
-        """Whether it would go if the free dims were fixed."""
-        return self.family.resizes and self.family is not Family.EMPTY
 
     @property
     def edge(self) -> str:
@@ -161,26 +155,21 @@ class OperatorChecks:
         return [fault for fault in faults if not any(_explains(inner, fault) for inner in faults)]
 
     def problem(
-        self,
-        prober: Prober,
-        fault: OperatorFault,
-        model: onnx.ModelProto,
-        limits: Limits | None = None,
-        sizes: bool = True,
+        self, prober: Prober, fault: OperatorFault, model: onnx.ModelProto, limits: Limits | None = None
     ) -> str:
         """What the target gets wrong of `model`, a stand-in for `fault.alone`, on the same edges. Empty if nothing.
 
-        `limits` narrow the inputs, and without `sizes` the free dims keep theirs. Families of edges that have cures
-        of their own are left to the next `faults`: integers beyond int32, and those where the node was wrong too.
+        `limits` narrow the inputs. Families of edges that have cures of their own are left to the next `faults`:
+        huge floats, integers beyond int32, and those where the node was wrong too.
         """
         prober, alone, trial = _plain(prober), fault.trial.alone, fault.trial
         narrowed = replace(alone, ranges={name: r & (limits or {}).get(name, r) for name, r in alone.ranges.items()})
         edges = trial.edges if narrowed.ranges == alone.ranges else _edges(prober, narrowed)
         apart = {edge.family for edge, error in trial.errors.items() if error > fault.limit}
-        apart = {each for each in (*apart, Family.BEYOND_INT32) if each > max(fault.family, Family.VALUES)}
         if fault.family is Family.ORDINARY:  # It showed nothing about its other edges.
-            apart = {Family.BEYOND_INT32}
-        apart |= {each for each in Family if each.resizes and not sizes}
+            apart = set()
+        apart |= {Family.HUGE_FLOATS, Family.BEYOND_INT32}
+        apart = {each for each in apart if each > max(fault.family, Family.VALUES)}
         first, *others = (edge for edge in edges if edge.family not in apart)
         # The reference judges nudged inputs by the node itself, so only the target gets the stand-in.
         stand_in = Trial(narrowed, [first, *others], model=model)
@@ -189,12 +178,8 @@ class OperatorChecks:
             return what_is_wrong(probe) + (f", for {edge.words}" if edge.words else "")
         return ""
 
-    def is_real(self, prober: Prober, fault: OperatorFault) -> bool:
-        """For a model that the target gets right on the sample: whether the fault is more than one of cutting."""
-        return self.in_context(prober, fault) is not None
-
     def in_context(self, prober: Prober, fault: OperatorFault) -> OperatorFault | None:
-        """The fault if it is real, perhaps as it shows with neighbours. `prober` is on the model that it is in."""
+        """The fault, unless it comes from cutting the node out of `prober`'s model. It may need neighbours to show."""
         key = fault.trial, fault.family
         if key not in self._real:
             self._real[key] = _in_context(prober, fault, self._most_conversions < math.inf)
@@ -206,8 +191,13 @@ class OperatorChecks:
         return None
 
     def unchecked(self, prober: Prober, invariants: Invariants) -> dict[Node, str]:
-        """The nodes that did not run at all their edges, each with the reason. `is_real` can add some."""
+        """The nodes that did not run at all their edges, each with the reason. `in_context` can add some."""
         return dict(self._model(prober, invariants).unchecked)
+
+    def losing_inf(self, prober: Prober, invariants: Invariants) -> list[Place]:
+        """The nodes at which the target can give NaN or its largest float for an Inf."""
+        model = self._model(prober, invariants)
+        return [site.place for key, trial in model.trials.items() if trial.loses_inf for site in model.sites[key]]
 
     def summary(self, prober: Prober, invariants: Invariants) -> str:
         """Such as "12 operator signatures alone, at their edges (both signs, zeros)"."""
@@ -248,13 +238,14 @@ class OperatorChecks:
             else:
                 model.unchecked |= {each.node: "it cannot be made into a small model" for each in group}
         for trial, question in list(new.items()):
-            if question and len(errors := target.recall(question) or ()) == len(trial.edges):
-                trial.errors = dict(zip(trial.edges, errors, strict=True))
+            if question and len(answer := target.recall(question) or []) == len(trial.edges) + 1:
+                trial.errors, trial.loses_inf = dict(zip(trial.edges, answer, strict=False)), bool(answer[-1])
                 del new[trial]
         screen(prober, [trial for trial in model.trials.values() if not trial.errors], self._most_conversions)
         for trial, question in new.items():
             if question and trial.errors:
-                target.remember(question, [trial.errors.get(edge, math.inf) for edge in trial.edges])
+                errors = (trial.errors.get(edge, math.inf) for edge in trial.edges)
+                target.remember(question, [*errors, float(trial.loses_inf)])
         self._models[settings, invariants] = model
         return model
 
@@ -327,9 +318,7 @@ def _wrong_edges(prober: Prober, trial: Trial, limit: float, first_only: bool = 
             if edge not in trial.probes:
                 trial.probes[edge] = prober.probe_of(trial.part, edge.feeds, edge.expected)
             probe = trial.probes[edge]
-            seen = compared(trial.alone, edge, probe.actual, limit)
-            trial.errors[edge] = seen.error
-            if seen.error > limit:
+            if (seen := trial.record(edge, probe.actual, limit)).error > limit:
                 outcome = replace(probe.outcome, values=seen.actual)
                 wrong[edge] = replace(probe, nodes=trial.alone.nodes, result=outcome, tolerance=seen.tolerance)
                 if first_only:

@@ -15,7 +15,7 @@ from bisect_tool.search.operators import roles
 from bisect_tool.search.operators.alone import Alone, with_legal_indices
 from bisect_tool.search.operators.roles import Role
 from bisect_tool.search.operators.sites import FreeSize
-from bisect_tool.thresholds import AS_GOOD_AS_INF, LARGEST_EDGE, MOST_DRAWS, MOST_SETTINGS, SMALLEST_EDGE
+from bisect_tool.thresholds import AS_GOOD_AS_INF, HUGE_EDGE, LARGEST_EDGE, MOST_DRAWS, MOST_SETTINGS, SMALLEST_EDGE
 
 INT32 = Range.of_type(np.dtype(np.int32))
 IN_FLOAT32 = Range(-(2**24), 2**24)
@@ -26,6 +26,8 @@ class Family(IntEnum):
 
     ORDINARY = auto()
     VALUES = auto()
+    HUGE_FLOATS = auto()
+    """Around 2^24 and 2^31, which kernels use in place of infinity or pass through an integer."""
     BEYOND_FLOAT32 = auto()
     BEYOND_INT32 = auto()
     ANY_SIZE = auto()
@@ -62,6 +64,7 @@ SIGNS: tuple[tuple[str, float, float, Range], ...] = (
 )
 # Exp overflows at 88, and at half that where Tanh is made of it.
 MAGNITUDES: tuple[tuple[float, float], ...] = ((4, 20), (20, 80), (80, LARGEST_EDGE))
+HUGE_MAGNITUDES: tuple[tuple[float, float], ...] = ((LARGEST_EDGE, 2**23), (2**23, 2**30), (2**30, HUGE_EDGE))
 
 
 def session_of(alone: Alone) -> Session:
@@ -102,6 +105,7 @@ class _Drafts:
         values = [*self._values(), *self._indices(), *self._detections()]
         yield from values
         yield from self._not_finite()
+        yield from self._huge_floats()
         yield from self._large_integers()
         if resizes:
             yield from self._sizes(next((feeds for _, _, feeds, _ in values if feeds), self.own))
@@ -187,6 +191,15 @@ class _Drafts:
             yield draft(f"values below {-low:g}", numbers, self._between(-high, -low), Range(low=-low))
             yield draft("large values of both signs", numbers, self._between(-high, high), Range(-low, low))
 
+    def _huge_floats(self) -> Iterator[Draft]:
+        is_periodic = any(node.op_type in roles.PERIODIC for node in self.alone.nodes)
+        for low, high in () if self.only_moves or is_periodic else HUGE_MAGNITUDES:
+            for words, draw, rule in (
+                (f"values above {low:,.0f}", self._between(low, high), Range(high=low)),
+                (f"values below {-low:,.0f}", self._between(-high, -low), Range(low=-low)),
+            ):
+                yield words, Family.HUGE_FLOATS, self._feeds(self.floats, draw), dict.fromkeys(self.floats, rule)
+
     def _knees(self) -> np.ndarray:
         """Where activations bend and roundings step, and where this node's own constants say that it may."""
         small = [value.ravel() for value in self.alone.constants.values() if value.size <= MOST_SETTINGS]
@@ -199,11 +212,12 @@ class _Drafts:
         kinds = (("-Inf", -np.inf, "minus_inf"), ("Inf", np.inf, "plus_inf"), ("NaN", np.nan, "nan"))
         for words, special, flag in kinds:
             names = [name for name in self.floats if getattr(self.allowed[name], flag)]
-            names = names if flag == "nan" or self.alone.node.op_type not in roles.SUMMING else []
             rule = replace(Range(), **{flag: False})
             for name in names:
-                some = np.arange(self.own[name].size).reshape(self.own[name].shape) % 3 == 0
-                for places in (some, True):
+                order = np.arange(self.own[name].size).reshape(self.own[name].shape)
+                # A sum of several Infs is mostly NaN, which shows nothing.
+                is_summed = flag != "nan" and self.alone.node.op_type in roles.SUMMING
+                for places in [order == order.size // 2] if is_summed else [order % 3 == 0, np.True_]:
                     value = np.where(places, special, self.own[name]).astype(self.own[name].dtype)
                     yield words, Family.VALUES, {**self.own, name: value}, {name: rule}
 

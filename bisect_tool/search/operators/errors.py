@@ -15,7 +15,7 @@ from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.rewrite.ranges.operators import GROWS_FAST
 from bisect_tool.search.operators.alone import Alone
 from bisect_tool.search.operators.edges import Edge, session_of
-from bisect_tool.search.operators.roles import Role
+from bisect_tool.search.operators.roles import SUMMING, Role
 from bisect_tool.thresholds import (
     AS_FAR,
     AS_GOOD_AS_INF,
@@ -34,6 +34,8 @@ class Compared:
     expected: Tensors
     actual: Tensors
     tolerance: Tolerance
+    loses_inf: bool = False
+    """Some were replaced only because they would show in the model's outputs, where run.py refuses them."""
 
     @property
     def error(self) -> float:
@@ -56,13 +58,29 @@ def compared(alone: Alone, edge: Edge, actual: Tensors, limit: float) -> Compare
     result = Compared(edge.expected, given, tolerance)
     if result.error <= ROUNDING["fp32"]:
         return result
-    nudged, accepted = list(_nudged(alone, edge)), dict(result.actual)
+    nudged, accepted, loses_inf = list(_nudged(alone, edge)), dict(result.actual), False
     for name, value in result.actual.items():
         if (due := edge.expected[name]).shape == value.shape:
             with np.errstate(all="ignore"):
                 near = [each[name] for each in nudged if each[name].shape == due.shape]
-                accepted[name] = np.where(_is_as_good(alone, edge, name, value, near), due, value)
-    return Compared(edge.expected, accepted, tolerance)
+                is_good, is_lost = _is_as_good(alone, edge, name, value, near), _is_lost_inf(alone, due, value)
+                accepted[name] = np.where(is_good | is_lost, due, value)
+                loses_inf |= bool(np.any(is_lost & np.logical_not(is_good)))
+    return Compared(edge.expected, accepted, tolerance, loses_inf)
+
+
+def _is_lost_inf(alone: Alone, due: np.ndarray, value: np.ndarray) -> np.ndarray | bool:
+    """Where the target has its largest float or a NaN for an Inf, and no later node would hide that."""
+    if due.dtype.kind != "f" or not np.isinf(due).any():
+        return False
+    node, body = alone.node, alone.site.body
+    is_lost = np.zeros(due.shape, bool)
+    if node.op_type not in GROWS_FAST and node not in body.before_compressing:
+        largest = min(AS_GOOD_AS_INF, float(np.finfo(due.dtype).max))
+        is_lost |= np.isinf(due) & np.isfinite(value) & (value.astype(np.float64) * np.sign(due) >= largest)
+    if node.op_type in {"Div", "Reciprocal", *SUMMING} and node not in body.before_absorbing:
+        is_lost |= np.isnan(value) & (np.isinf(due) | (node.op_type in SUMMING))  # Winograd's tiles spread it.
+    return is_lost
 
 
 def _is_as_good(alone: Alone, edge: Edge, name: str, value: np.ndarray, nudged: list[np.ndarray]) -> np.ndarray | bool:
@@ -79,12 +97,8 @@ def _is_as_good(alone: Alone, edge: Edge, name: str, value: np.ndarray, nudged: 
         return np.abs(value.astype(np.float64) - due) <= 1 if node.op_type.startswith("QLinear") else False
     largest = min(AS_GOOD_AS_INF, float(np.finfo(due.dtype).max))
     wide, got = due.astype(np.float64), value.astype(np.float64)
-    is_good = (np.abs(wide) >= largest) & (got * np.sign(wide) >= largest)
-    if node.op_type in GROWS_FAST:  # A later node tells a clamped value from Inf.
-        is_good &= np.isfinite(wide) | np.isinf(got)
+    is_good = np.isfinite(wide) & (np.abs(wide) >= largest) & (got * np.sign(wide) >= largest)
     is_good |= np.isnan(wide) & ((got == _stand_in(alone, name)) | (node not in alone.site.body.nan_matters))
-    if node.op_type in ("Div", "Reciprocal") and not alone.site.makes_inf_finite:
-        is_good |= np.isinf(wide) & np.isnan(got)  # ONNX leaves a division by zero open.
     for each in nudged:
         moved = np.abs(each - wide)
         is_good |= np.isfinite(moved) & (np.abs(got - wide) * AS_FAR <= moved)

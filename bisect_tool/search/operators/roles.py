@@ -43,7 +43,9 @@ ORDERING = _named(
     """ArgMax ArgMin Clip GlobalMaxPool Hardmax Max MaxPool Min NonMaxSuppression ReduceMax ReduceMin Sign TopK
     Unique"""
 )
-# An Inf among their terms gives Inf or NaN, depending on the order of the sum and on the algorithm.
+# The last bit of a huge input decides their result.
+PERIODIC = _named("Cos Mod Sin Tan")
+# An Inf among their terms soon becomes NaN.
 SUMMING = _named(
     """Attention Conv ConvTranspose DFT Einsum GRU Gemm GroupNormalization InstanceNormalization LSTM LayerNormalization
     MatMul RMSNormalization RNN STFT"""
@@ -52,6 +54,9 @@ ABSORBING_INF = _named(
     """Atan Celu Clip Elu Equal Erf Exp Greater GreaterOrEqual HardSigmoid IsInf IsNaN Less LessOrEqual Max Min
     Reciprocal ReduceMax ReduceMin Relu Selu Sigmoid Sign Softmax Softplus Tanh"""
 )
+# They make an ordinary value of the largest float, and not of an Inf.
+COMPRESSING = _named("Acosh Asinh IsInf Log ReduceLogSum Sqrt")
+SQUASHING = _named("Atan Erf HardSigmoid Sigmoid Softmax Tanh")
 # They make an Inf, or a NaN, out of finite values of an ordinary size.
 MAKING_INF = _named("Atanh Cosh Div Exp Log Pow Reciprocal ReduceLogSum ReduceProd Sinh")
 MAKING_NAN = MAKING_INF | _named("Acos Acosh Asin LogSoftmax Mod ReduceMean Softmax Sqrt")

@@ -18,7 +18,8 @@ from bisect_tool.graph.slicing import DATA_DEPENDENT_OPS, Tensors
 from bisect_tool.inputs.limits import Range
 from bisect_tool.reference.runtime import Reference, ReferenceFailure, load_reference
 from bisect_tool.rewrite.invariants import BodyInvariants, Invariants, Path, Place, key_of
-from bisect_tool.search.operators.roles import ABSORBING_INF, MAKING_INF, MAKING_NAN, SUMMING, TAKING_NAN, Role, role_of
+from bisect_tool.search.operators import roles
+from bisect_tool.search.operators.roles import MAKING_INF, MAKING_NAN, SUMMING, TAKING_NAN, Role, role_of
 from bisect_tool.thresholds import LARGE_SETTING, MOST_SETTINGS
 
 # Their float constants are learnt, and only the signs decide what a target does.
@@ -146,6 +147,24 @@ class Body:
         return {self.graph.producer[name] for name in given}
 
     @cached_property
+    def before_absorbing(self) -> set[Node]:
+        """The nodes of whose Inf the model can make a finite value, before a sum turns that to NaN."""
+        return self._before(roles.ABSORBING_INF, SUMMING)
+
+    @cached_property
+    def before_compressing(self) -> set[Node]:
+        """The nodes whose Inf the model can tell from the largest float."""
+        return self._before(roles.COMPRESSING, SUMMING | roles.SQUASHING)
+
+    def _before(self, readers: frozenset[str], stops: frozenset[str]) -> set[Node]:
+        found: set[Node] = set()
+        for node in reversed(self.graph.nodes):
+            after = (each for each in self.graph.consumers_of(node) if not self.graph.is_static(each))
+            if any(each.op_type in readers or (each in found and each.op_type not in stops) for each in after):
+                found.add(node)
+        return found
+
+    @cached_property
     def nan_spoils(self) -> set[str]:
         """The tensors whose NaN gets to an output as it is, or to a cast to integers, which ONNX leaves open."""
         graph, unguarded = self.graph, {node for node in self._floats if node.op_type != "Where"}
@@ -261,13 +280,6 @@ class Site:
             )
         return found if is_kept or name in self.node.writes else replace(found, nan=False)
 
-    @cached_property
-    def makes_inf_finite(self) -> bool:
-        """Whether the model can make a finite value of an Inf from this node, before a sum turns that to NaN."""
-        graph = self.body.graph
-        after = graph.downstream(self.node.writes, {node for node in graph.nodes if node.op_type not in SUMMING})
-        return any(node.op_type in ABSORBING_INF for node in after)
-
     def signature(self) -> Signature:
         body, node, strides = self.body, self.node, self.node.attribute("strides", [])
 
@@ -292,7 +304,9 @@ class Site:
                 array = np.clip(array, -LARGE_SETTING, LARGE_SETTING)
             return *kind, str(array.tolist())
 
-        inf_matters = node.op_type in ("Div", "Reciprocal") and self.makes_inf_finite
+        ranges = (body.range_of(name) for name in node.reads if not body.is_constant(name))
+        can_be_inf = node.op_type in MAKING_INF or any(each.minus_inf or each.plus_inf for each in ranges)
+        inf_matters = can_be_inf and (node in body.before_absorbing, node in body.before_compressing)
         return *signature_of(node, tensor), body.scope.opset, node in body.nan_matters, inf_matters
 
 
