@@ -28,6 +28,11 @@ class RunSpec:
     target: str | None = None
     inputs: Sequence[str] | Mapping[str, Any] | None = None
     """What `--input` takes, or arrays by name. None generates them."""
+    data: Path | None = None
+    """In place of `inputs`, samples that may have labels. It is for `convert`, as `labels` and `max_drop` are."""
+    labels: Path | None = None
+    max_drop: float | None = None
+    """In points of top-1 accuracy."""
     image: Mapping[str, Any] = field(default_factory=dict)
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
@@ -62,7 +67,7 @@ class RunSpec:
         if unknown := given.keys() - {each.name for each in fields(cls)}:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         for key, value in given.items():
-            if key in ("model", "python", "converted", "against", "dumps", "calibrate_on"):
+            if key in ("model", "python", "converted", "against", "dumps", "calibrate_on", "data", "labels"):
                 given[key] = Path(value)
             elif key in (*CHOICES, "calibration"):
                 given[key] = value.lower()
@@ -88,6 +93,8 @@ class RunSpec:
                 raise UsageError(f"--{flag} is {number:g}. Expected a number above 0.")
         if self.steps is not None and not 0 < self.steps <= MOST_STEPS:
             raise UsageError(f"--steps is {self.steps:,}. Expected 1 to {MOST_STEPS:,}.")
+        if self.max_drop is not None and not 0 <= self.max_drop < 100:
+            raise UsageError(f"--max-drop is {self.max_drop:g}. Expected points of accuracy, from 0 to under 100.")
         if self.seed < 0:
             raise UsageError(f"--seed is {self.seed}. Expected 0 or more.")
         if self.memory is not None and self.memory < LEAST_MEMORY:
@@ -99,6 +106,8 @@ class RunSpec:
         quantises = self.precision == "int8" and not self.given
         return [
             (self.inputs and self.ranges, "--range describes generated inputs, so it cannot go with --input."),
+            (self.data and (self.inputs or self.ranges), "--data gives the samples, so leave --input and --range out."),
+            (not self.data and (self.labels or self.max_drop is not None), "--labels and --max-drop need --data."),
             (
                 sum(map(bool, (self.converted, self.against, self.dumps))) > 1,
                 "--converted, --against and --dumps each name what is judged. Give one of them.",

@@ -8,6 +8,7 @@ from typing import Any
 
 from bisect_tool.api.bisect import diagnose
 from bisect_tool.convert.int8_check import Int8Check, why_not_int8
+from bisect_tool.convert.labelled_check import LabelledCheck
 from bisect_tool.convert.result import RESULT, Conversion, write_conversion
 from bisect_tool.convert.ship_check import ShipCheck
 from bisect_tool.convert.summary import begun, declined, shipped, with_changes
@@ -47,7 +48,8 @@ def convert(
 ) -> Conversion:
     """Write `out/ship`, with converted files that give the outputs of `model` on `target`, and a script that runs them.
 
-    The arguments are the command's options, and `settings` are keywords of `bisect`, such as `inputs` and `timeout`.
+    The arguments are the command's options, and `settings` are keywords of `bisect`, such as `inputs` and `timeout`,
+    or `data`, `labels` and `max_drop`.
     An earned tie always ships, whatever `allow_tie` is.
     If nothing is shipped, the result's `ship` is None and `obstacle` says why. Raises `UsageError` for a bad argument.
     """
@@ -57,6 +59,7 @@ def convert(
     if out is not None:
         check_free(Path(out))
     with open_run(spec, progress) as run:
+        run.options = {**run.launched.choice.backend.ships_with.get(run.precision, {}), **run.options}
         options = Options(ships=True, fixes_dims=not keep_dynamic, cuts_tail=cut_tail, cuts_ties=cut_tail)
         with suppress(OutOfTime), run.journal.keeping_time():
             run.reference(run.samples[0].load()).outputs  # noqa: B018  # A model that cannot run leaves no folder.
@@ -67,7 +70,7 @@ def convert(
         if why_not:
             write_conversion(result)
             return result
-        check = (Int8Check if run.split else ShipCheck)(result.folder / ".unchecked", result.folder / BESIDE)
+        check = (Int8Check if run.split else LabelledCheck)(result.folder / ".unchecked", result.folder / BESIDE)
         try:
             write_conversion(result)
             result = _finished(result, _repaired(Task.of(run, options, finding_of), check), check)
@@ -139,6 +142,9 @@ def _left(variant: Variant, result: Conversion) -> tuple[Finding, ...]:
         model=result.partial or run.source.path,
         inputs=wrong.feeds if wrong and not wrong.prober.converted_at else variant.prober.reference.feeds,
         options=variant.target.options,
+        data=None,
+        labels=None,
+        max_drop=None,
         timeout=min(seconds, LEFT_SECONDS),
         feed={},
         steps=None,

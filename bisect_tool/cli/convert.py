@@ -30,6 +30,13 @@ def convert(
         list[str] | None,
         Option("--input", metavar="[NAME=]PATH", help="An image, a tensor, or a folder of them. Default: generated."),
     ] = None,
+    data: Annotated[
+        Path | None, Option(metavar="PATH", help="Samples with labels, as `evaluate` takes them, in place of --input.")
+    ] = None,
+    labels: Annotated[Path | None, Option(metavar="FILE", help="The classes' names, one a line.")] = None,
+    max_drop: Annotated[
+        float | None, Option(metavar="POINTS", help="With --data, the most top-1 accuracy that may be lost.")
+    ] = None,
     out: Out = None,
     keep_dynamic: Annotated[
         bool, Option("--keep-dynamic", help="Never fix a free dim, or an input that decides an If.")
@@ -55,6 +62,7 @@ def convert(
 
     with LiveProgress(make_console(stderr=True), phases=PHASES) as progress:
         choices = {"keep_dynamic": keep_dynamic, "cut_tail": cut_tail}
+        settings |= {"data": data, "labels": labels, "max_drop": max_drop}
         result = bisect_tool.convert(
             model, target, inputs=inputs or None, out=out, progress=progress, **choices, **settings
         )

@@ -51,7 +51,7 @@ def _settings(
     scale: Annotated[str | None, images("S[,S,S]", "Default: 1. As in 1/0.229, or 255.")] = None,
     bgr: Annotated[bool, images(None, "The model takes BGR, not RGB.", "--bgr")] = False,
     precision: Annotated[str | None, judging("fp32|fp16|int8", "Default: fp32, and the stock settings too.")] = None,
-    calibration: Annotated[str | None, judging("minmax|entropy", "How int8 is calibrated.")] = None,
+    calibration: Annotated[str | None, judging("METHOD", "For int8. none is for weights alone.")] = None,
     calibrate_on: Annotated[Path | None, judging("DIR", "The samples for that. Default: the inputs.")] = None,
     keep_float: Annotated[Texts, judging("NODE", "In int8, leave this node in float.")] = None,
     metric: Annotated[str | None, judging("NAME", "default, abs, rel, cosine, sqnr, or diff1 to diff4.")] = None,

@@ -1,6 +1,8 @@
 """The judge over many samples of a quantised model. Every value is a little off, so what counts is an output's use."""
 
+import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -35,6 +37,9 @@ from bisect_tool.thresholds import (
 )
 
 COSINE_DISTANCE = "1 - cosine of the worst row"
+Z_95 = 1.959964
+DROP = "points of top-1 accuracy lost"
+LIKELY_DROP = f"{DROP}, with one standard error added,"
 SCORE_NAMES = re.compile("logit|prob|class", re.I)
 EMBEDDING_NAMES = re.compile("embed|feat|hidden|pool", re.I)
 
@@ -80,6 +85,10 @@ class Tally:
 
     judge: Judge
     use: Use | None
+    max_drop: float | None = None
+    """In points. Where samples have labels, it takes the place of the limits of the `use`."""
+    right: Counter[tuple[bool, bool]] = field(default_factory=Counter, init=False)
+    """How many samples with a label the reference and the target get right, or not."""
     _single: Judgement | None = field(default=None, init=False)
     """The worst of those that hold for each sample alone."""
     _extremes: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, init=False)
@@ -91,8 +100,11 @@ class Tally:
     _count: int = field(default=0, init=False)
     _cosine_distance: float = field(default=0, init=False)
 
-    def add(self, expected: np.ndarray, actual: np.ndarray) -> None:
+    def add(self, expected: np.ndarray, actual: np.ndarray, label: int | None = None) -> None:
         single = self.judge(expected, actual)
+        if label is not None:
+            is_right = expected.shape == actual.shape and winner_of(actual) == label
+            self.right[winner_of(expected) == label, is_right] += 1
         if self.use is None or single.measure in (OTHER_SHAPE, NOT_FINITE):
             self._single = worst_of(filter(None, [self._single, single]))
         elif self.use is Use.LABELS:
@@ -130,7 +142,17 @@ class Tally:
     def judgements(self, share: float = 1) -> list[Judgement]:
         """Against this `share` of our own limits. The user's are never changed."""
         found = [Judgement(error <= limit, error, limit, measure) for measure, error, limit in self._errors(share)]
+        if drop := self.drop(with_margin=share < 1):
+            found = [drop]
         return [self._single, *found] if self._single else found
+
+    def drop(self, with_margin: bool = False) -> Judgement | None:
+        """The margin is for the samples that are tuned on, where many changed answers can cancel by luck."""
+        if self.max_drop is None or not self.right:
+            return None
+        lost, gained = self.right[True, False], self.right[False, True]
+        points = 100 * max(lost - gained + with_margin * math.sqrt(lost + gained), 0) / self.right.total()
+        return Judgement(points <= self.max_drop, points, self.max_drop, LIKELY_DROP if with_margin else DROP)
 
     def _errors(self, share: float) -> Iterator[tuple[str, float, float]]:
         if self._rows:  # A single near tie can always flip, however few rows there are.
@@ -147,6 +169,25 @@ class Tally:
         tolerance = replace(self.judge.tolerance, lead=None)
         error = max(error_of(peaks, peaks + gaps, tolerance) for peaks, gaps in self._extremes.values())
         yield LARGEST_ERROR, error, (MOST_VALUE_ERROR if self.use is Use.VALUES else MOST_STRAY_ERROR) * share
+
+
+def paired_interval(samples: int, lost: int, gained: int) -> tuple[float, float]:
+    """The 95% interval of Bonett and Price for a change in accuracy, which holds up when few samples differ."""
+    size = samples + 2
+    centre, reach = (gained - lost) / size, Z_95 * math.sqrt(gained + lost + 2 - (gained - lost) ** 2 / size) / size
+    return max(centre - reach, -1), min(centre + reach, 1)
+
+
+def classes_in(value: np.ndarray) -> int:
+    """How many scores it has for each row of its batch, if it has just one axis of them."""
+    sizes = [size for size in value.shape[value.ndim > 1 :] if size != 1]
+    return sizes[0] if len(sizes) == 1 and value.dtype.kind == "f" and value.size else 0
+
+
+def winner_of(scores: np.ndarray) -> int | None:
+    """Of the first row. A NaN predicts nothing."""
+    row = _rows(scores)[0]
+    return None if np.isnan(row).any() else int(row.argmax())
 
 
 def _rows(value: np.ndarray) -> np.ndarray:

@@ -60,7 +60,7 @@ def pack(
         prober.journal.check_clock()  # A converter that the deadline cut short has not failed.
     prober.journal.count(conversions, len(job.model.graph.node))
     files = _copy(made, shipping.files, folder)
-    _copy(made, [MODEL_FILE, f"{MODEL_FILE}.data"], folder)
+    _copy(made, [MODEL_FILE, f"{MODEL_FILE}.data", *shipping.scripts], folder)
     shutil.rmtree(beside, ignore_errors=True)
     private = _copy(made, shipping.private, beside)
     shutil.copyfile(TEMPLATES / SCRIPT, folder / SCRIPT)

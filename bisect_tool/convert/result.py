@@ -50,6 +50,30 @@ class Accuracy:
     measured: tuple[Measured, ...]
     size: int
     original_size: int
+    step: str = ""
+    """Which of the ways to quantise it took, as a sentence."""
+    clips: bool = True
+    """Whether activations are in int8 too, and so are clipped beyond their calibrated ranges."""
+
+
+@dataclass(frozen=True)
+class Top1:
+    """How many labelled samples the original and the shipped files get right. In int8 they are the held-out ones."""
+
+    samples: int
+    before: int
+    after: int
+    interval: tuple[float, float]
+    """Of the change in the share that is right, at 95%."""
+    max_drop: float | None = None
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The bytes of a converted model's files, and the seconds of its fastest call on the machine that converted it."""
+
+    size: int
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -104,6 +128,10 @@ class Conversion:
     """What each check's `error` and the `tolerance` measure, as a phrase that follows "The error is"."""
     accuracy: Accuracy | None = None
     """In int8. `measure` is then the one of these that is closest to its limit."""
+    top_1: Top1 | None = None
+    before: Cost | None = None
+    """In fp16 and int8, of the same model in float32. `after` is of the shipped one."""
+    after: Cost | None = None
 
 
 def write_conversion(result: Conversion) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from bisect_tool.compare.judge import Judge, Judgement, worst_of
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.convert.packing import TAIL, pack
-from bisect_tool.convert.result import Accuracy, Comparison, Package
+from bisect_tool.convert.result import Accuracy, Comparison, Package, Top1
 from bisect_tool.convert.running import Failed, Refused, run_folder
 from bisect_tool.graph.files import save_model
 from bisect_tool.graph.metadata import without_metadata
@@ -55,6 +55,7 @@ class Passed:
     comparisons: tuple[Comparison, ...]
     ties: tuple[str, ...]
     accuracy: Accuracy | None = None
+    top_1: Top1 | None = None
 
 
 class ShipCheck:

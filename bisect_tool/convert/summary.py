@@ -7,14 +7,22 @@ from pathlib import Path
 import numpy as np
 
 from bisect_tool.compare.judge import LARGEST_ERROR, worst_of
+from bisect_tool.convert.cost import with_costs
 from bisect_tool.convert.result import Accuracy, Conversion
 from bisect_tool.convert.ship_check import Passed, drawn_outputs, judge_of
 from bisect_tool.repair.variant import Variant
 from bisect_tool.repair.wording import limit_lines
 from bisect_tool.runs.open_run import OpenRun
 from bisect_tool.text import listed, quoted
+from bisect_tool.thresholds import HARDLY_SMALLER
 
-UNLIKE_THE_SAMPLES = "Inputs unlike the samples. Values beyond the calibrated ranges are clipped, with no error."
+UNLIKE_THE_SAMPLES = "Inputs unlike the samples."
+CLIPPED = " Values beyond the calibrated ranges are clipped, with no error."
+SUMS_OVERFLOW = (
+    "Other x86 CPUs. On those without VNNI, sums of int8 products can overflow: "
+    "for them, convert with --option weight_bits=7."
+)
+NO_GAIN = "The files are hardly smaller than in float32, or larger: the model has few weights that can be narrowed."
 
 
 def begun(run: OpenRun) -> Conversion:
@@ -30,7 +38,7 @@ def begun(run: OpenRun) -> Conversion:
         Path(),
         packages=run.converter.packages,
         obstacle="It has not finished, or was stopped.",
-        notes=(*random, *run.source.notes),
+        notes=(*random, *run.source.notes, *filter(None, [run.labelled.note if run.labelled else ""])),
         measure="the largest difference over its output's scale" if exact.measure == LARGEST_ERROR else exact.measure,
     )
 
@@ -54,20 +62,25 @@ def shipped(result: Conversion, variant: Variant, passed: Passed) -> Conversion:
         ties=passed.ties,
         limits=limit_lines(variant),
         notes=(*result.notes, *variant.prober.baseline().outcome.notes),
+        top_1=passed.top_1,
     )
+    result = result if result.precision == "fp32" else with_costs(result, variant)
+    if result.before and result.after and result.after.size > result.before.size * HARDLY_SMALLER:
+        result = replace(result, notes=(*result.notes, NO_GAIN))
     return _with_accuracy(result, variant, passed.accuracy) if passed.accuracy else _with_coverage(result, variant)
 
 
 def _with_accuracy(result: Conversion, variant: Variant, accuracy: Accuracy) -> Conversion:
     worst = worst_of(each.judgement for each in accuracy.measured)
     steps = ["Error that adds up over the steps of --feed."] if variant.task.run.spec.feed else []
+    cpus = [SUMS_OVERFLOW] if accuracy.clips and variant.target.options.get("weight_bits") == "8" else []
     return replace(
         result,
         accuracy=accuracy,
         tolerance=worst.limit,
         measure=f"the {worst.measure}",
         covered=variant.sought.covered,
-        uncovered=(UNLIKE_THE_SAMPLES, *variant.sought.uncovered, *steps),
+        uncovered=(UNLIKE_THE_SAMPLES + CLIPPED * accuracy.clips, *variant.sought.uncovered, *steps, *cpus),
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from bisect_tool.compare.accuracy import classes_in
 from bisect_tool.compare.difference import distance
 from bisect_tool.compare.judge import Judge
 from bisect_tool.compare.tolerance import Tolerance
@@ -78,7 +79,7 @@ def reader_for(examples: Sequence[Tensors], asked: str | None, are_images: bool)
     scores = [
         (name, count)
         for name, value in first.items()
-        if (count := _classes_in(value)) > 1
+        if (count := classes_in(value)) > 1
         and (are_images or value.size == count)
         and all(each[name].shape == value.shape for each in examples)
     ]
@@ -93,8 +94,3 @@ def reader_for(examples: Sequence[Tensors], asked: str | None, are_images: bool)
         return OutputReader(asked)
     shapes = listed(f"{quoted(name)} {shape_text(value.shape)}" for name, value in first.items())
     raise UsageError(f"--read-as {quoted(asked)} does not fit the outputs, {shapes}. Expected {', '.join(KINDS)}.")
-
-
-def _classes_in(value: np.ndarray) -> int:
-    sizes = [size for size in value.shape[value.ndim > 1 :] if size != 1]
-    return sizes[0] if len(sizes) == 1 and value.dtype.kind == "f" and value.size else 0

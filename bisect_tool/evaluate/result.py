@@ -1,12 +1,10 @@
 """What an evaluation finds. `evaluation.json` is an `Evaluation`, and a line of `samples.jsonl` a `SampleResult`."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from bisect_tool.compare.accuracy import paired_interval
 from bisect_tool.search.result import Result
-
-Z_95 = 1.959964
 
 
 @dataclass(frozen=True)
@@ -53,10 +51,7 @@ class TopK:
 
     @classmethod
     def of(cls, k: int, samples: int, both: int, lost: int, gained: int) -> "TopK":
-        """The 95% interval of Bonett and Price for paired shares, which holds up when few samples differ."""
-        size = samples + 2
-        centre, reach = (gained - lost) / size, Z_95 * math.sqrt(gained + lost + 2 - (gained - lost) ** 2 / size) / size
-        interval = max(centre - reach, -1), min(centre + reach, 1)
+        interval = paired_interval(samples, lost, gained)
         return cls(k, both + lost, both + gained, (gained - lost) / samples, interval)
 
 

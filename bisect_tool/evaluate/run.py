@@ -10,7 +10,6 @@ import msgspec
 
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.evaluate.comparison import Batch, compare_batch, convert_and_time
-from bisect_tool.evaluate.data import labels_of, read_data
 from bisect_tool.evaluate.outputs import CLASSES, reader_for
 from bisect_tool.evaluate.result import Evaluation, SampleResult, UnreadableSample
 from bisect_tool.evaluate.tally import Tally
@@ -18,6 +17,7 @@ from bisect_tool.executors.local import LOST, Executor
 from bisect_tool.executors.portable import PortableSpec
 from bisect_tool.graph.files import load_graph
 from bisect_tool.graph.slicing import Tensors
+from bisect_tool.inputs.data_sets import labels_of, read_data
 from bisect_tool.inputs.specs import input_specs, with_shapes
 from bisect_tool.progress import Progress
 from bisect_tool.reference.runtime import run_reference

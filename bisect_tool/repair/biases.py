@@ -2,20 +2,19 @@
 
 import numpy as np
 
+from bisect_tool.repair.quantised import Quantised
 from bisect_tool.repair.result import Change
-from bisect_tool.repair.variant import Variant
 from bisect_tool.rewrite.rule import NodeView
-from bisect_tool.targets.converter import Converter
 from bisect_tool.text import counted
 
 STEPS = 127  # On each side of zero, for each output channel: how the quantisers round weights.
 
 
-def with_corrected_biases(variant: Variant) -> Variant | None:
+def with_corrected_biases(variant: Quantised) -> Quantised | None:
     """bias + (weights - rounded weights) @ mean(x), so that rounding the weights shifts no channel's mean."""
-    target, graph, invariants = variant.target, variant.graph, variant.invariants
-    if not isinstance(target, Converter) or target.biases:
+    if variant.converter.biases:
         return None
+    graph, invariants = variant.graph, variant.invariants
     biases = {}
     for node in (
         NodeView(each.proto, invariants.scope()) for each in graph.operators if each.op_type in ("Conv", "Gemm")
@@ -26,7 +25,7 @@ def with_corrected_biases(variant: Variant) -> Variant | None:
             if shift is not None and shift.shape == bias.shape:
                 biases[bias.name] = (bias.array + shift).astype(bias.dtype)
     text = f"The biases of {counted(len(biases), 'node')} make up for the rounding of their weights."
-    return variant.with_target(Change("setting", text), biases=biases) if biases else None
+    return variant.tuned(Change("setting", text), biases=biases) if biases else None
 
 
 def bias_shift(node: NodeView, x: np.ndarray) -> np.ndarray | None:

@@ -1,11 +1,11 @@
-"""The cures for an int8 model that is too far off: better ranges, then the fewest nodes in float."""
+"""The cures for an int8 model that is too far off: better ranges, the fewest nodes in float, weights alone."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
 
-from bisect_tool.errors import SetupError
+from bisect_tool.compare.accuracy import DROP
 from bisect_tool.graph.model import Graph, Node
 from bisect_tool.repair.biases import with_corrected_biases
 from bisect_tool.repair.cures import Candidates, Cures
@@ -19,15 +19,16 @@ from bisect_tool.search.prove.quantisation import noise_ranking
 from bisect_tool.search.result import Answer
 from bisect_tool.search.survey.inner_tensors import best_survey
 from bisect_tool.search.survey.misread import replay_of
-from bisect_tool.targets.contract import Capability
-from bisect_tool.targets.converter import Converter
-from bisect_tool.targets.environments import install_quantiser
+from bisect_tool.targets.backends.base import WEIGHTS_ALONE
+from bisect_tool.targets.contract import LEAST_TIMEOUT, Capability
+from bisect_tool.targets.quantise.weights import layer_weights
 from bisect_tool.text import counted, listed, quoted
 from bisect_tool.thresholds import (
     LESS_NOISE,
     MOST_FLOAT_TRIALS,
     MOST_WEIGHTS_IN_FLOAT,
     NEARLY_AS_GOOD,
+    SLOW_TO_QUANTISE,
     SPARE_OF_USERS_LIMIT,
 )
 
@@ -45,20 +46,22 @@ class Int8Cures(Cures):
 
         if old.faults and (cured := self._kept(self._of_operators(old), lambda new: _is_rid_of_faults(old, new))):
             return cured
-        for_refusal = chain(_with_other_quantiser(old), self._of_int8_operators(old))
-        if _fails_only_in_int8(old) and (cured := self._kept(for_refusal, is_closer)):
+        is_refused = _fails_only_in_int8(old)
+        if is_refused and (cured := self._kept(self._of_int8_operators(old), is_closer)):
             return cured
         if not old.is_inaccurate:
-            return super().first(old) if old.failure and old.passed[0] == Stage.FIRST_SAMPLE else None
+            if not (old.failure and old.passed[0] == Stage.FIRST_SAMPLE):
+                return None
+            return super().first(old) or self._kept([with_weights_alone(old)] if is_refused else (), is_closer)
         is_rough = old.on_samples.baseline.error > old.prober.gross
         cured = (
             self._kept(self._of_state(old), is_closer)
-            or self._kept(_with_other_quantiser(old), lambda new: new.passed >= old.passed)
             or self._kept(self._of_int8_operators(old) if is_rough else (), is_closer)
             or self._kept(_with_other_ranges(old), lambda new: _is_less_noisy(old, new))
             or self._with_fewest_floats(old)
             or self._kept(() if is_rough else self._of_int8_operators(old), is_closer)
             or (self._of_culprit(old) if _is_off_in_float(old) else None)
+            or self._kept([with_weights_alone(old)], lambda new: new.passed >= old.passed)
         )
         if cured is None:
             raise Stuck(_too_far_off(old))
@@ -78,7 +81,7 @@ class Int8Cures(Cures):
             yield replace(new, tries_int8=False)
 
     def _with_fewest_floats(self, old: Quantised) -> Variant | None:
-        """The noisiest nodes on the worst sample, in sets that double. Each set is judged on all the samples."""
+        """The noisiest nodes on the worst sample, in sets that grow. Each set is judged on all the samples."""
         check = old.on_samples
         if not old.prober.can(Capability.KEEPS_FLOAT):
             return None
@@ -100,7 +103,9 @@ class Int8Cures(Cures):
 
         # Our own limits are stricter here than on the held-out samples, and the user's are the same.
         goal, groups = 1 if any(old.uses.values()) else SPARE_OF_USERS_LIMIT, []
-        for count in (2**power for power in range(len(ranked).bit_length() + 1)):
+        is_large = _weights(old.graph).total() > SLOW_TO_QUANTISE
+        counts = [2**power for power in range(len(ranked).bit_length() + 1)]
+        for count in counts[:: 2 if is_large else 1]:
             # A tensor stays rounded for as long as one of its readers is quantised.
             near = (n for name in ranked[:count] for n in (*replay.behind(name), *old.graph.consumers.get(name, ())))
             if group := _still_int8(old, near):
@@ -114,73 +119,79 @@ class Int8Cures(Cures):
                 each for each in groups if excess_of(each) <= min(least * NEARLY_AS_GOOD, old.excess * LESS_NOISE)
             )
         else:
-            best = minimise(best, lambda nodes: excess_of(nodes) <= max(goal, least), MOST_FLOAT_TRIALS)
+            trials = MOST_FLOAT_TRIALS // (3 if is_large else 1)
+            best = minimise(best, lambda nodes: excess_of(nodes) <= max(goal, least), trials)
         return with_floats_kept(old, best)
+
+
+def step_of(variant: Quantised) -> str:
+    """How far down the cures it came."""
+    if variant.calibration.is_of_weights_alone:
+        return "Weights alone: those are stored in int8, and everything is computed in float."
+    if variant.calibration.keep_float:
+        return "Some nodes in float: the other nodes' weights and activations are in int8."
+    return f"{'Better ranges' if variant.tunings else 'The plain quantisation'}: weights and activations are in int8."
 
 
 def with_floats_kept(variant: Quantised, nodes: Sequence[Node]) -> Quantised:
     """These nodes too are left in float."""
-    target = variant.target
-    assert isinstance(target, Converter) and target.calibration
-    kept = tuple(sorted({*target.calibration.keep_float, *(node.writes[0] for node in nodes)}))
+    kept = tuple(sorted({*variant.calibration.keep_float, *(node.writes[0] for node in nodes)}))
     own = (quoted(variant.origins[node.proto].label) for node in variant.graph.operators if node.writes[0] in kept)
     names = list(dict.fromkeys(own))
     change = Change("setting", f"{counted(len(names), 'node')}{KEPT_IN_FLOAT}{listed(names, 12)}.")
-    earlier = tuple(each for each in variant.changes if not (each.kind == "setting" and KEPT_IN_FLOAT in each.text))
-    calibration = replace(target.calibration, keep_float=kept)
-    new = replace(variant, changes=earlier).with_target(change, calibration=calibration)
-    assert isinstance(new, Quantised)
-    return new
+    earlier = [each for each in variant.tunings if KEPT_IN_FLOAT in each.text]
+    return variant.tuned(change, earlier, calibration=replace(variant.calibration, keep_float=kept))
 
 
 def _still_int8(variant: Quantised, nodes: Iterable[Node]) -> list[Node]:
     """Those that are not in float yet, but for any that would leave too few of the weights quantised."""
-    target, graph = variant.target, variant.graph
-    assert isinstance(target, Converter) and target.calibration
-    quantised = [node for node in graph.operators if node.writes[0] not in target.calibration.keep_float]
-    spare = _weights(graph, quantised) - _weights(graph, graph.operators) * (1 - MOST_WEIGHTS_IN_FLOAT)
+    graph = variant.graph
+    quantised = [node for node in graph.operators if node.writes[0] not in variant.calibration.keep_float]
+    sizes = _weights(graph)
+    spare = sum(sizes[node.writes[0]] for node in quantised) - sizes.total() * (1 - MOST_WEIGHTS_IN_FLOAT)
     chosen = []
     for node in (each for each in dict.fromkeys(nodes) if each in quantised):
-        if (own := _weights(graph, [node])) <= max(spare, 0):
+        if (own := sizes[node.writes[0]]) <= max(spare, 0):
             chosen.append(node)
             spare -= own
     return chosen
 
 
-def _weights(graph: Graph, nodes: Iterable[Node]) -> int:
-    constants = {node.writes[0]: node.attribute("value") for node in graph.nodes if node.op_type == "Constant"}
-    read = (graph.initializers.get(name) or constants.get(name) for name in {x for node in nodes for x in node.reads})
-    return sum(math.prod(tensor.dims) for tensor in read if tensor and len(tensor.dims) > 1)
-
-
-def _with_other_quantiser(old: Quantised) -> Iterator[Variant]:
-    """It is kept even if it is no closer, since it can leave nodes in float."""
-    target, run = old.target, old.task.run
-    assert isinstance(target, Converter)
-    if not (other := target.backend.other_quantiser) or "quantiser" in target.options:
-        return
-    try:
-        install_quantiser(target.backend, run.announce)
-    except SetupError as error:
-        run.journal.record("fix", str(error), Answer.UNTESTABLE)
-        return
-    reason = "The converter's own quantiser " + ("refuses the model." if old.failure else "is too far off.")
-    change = Change("setting", f"quantiser={other.name} quantises the float file with {other.package}.", reason)
-    options, capabilities = {**target.options, "quantiser": other.name}, target.capabilities | Capability.KEEPS_FLOAT
-    yield old.with_target(change, options=options, capabilities=capabilities)
+def _weights(graph: Graph) -> Counter[str]:
+    """How many each layer has, by its first output."""
+    sizes = Counter[str]()
+    for node, _, tensor, _ in layer_weights(graph.model):
+        sizes[node.output[0]] += math.prod(tensor.dims)
+    return sizes
 
 
 def _with_other_ranges(old: Quantised) -> Iterator[Variant | None]:
     """Before any node is kept in float, since those are chosen for the ranges at hand."""
-    target = old.target
-    assert isinstance(target, Converter) and target.calibration
-    if any(KEPT_IN_FLOAT in each.text for each in old.changes):
+    target, calibration = old.converter, old.calibration
+    if any(KEPT_IN_FLOAT in each.text for each in old.tunings):
         return
-    default, *others = target.backend.calibrations
-    for method in others if target.calibration.method == default and not old.task.run.spec.calibration else ():
+    has_8_bits = target.options.get("weight_bits") == "8" and "weight_bits" not in old.task.run.spec.options
+    if has_8_bits and not calibration.is_of_weights_alone and target.sums_overflow(LEAST_TIMEOUT):
+        change = Change("setting", "weight_bits=7 gives the weights 7 bits.", "With 8, sums overflow on this CPU.")
+        yield old.tuned(change, options={**target.options, "weight_bits": "7"})
+    default, *others = (each for each in target.backend.calibrations_for(target.options) if each != WEIGHTS_ALONE)
+    for method in others if calibration.method == default and not old.task.run.spec.calibration else ():
         change = Change("setting", f"The ranges are calibrated by {method}.")
-        yield old.with_target(change, calibration=replace(target.calibration, method=method))
+        yield old.tuned(change, calibration=replace(calibration, method=method))
     yield with_corrected_biases(old)
+
+
+def with_weights_alone(old: Quantised, why: str = "") -> Variant | None:
+    """None if the user has said how to quantise activations, or if there are no weights, which would leave no int8."""
+    target, spec = old.converter, old.task.run.spec
+    is_settled = spec.calibration or spec.keep_float or old.calibration.is_of_weights_alone
+    if is_settled or WEIGHTS_ALONE not in target.backend.calibrations or not _weights(old.graph):
+        return None
+    why = why or str(old.failure or f"the closest that was found has: {old.on_samples.judgement}")
+    change = Change("setting", "Only the weights are in int8.", f"With activations in int8 too, {why}.")
+    calibration = replace(old.calibration, method=WEIGHTS_ALONE, keep_float=())
+    capabilities = target.capabilities & ~Capability.KEEPS_FLOAT
+    return old.tuned(change, old.tunings, calibration=calibration, capabilities=capabilities, biases={})
 
 
 def _is_rid_of_faults(old: Variant, new: Variant) -> bool:
@@ -206,14 +217,16 @@ def _too_far_off(variant: Quantised) -> Obstacle:
     check, samples = variant.on_samples, counted(len(variant.task.tuning), "sample")
     name = next(name for name, each in check.judgements.items() if each == check.judgement)
     read = f", read as {use}," if (use := variant.uses[name]) else ""
-    floats = (
-        "Keeping more nodes in float does not help, or would leave most weights in float."
-        if variant.prober.can(Capability.KEEPS_FLOAT)
-        else "This target's quantiser cannot keep nodes in float."
+    if variant.calibration.is_of_weights_alone:
+        how, floats = "With only its weights in int8", [each.reason for each in variant.tunings if each.reason]
+    elif variant.prober.can(Capability.KEEPS_FLOAT):
+        how, floats = "In int8", ["Keeping more nodes in float does not help, or would leave most weights in float."]
+    else:
+        how, floats = "In int8", ["This target's quantiser cannot keep nodes in float."]
+    limit = (
+        "a larger --max-drop" if DROP in check.judgements[name].measure else "a --tolerance or --metric that suits it"
     )
-    text = (
-        f"In int8, {quoted(name)}{read} is too far off on {samples}: {check.judgement}. {floats} "
-        "Try --precision fp16, or give a --tolerance or --metric that suits this output."
-    )
+    found = f"{how}, {quoted(name)}{read} is too far off on {samples}: {check.judgement}."
+    text = " ".join([found, *floats, f"Try --precision fp16, or give {limit}."])
     steps = stepping_nodes(variant.prober, variant.graph.operators)
     return Obstacle(text, tuple(dict.fromkeys(variant.origins[node.proto].label for node in steps)), is_noise=True)

@@ -9,11 +9,11 @@ from bisect_tool.graph.protos import default_opset
 from bisect_tool.inputs.samples import Sample
 from bisect_tool.repair.budget import Budget
 from bisect_tool.repair.cures import Cures
-from bisect_tool.repair.int8 import Int8Cures
+from bisect_tool.repair.int8 import Int8Cures, with_weights_alone
 from bisect_tool.repair.narrowing import cut_before, narrower
 from bisect_tool.repair.passes import in_known_opset
 from bisect_tool.repair.quantised import Quantised
-from bisect_tool.repair.result import Change, FailedWhenResized, Obstacle, Stuck
+from bisect_tool.repair.result import Change, FailedOnHeldOut, FailedWhenResized, Obstacle, Stuck
 from bisect_tool.repair.search import RewriteSearch
 from bisect_tool.repair.task import Task
 from bisect_tool.repair.variant import Variant
@@ -90,6 +90,11 @@ def _after_last_check(variant: Variant, last_check: LastCheck) -> Variant | None
     """The variant to go on with. None if it passes."""
     try:
         rejected = last_check(variant)
+    except FailedOnHeldOut as failed:  # Weights alone are fitted to no sample, so the same ones can check them.
+        assert isinstance(variant, Quantised)
+        if not (last := with_weights_alone(variant, f"the held-out samples had: {failed.judgement}")):
+            raise
+        return last
     except FailedWhenResized:
         option, options = variant.target.reload_option, variant.target.options
         if not option or option in options:

@@ -1,17 +1,21 @@
 """A variant that is to ship in int8. It is judged on the user's samples as a whole, and on no made-up values."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 from bisect_tool.compare.accuracy import Tally, Use, use_of
 from bisect_tool.compare.difference import distance
 from bisect_tool.compare.judge import worst_of
 from bisect_tool.compare.tolerance import Tolerance
+from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.samples import Sample
+from bisect_tool.repair.result import Change
 from bisect_tool.repair.task import Task
 from bisect_tool.repair.variant import Variant
+from bisect_tool.runs.open_run import OpenRun
 from bisect_tool.search.checks.check import Check, Stage
 from bisect_tool.search.checks.sampling import probes_of
 from bisect_tool.search.operators.check import OperatorFault
@@ -19,6 +23,7 @@ from bisect_tool.search.operators.edges import Family
 from bisect_tool.search.probes.probe import Probe
 from bisect_tool.search.probes.prober import Prober
 from bisect_tool.targets.converter import Converter
+from bisect_tool.targets.quantise.calibration import Calibration
 from bisect_tool.thresholds import INT8_TOLERANCE_ALONE, SAMPLES_SHOWING_USE, TUNED_SHARE_OF_LIMIT
 
 
@@ -29,7 +34,21 @@ def uses_of(task: Task) -> dict[str, Use | None]:
         return dict.fromkeys(task.graph.outputs)
     session = run.reference({}, task.graph).session()
     examples = [session(each.load()) for each in task.tuning[:SAMPLES_SHOWING_USE]]
-    return {name: use_of(name, [each[name] for each in examples]) for name in task.graph.outputs}
+    uses: dict[str, Use | None] = {name: use_of(name, [x[name] for x in examples]) for name in task.graph.outputs}
+    return uses | ({run.labelled.output: Use.CLASSES} if run.labelled and run.labelled.output in uses else {})
+
+
+class Tallies(dict[str, Tally]):
+    """By output, over the samples that are added."""
+
+    def __init__(self, run: OpenRun, uses: Mapping[str, Use | None]) -> None:
+        super().__init__({name: Tally(run.judge, use, run.spec.max_drop) for name, use in uses.items()})
+        self._labelled = run.labelled
+
+    def add(self, sample: str, expected: Tensors, actual: Tensors) -> None:
+        for name, tally in self.items():
+            known = self._labelled.classes if self._labelled and self._labelled.output == name else {}
+            tally.add(expected[name], actual[name], known.get(sample))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +57,25 @@ class Quantised(Variant):
 
     tries_int8: bool = False
     """Whether its operators run alone in int8, and not in float."""
+    tunings: tuple[Change, ...] = ()
+    """Those of its `changes` that are settings of the quantiser."""
+
+    @property
+    def converter(self) -> Converter:
+        assert isinstance(self.target, Converter)
+        return self.target
+
+    @property
+    def calibration(self) -> Calibration:
+        assert self.converter.calibration
+        return self.converter.calibration
+
+    def tuned(self, change: Change, without: Sequence[Change] = (), **settings: Any) -> "Quantised":
+        """With other settings of the quantiser, which undo the changes `without`."""
+        changes, tunings = (tuple(x for x in each if x not in without) for each in (self.changes, self.tunings))
+        new = replace(self, changes=changes, tunings=(*tunings, change)).with_target(change, **settings)
+        assert isinstance(new, Quantised)
+        return new
 
     @cached_property
     def prober(self) -> Prober:
@@ -46,7 +84,7 @@ class Quantised(Variant):
         assert isinstance(target, Converter) and target.calibration
         if self.interface.floats or self.interface.values:
             old, taken = target.calibration, (self.feeds(each) for each in target.calibration.samples())
-            target.calibration = run.launched.calibration(taken, old.method, old.keep_float)
+            target.calibration = run.launched.calibration(taken, target.options, old.method, old.keep_float)
         return run.prober(run.reference(self.feeds(self.task.extremes[0]), self.graph)).on(target)
 
     @cached_property
@@ -94,12 +132,11 @@ class Quantised(Variant):
 
     def _over(self, samples: Sequence[Sample], probes: Iterable[Probe], share: float) -> Check:
         judge, worst, gap = self.task.run.judge, self._first, -1.0
-        tallies = {name: Tally(judge, use) for name, use in self.uses.items() if name in self.graph.outputs}
+        tallies = Tallies(self.task.run, {name: use for name, use in self.uses.items() if name in self.graph.outputs})
         for sample, probe in zip(samples, probes, strict=True):
             if probe.failure:
                 return Check(self.prober.on_sample(probe.feeds), probe, judge, sample.name)
-            for name, tally in tallies.items():
-                tally.add(probe.expected[name], probe.actual[name])
+            tallies.add(sample.name, probe.expected, probe.actual)
             if (own := distance(probe.expected, probe.expected, probe.actual, judge.tolerance)) > gap:
                 worst, gap = Check(self.prober.on_sample(probe.feeds), probe, judge, sample.name), own
         worst.judgements = {name: worst_of(tally.judgements(share)) for name, tally in tallies.items()}

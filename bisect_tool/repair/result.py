@@ -65,5 +65,13 @@ class Stuck(Exception):
         self.obstacle = obstacle
 
 
+class FailedOnHeldOut(Stuck):
+    """An int8 model was too far off on the samples that it was not tuned on. `judgement` says how far."""
+
+    def __init__(self, obstacle: Obstacle, judgement: str) -> None:
+        super().__init__(obstacle)
+        self.judgement = judgement
+
+
 class FailedWhenResized(Stuck):
     """The loaded model ran at one size, and failed when it was then given another."""

@@ -22,7 +22,8 @@ USE = """`run.py` takes and gives the original model's names, layouts and types,
 OUTSIDE = """Nothing is promised for a value that the original gives as NaN. Each operator was tried on values up to
 2^40, and on Inf where the model can make one."""
 QUANTISED = """**It is quantised, so its outputs are only close to the original's, and only for inputs like the samples
-that it was calibrated on.** `run.py` cannot tell other inputs from those."""
+that it was made with.** `run.py` cannot tell other inputs from those."""
+FLOAT16 = "Its weights are stored in float16. With the settings below, activations and arithmetic are in float32."
 USUAL_MEASURE = "relative to each output's scale"
 RUN_TAIL = f"""import numpy as np, onnxruntime
 tail, known = onnxruntime.InferenceSession("{TAIL}"), {{**np.load("INPUTS.npz"), **np.load("OUTPUTS.npz")}}
@@ -42,7 +43,11 @@ def _parts(result: Conversion, package: Package) -> Iterator[str]:
     yield f"# A model for {escaped(result.target)}, in {result.precision}"
     yield f"The converted model is {', '.join(map(code, package.files))}."
     if result.accuracy:
-        yield QUANTISED
+        yield f"{QUANTISED} {result.accuracy.step}".strip()
+    elif result.precision == "fp16":
+        yield FLOAT16
+    if changed := list(before_and_after(result)):
+        yield bullets(f"{title}: {line}" for title, line in changed)
     if less := limits_of(result):
         yield "**It does less than the original.**"
         yield bullets(less)
@@ -80,7 +85,7 @@ def _parts(result: Conversion, package: Package) -> Iterator[str]:
     yield "## How it was checked"
     if accuracy := result.accuracy:
         yield f"{held_out_text(accuracy)} Its outputs were compared with the original's in onnxruntime."
-        yield bullets([*accuracy_lines(accuracy), f"The files have {size_line(accuracy)}."])
+        yield bullets(accuracy_lines(accuracy))
     else:
         yield (
             "`run.py` ran these in one process, and its outputs were compared with the original's in onnxruntime. "
@@ -102,10 +107,10 @@ def _parts(result: Conversion, package: Package) -> Iterator[str]:
 
 
 def held_out_text(accuracy: Accuracy) -> str:
-    return (
-        f"run.py ran on {counted(accuracy.held_out, 'sample')} that neither calibration nor any cure saw. "
-        f"It was calibrated on {accuracy.calibrated_on:,} others."
-    )
+    ran = f"run.py ran on {counted(accuracy.held_out, 'sample')} that"
+    if not accuracy.clips:
+        return f"{ran} nothing was fitted to."
+    return f"{ran} neither calibration nor any cure saw. It was calibrated on {accuracy.calibrated_on:,} others."
 
 
 def accuracy_lines(accuracy: Accuracy) -> Iterator[str]:
@@ -113,8 +118,23 @@ def accuracy_lines(accuracy: Accuracy) -> Iterator[str]:
         yield f"{quoted(name)}{f', read as {use}' if use else ''}: {'; '.join(str(m.judgement) for m in measured)}."
 
 
-def size_line(accuracy: Accuracy) -> str:
-    return f"{size_text(accuracy.size)}, where the original has {size_text(accuracy.original_size)}"
+def before_and_after(result: Conversion) -> Iterator[tuple[str, str]]:
+    """Size, accuracy and latency, each with a title."""
+    before, after, accuracy = result.before, result.after, result.accuracy
+    if before and after:
+        yield "Size", f"{size_text(before.size)} in float32, and {size_text(after.size)} now."
+    elif accuracy:
+        yield "Size", f"{size_text(accuracy.original_size)} in ONNX, and {size_text(accuracy.size)} now."
+    if top := result.top_1:
+        old, new = (f"{count / top.samples:.1%}" for count in (top.before, top.after))
+        change, (low, high) = (top.after - top.before) / top.samples, top.interval
+        points = f"{100 * change:+.1f} points, with a 95% interval of {100 * low:+.1f} to {100 * high:+.1f}"
+        yield "Top-1", f"{old} for the original, and {new} now, on {counted(top.samples, 'sample')}: {points}."
+        if top.max_drop is not None and -100 * low > top.max_drop:
+            yield "Caution", f"So few samples do not rule out a loss of over {top.max_drop:g} on others."
+    if before and after:
+        old, new = (f"{float(f'{1000 * each.seconds:.2g}'):g} ms" for each in (before, after))
+        yield "Latency", f"{old} in float32, and {new} now, at best, on the machine that converted it."
 
 
 def limits_of(result: Conversion) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.samples import Sample
 from bisect_tool.targets.keys import hash_of
-from bisect_tool.thresholds import HELD_OUT_SHARE, MOST_INT8_SAMPLES
+from bisect_tool.thresholds import HELD_OUT_SHARE, MOST_INT8_SAMPLES, MOST_LABELLED_SAMPLES
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,15 @@ class Split:
     _held_out_digests: frozenset[str]
 
     @classmethod
-    def of(cls, samples: Sequence[Sample]) -> "Split":
+    def of(cls, samples: Sequence[Sample], is_for_accuracy: bool = False) -> "Split":
         """At random, and always the same, since the files of a folder can alternate in kind."""
         firsts: dict[str, int] = {}
+        most = MOST_LABELLED_SAMPLES if is_for_accuracy else MOST_INT8_SAMPLES
         for position in [0, *(1 + np.random.default_rng(0).permutation(len(samples) - 1)).tolist()]:
-            if len(firsts) < MOST_INT8_SAMPLES:
+            if len(firsts) < most:
                 firsts.setdefault(_digest(samples[position].load()), position)
         cut, positions = len(firsts) - int(len(firsts) * HELD_OUT_SHARE), list(firsts.values())
+        cut = min(cut, MOST_LABELLED_SAMPLES // 2)
         return cls(tuple(sorted(positions[:cut])), tuple(sorted(positions[cut:])), frozenset(list(firsts)[cut:]))
 
     def __len__(self) -> int:

@@ -19,6 +19,7 @@ from bisect_tool.inputs.specs import input_specs, with_shapes
 from bisect_tool.progress import Progress
 from bisect_tool.reference.runtime import Reference
 from bisect_tool.runs.held_out import Split
+from bisect_tool.runs.labelled import Labelled, read_labels
 from bisect_tool.runs.observed import read_observed
 from bisect_tool.runs.source import open_source
 from bisect_tool.search.diagnosis import Diagnosis
@@ -62,8 +63,12 @@ class OpenRun:
 
     def hold_out(self) -> Split:
         """Keep some samples from calibration. It must come before the first use of `target`."""
-        self.split = Split.of(self.samples)
+        self.split = Split.of(self.samples, is_for_accuracy=self.spec.max_drop is not None)
         return self.split
+
+    @cached_property
+    def labelled(self) -> Labelled | None:
+        return read_labels(self.spec, self.source, self.reference({}).session()) if self.source.data else None
 
     def announce(self, text: str) -> None:
         self.journal.record("prepare", text)
@@ -140,9 +145,10 @@ class OpenRun:
         if not spread:
             raise UsageError("--calibrate-on has only samples that are held out of --input. Leave it out.")
         kept = [graph.by_label[label].writes[0] for label in spec.keep_float]
-        calibration = self.launched.calibration((each.load() for each in spread), spec.calibration, kept)
+        calibration = self.launched.calibration((each.load() for each in spread), self.options, spec.calibration, kept)
         few = " --calibrate-on FOLDER gives it more." if len(spread) < 10 else ""
-        self.journal.note(f"It was calibrated by {calibration.method} on {counted(len(spread), 'sample')}.{few}")
+        how = f"It was calibrated by {calibration.method} on {counted(len(spread), 'sample')}.{few}"
+        self.journal.note("Only its weights are in int8." if calibration.is_of_weights_alone else how)
         return calibration
 
 

@@ -17,6 +17,7 @@ from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import cut
 from bisect_tool.graph.tensors import default_memory
 from bisect_tool.graph.zipmap import unzipped, zipped_outputs
+from bisect_tool.inputs.data_sets import DataSet, read_data
 from bisect_tool.inputs.generate import generate_inputs
 from bisect_tool.inputs.images import IMAGE_SUFFIXES, Preprocessing
 from bisect_tool.inputs.read import checked
@@ -53,6 +54,8 @@ class Source:
     notes: tuple[str, ...] = ()
     files: Mapping[str, str] = field(default_factory=dict)
     """By the samples' names, which are only numbers so that no report can give these away."""
+    data: DataSet | None = None
+    """If they come from `--data`. It has an item for each sample."""
 
     def kept_in(self, folder: Path) -> Path:
         """Where later commands find the model."""
@@ -85,19 +88,22 @@ def _opened(spec: RunSpec, scratch: Path, announce: Callable[[str], None]) -> So
 def _from_onnx(path: Path, spec: RunSpec) -> Source:
     graph = load_graph(path)
     specs, given = input_specs(graph), spec.inputs
-    if given is None:
+    if given is None and not spec.data:
         feeds = generate_inputs(graph, specs, spec.shapes, spec.ranges, spec.seed)
         source = Source(graph, path, [Sample(f"generated from seed {spec.seed}", lambda: feeds)], generated=True)
     elif isinstance(given, Mapping):
         feeds = checked(given, specs, "`inputs`")
         source = Source(graph, path, [Sample("given as arrays", lambda: feeds)])
     else:
-        preprocessing = Preprocessing(**spec.image)
-        samples = read_samples(given, with_shapes(specs, spec.shapes), preprocessing)
+        specs = with_shapes(specs, spec.shapes)
+        data = read_data(spec.data, specs, spec.image) if spec.data else None
+        preprocessing = data.preprocessing if data else Preprocessing(**spec.image)
+        samples = [each.sample for each in data.items] if data else read_samples(given or (), specs, preprocessing)
         has_images = any(suffix in sample.name.lower() for sample in samples for suffix in IMAGE_SUFFIXES)
         numbered = [replace(sample, name=f"sample {number}") for number, sample in enumerate(samples, 1)]
         files = {ours.name: theirs.name for ours, theirs in zip(numbered, samples, strict=True)}
         source = Source(graph, path, numbered, preprocessing=preprocessing if has_images else None, files=files)
+        source = replace(source, data=data)
     if spec.image and not (source.preprocessing or spec.calibrate_on):
         raise UsageError("--fit, --mean, --scale and --bgr say how to read an image, and --input gives none.")
     if names := listed(map(quoted, graph.repeated_names), 3):

@@ -3,7 +3,7 @@
 import errno
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +24,7 @@ from bisect_tool.targets.environments import install_quantiser
 from bisect_tool.targets.keys import hash_of, identity_of, weights_hash
 from bisect_tool.targets.packages import reported_packages
 from bisect_tool.targets.quantise.calibration import Calibration, QuantiserRefusal
+from bisect_tool.targets.quantise.weights import marks_of, with_int8_weights, with_weights_rounded_to_float16
 from bisect_tool.targets.twin import twin_job
 from bisect_tool.targets.worker import log_excerpt
 from bisect_tool.targets.worker.pool import WorkerPool
@@ -57,7 +58,7 @@ class Converter(Target):
         self.options, self.precision, self.calibration = dict(options), precision, calibration
         self.switches, self.widest = backend.switches, backend.precisions[0]
         self.capabilities = Capability.SLICES | Capability.CONVERTS | Capability.RUNS_AGAIN
-        if backend.reads_inner or precision == "int8":
+        if backend.reads_inner or (precision == "int8" and backend.keeps_names):
             self.capabilities |= Capability.READS_INNER
         self.name, self.converts_quickly = backend.name, pool.can_have_spares
         self.reset = backend.reset or self.reset
@@ -71,17 +72,14 @@ class Converter(Target):
         if precision == "int8":
             self.title = "the int8 model"
             self.fresh = Converter(backend, pool, options, self.widest, cache) if self.widest != "int8" else None
-            self.capabilities |= (
-                Capability(0)
-                if backend.int8 is Int8.OWN and not self._uses_other_quantiser(options)
-                else Capability.KEEPS_FLOAT
-            )
+            if backend.keeps_float(options) and not (calibration and calibration.is_of_weights_alone):
+                self.capabilities |= Capability.KEEPS_FLOAT
         self._conversions = Conversions(self.worker.scratch)
         self.biases: Tensors = {}
         """What the quantiser gets in place of the model's weights of these names."""
         self._asked_ahead = ""
-        self._rounded: tuple[onnx.ModelProto, Serialised] | None = None
-        self._seven_bits: bool | None = None
+        self._rounded: tuple[onnx.ModelProto, str, Serialised] | None = None
+        self._overflows: bool | None = None
         self._conversions_of_checks = 0
 
     @cached_property
@@ -106,11 +104,12 @@ class Converter(Target):
         if precision == "fp16" and self.backend.simulates_fp16:
             from bisect_tool.targets.quantise.float16 import rounded
 
-            if not (self._rounded and self._rounded[0] is job.model):
-                self._rounded = job.model, Serialised(rounded(job.model))
-            return replace(job, model=self._rounded[1].model, serialised=self._rounded[1])
+            return self._with_rounded(job, precision, lambda: rounded(job.model))
+        if precision == "fp16" and self.options.get("rounding") == "nearest" and not job.converted:
+            return self._with_rounded(
+                job, precision, lambda: with_weights_rounded_to_float16(job.model, job.data_folder)
+            )
         if precision == "int8" and self.backend.int8 is Int8.QDQ and not job.converted:
-            from bisect_tool.targets.quantise.overflow import needs_7_bit_weights
             from bisect_tool.targets.quantise.qdq import quantised
 
             if any(node.op_type == "QuantizeLinear" for node in job.model.graph.node):
@@ -118,11 +117,32 @@ class Converter(Target):
                     "--precision int8 quantises a float model, and this one has Q/DQ nodes already. "
                     f"To run it as it is, give --precision {self.backend.precisions[0]}."
                 )
-            scratch, symmetric = self.worker.scratch, self.backend.symmetric_int8
-            if self._seven_bits is None:
-                self._seven_bits = needs_7_bit_weights(self._run_check, scratch, symmetric, job.timeout)
-            return twin_job(job, quantised(job, self._calibration_for(job), scratch, symmetric, self._seven_bits))
+            if self._narrows_weights_alone:
+                return self._with_rounded(job, precision, lambda: with_int8_weights(job.model, job.data_folder))
+            bits = self.options.get("weight_bits")
+            seven_bits = bits == "7" if bits else self.sums_overflow(job.timeout)
+            settings = self.worker.scratch, self.backend.symmetric_int8, seven_bits
+            return twin_job(job, quantised(job, self._calibration_for(job), *settings))
         return job
+
+    def _with_rounded(self, job: Job, precision: str, make: Callable[[], onnx.ModelProto]) -> Job:
+        """The latest is kept, since one model is run many times."""
+        if not (self._rounded and self._rounded[0] is job.model and self._rounded[1] == precision):
+            self._rounded = job.model, precision, Serialised(make())
+        return replace(job, model=self._rounded[2].model, serialised=self._rounded[2])
+
+    def sums_overflow(self, timeout: float) -> bool:
+        """Whether Q/DQ nodes need weights of 7 bits on the processor that runs them."""
+        from bisect_tool.targets.quantise.overflow import needs_7_bit_weights
+
+        if self._overflows is None:
+            symmetric = self.backend.symmetric_int8
+            self._overflows = needs_7_bit_weights(self._run_check, self.worker.scratch, symmetric, timeout)
+        return self._overflows
+
+    @property
+    def _narrows_weights_alone(self) -> bool:
+        return bool(self.calibration and self.calibration.is_of_weights_alone)
 
     def convert_ahead(self, job: Job) -> bool:
         if self.precision == "int8" or self.backend.recipe:
@@ -239,10 +259,6 @@ class Converter(Target):
     def _quantises(self, job: Job) -> bool:
         return (job.precision or self.precision) == "int8" and self.backend.int8 is not Int8.QDQ and not job.converted
 
-    def _uses_other_quantiser(self, options: Mapping[str, str]) -> bool:
-        other = self.backend.other_quantiser
-        return other is not None and options.get("quantiser") == other.name
-
     def _request(self, job: Job) -> tuple[Json, str]:
         """What to ask the worker, and a key for the converted model."""
         settings: Json = {
@@ -258,6 +274,8 @@ class Converter(Target):
         calibration = self._calibration_for(job) if self._quantises(job) else None
         if calibration:
             settings |= {"keep_float": calibration.keep_float, "calibration_method": calibration.method}
+            if calibration.keep_float and not self.backend.keeps_names:
+                settings["float_weights"] = marks_of(job.model, calibration.keep_float, job.data_folder)
         request: Json = {
             "outputs": [vars(spec) for spec in job.outputs],
             "inner": [vars(spec) for spec in job.inner],
@@ -301,7 +319,8 @@ class Converter(Target):
         answer = self._ask(request, samples, conversion.folder.path, job.timeout)
         conversions, notes = conversions + answer.get("conversions", 0), conversion.answer["notes"]
         caveats = [self.backend.caveat] if self.backend.caveat else []
-        if self._seven_bits and request["settings"]["precision"] == "int8" and not job.converted:
+        is_ours = request["settings"]["precision"] == "int8" and not job.converted
+        if self._overflows and is_ours and "weight_bits" not in self.options:
             caveats.append(SEVEN_BITS)
         return {**answer, "conversions": conversions, "notes": caveats + notes + answer.get("notes", [])}
 
@@ -315,9 +334,12 @@ class Converter(Target):
                 shutil.copyfile(file, folder / name)
             return {"conversions": 0, "notes": []}
         calibration = self._calibration_for(job) if self._quantises(job) else None
-        request = {**request, "stage": "convert", "calibration": calibration.files if calibration else []}
-        if calibration and self._uses_other_quantiser(request["settings"]["options"]):
-            request["settings"] = {**request["settings"], "quantiser_python": str(install_quantiser(self.backend))}
+        samples = calibration.files if calibration and not calibration.is_of_weights_alone else []
+        request = {**request, "stage": "convert", "calibration": samples, "settings": dict(request["settings"])}
+        if calibration:
+            request["settings"]["calibration_folder"] = str(calibration.folder.path.absolute())
+        if samples and self.backend.quantiser_for(request["settings"]["options"]):
+            request["settings"]["quantiser_python"] = str(install_quantiser(self.backend))
         timeout = job.timeout * (1 + len(request["calibration"]) / SAMPLES_A_TIMEOUT)
         return {**self._ask(request, [job.converted_at or job.feeds], folder, timeout), "conversions": 1}
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.targets import environments
-from bisect_tool.targets.backends.base import Int8, Unfit
+from bisect_tool.targets.backends.base import WEIGHTS_ALONE, Int8, Unfit
 from bisect_tool.targets.cache import ProbeCache
 from bisect_tool.targets.devices.address import Address, parse_address
 from bisect_tool.targets.folders import scratch_folder
@@ -89,7 +89,11 @@ class Launch:
         return converter
 
     def calibration(
-        self, samples: "Iterable[Tensors]", method: str | None = None, keep_float: Sequence[str] = ()
+        self,
+        samples: "Iterable[Tensors]",
+        options: Mapping[str, str],
+        method: str | None = None,
+        keep_float: Sequence[str] = (),
     ) -> "Calibration":
         """For int8. `keep_float` has the first outputs of the nodes to leave alone."""
         from bisect_tool.targets.quantise.calibration import Calibration
@@ -99,14 +103,21 @@ class Launch:
             raise UsageError(
                 f"{backend.name} has no quantiser that can be installed. Quantise it yourself: --converted."
             )
-        if method and method not in backend.calibrations:
+        methods = backend.calibrations_for(options)
+        if method and method not in methods:
             raise UsageError(
-                f"--calibration {quoted(method)} is not available on {backend.name}. "
-                f"Expected {' or '.join(backend.calibrations)}."
+                f"--calibration {quoted(method)} is not available on {backend.name}. Expected {' or '.join(methods)}."
             )
-        if keep_float and backend.int8 is Int8.OWN:
-            raise UsageError(f"--keep-float is not available on {backend.name}: its quantiser takes the whole model.")
-        return Calibration.of(samples, method or backend.calibrations[0], self.scratch, keep_float)
+        if keep_float and not backend.keeps_float(options):
+            other = f" Add --option quantiser={backend.other_quantiser.name}." if backend.other_quantiser else ""
+            raise UsageError(
+                f"--keep-float is not available on {backend.name}: its quantiser takes the whole model.{other}"
+            )
+        if keep_float and method == WEIGHTS_ALONE:
+            raise UsageError(f"With --calibration {method} every node computes in float, so leave --keep-float out.")
+        if options.get("weight_bits", "8") not in ("7", "8"):
+            raise UsageError(f"--option weight_bits is {quoted(options['weight_bits'])}. Expected 8 or 7.")
+        return Calibration.of(samples, method or methods[0], self.scratch, keep_float)
 
     def beside(self, target: str) -> "Launch":
         """Another target, which ends with this one."""

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from bisect_tool.convert.packing import TAIL
 from bisect_tool.convert.result import Conversion
-from bisect_tool.report.ship_readme import accuracy_lines, held_out_text, limits_of, size_line, type_limits
+from bisect_tool.report.ship_readme import accuracy_lines, before_and_after, held_out_text, limits_of, type_limits
 from bisect_tool.text import counted, shape_text
 from bisect_tool.ui.fix import change_rows
 from bisect_tool.ui.tables import Row, badge_line, grid
@@ -15,9 +15,12 @@ from bisect_tool.ui.tables import Row, badge_line, grid
 
 def conversion_summary(result: Conversion) -> RenderableType:
     if result.ship:
-        same = f"gives the same outputs on {result.target}"
-        close = f"in int8 stays close to the original on {result.target}, for inputs like your samples"
-        headline = badge_line("shipped", "green", f"{result.model} {close if result.precision == 'int8' else same}")
+        claims = {
+            "fp32": f"gives the same outputs on {result.target}",
+            "fp16": f"with float16 weights stays within the tolerance on {result.target}",
+            "int8": f"in int8 stays close to the original on {result.target}, for inputs like your samples",
+        }
+        headline = badge_line("shipped", "green", f"{result.model} {claims[result.precision]}")
     else:
         headline = badge_line("not shipped", "red", f"{result.model} could not be made right on {result.target}")
     changes = change_rows(each for each in result.changes if each.kind != "narrowing")
@@ -44,7 +47,9 @@ def _shipped_rows(result: Conversion) -> Iterator[Row]:
     yield "Checked", held_out_text(result.accuracy) if result.accuracy else plain
     yield from [("Covered", "; ".join(result.covered))] if result.covered else []
     yield from (("Not covered", line) for line in result.uncovered)
+    yield from [("Took", result.accuracy.step)] if result.accuracy and result.accuracy.step else []
     yield from _error_rows(result)
+    yield from before_and_after(result)
     yield from (("Note", note) for note in result.notes)
     yield "Files", ", ".join((*result.package.files, *[TAIL][: len(result.cuts)], "run.py", "README.md"))
 
@@ -52,7 +57,6 @@ def _shipped_rows(result: Conversion) -> Iterator[Row]:
 def _error_rows(result: Conversion) -> Iterator[Row]:
     if result.accuracy:
         yield from (("Error", line) for line in accuracy_lines(result.accuracy))
-        yield "Size", size_line(result.accuracy)
         return
     granted = ", with the choices at ties granted" if any(each.reordered for each in result.checks) else ""
     worst = max(each.error for each in result.checks)

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from helpers import noise
+from hypothesis import given
+from hypothesis import strategies as st
 
 from bisect_tool.compare.accuracy import Tally, Use, use_of
 from bisect_tool.compare.judge import CHANGED_WINNERS, Judge, worst_of
@@ -29,6 +31,16 @@ def judged(use, *pairs):
     for pair in pairs:
         tally.add(*pair)
     return worst_of(tally.judgements())
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 2)] * 3), min_size=1, max_size=60), st.floats(0, 50))
+def test_max_drop_holds_the_accuracy_lost_and_is_no_looser_while_tuning(answers, most):
+    tally, scores = Tally(Judge(Tolerance.of("int8")), Use.CLASSES, most), np.eye(3, dtype=np.float32)[:, None]
+    for ours, theirs, label in answers:
+        tally.add(scores[ours], scores[theirs], label)
+    lost = 100 * sum((ours == label) - (theirs == label) for ours, theirs, label in answers) / len(answers)
+    assert worst_of(tally.judgements()).agrees == (lost <= most)
+    assert tally.judgements(0.5)[0].error >= lost
 
 
 @pytest.mark.parametrize(("name", "value", "use"), OUTPUTS)

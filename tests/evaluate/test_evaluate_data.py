@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from bisect_tool.errors import UsageError
-from bisect_tool.evaluate.data import labels_of, read_data
+from bisect_tool.inputs.data_sets import labels_of, read_data
 from bisect_tool.inputs.specs import InputSpec
 
 SPECS = {"x": InputSpec("x", np.dtype("float32"), (1, 3, 4, 4))}

@@ -19,6 +19,7 @@ __all__ = [
 
 CONVERTER_SAID = "The converter said: "  # Begins a note that quotes a complaint of a converter that went on.
 MODEL_FILE = "model.onnx"
+WEIGHTS_ALONE = "none"  # The calibration method that finds no ranges, and so leaves all but the weights in float.
 WINDOWS_CRASHES = 0xC0000000  # Exit codes from here up stand for what signals do elsewhere.
 
 
@@ -58,7 +59,11 @@ class Task:
     calibration: list[dict[str, np.ndarray]] = field(default_factory=list)
     """For a back end with its own quantiser. So is `keep_float`: the outputs of the nodes to leave alone."""
     keep_float: list[str] = field(default_factory=list)
+    float_weights: list[list[int]] = field(default_factory=list)
+    """The `largest_of_rows` of those nodes' weights, for a back end in whose files no names survive."""
     calibration_method: str = "minmax"
+    calibration_folder: str = ""
+    """It lasts from one conversion to the next, for as long as the samples stay the same."""
     quantiser_python: str = ""
     """Has the back end's `other_quantiser`, if the options ask for that."""
     notes: list[str] = field(default_factory=list)
@@ -109,6 +114,7 @@ class Quantiser:
     name: str
     package: str
     version: str
+    calibrations: tuple[str, ...]
 
 
 class Int8(Enum):
@@ -159,6 +165,8 @@ class Shipping:
     """What else the commands read. It holds the user's data."""
     advice: list[str] = field(default_factory=list)
     """What an application must mind with this model, in Markdown."""
+    scripts: list[str] = field(default_factory=list)
+    """Ours, which the commands run."""
 
 
 @dataclass(frozen=True)
@@ -228,6 +236,20 @@ class Backend:
     """Several workers may convert at the same time, and may run the files of one folder at the same time."""
     ship: Callable[[Task], Shipping] | None = None
     """Describes what `convert` made, in the worker. Only a built-in target with a file in `runtimes/` has it."""
+    ships_with: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By precision, the options that a shipped model has unless the user gives others."""
+    keeps_names: bool = True
+    """Whether the converted model knows tensors by their names in ONNX."""
+
+    def quantiser_for(self, options: Mapping[str, str]) -> Quantiser | None:
+        other = self.other_quantiser
+        return other if other and options.get("quantiser") == other.name else None
+
+    def calibrations_for(self, options: Mapping[str, str]) -> tuple[str, ...]:
+        return (self.quantiser_for(options) or self).calibrations
+
+    def keeps_float(self, options: Mapping[str, str]) -> bool:
+        return self.int8 is not Int8.OWN or self.quantiser_for(options) is not None
 
 
 def typed(text: str) -> Any:
@@ -254,9 +276,25 @@ def named(names: Iterable[str]) -> list[dict[str, Any]]:
     return [{"name": name} for name in names]
 
 
+def largest_of_rows(weights: np.ndarray) -> list[int]:
+    """For each output channel, where its largest weight is. That stays when a BatchNorm is folded in."""
+    return np.abs(weights.reshape(len(weights), -1)).argmax(axis=1).tolist()
+
+
+def never_run(setting: str) -> Unfit:
+    """For a back end's `ship`."""
+    return Unfit(
+        f"convert ships only what it has run, and a phone may compute in a type that was not run here with {setting}. "
+        "Leave that --option out. To judge it on a phone, give the main command --converted and --device."
+    )
+
+
 def source_of(*functions: Callable[..., Any]) -> str:
     """For a reproducer that runs the very code that found the fault."""
     return "\n\n".join(map(inspect.getsource, functions))
 
 
+WEIGHT_BITS = {
+    "weight_bits": "8 or 7, in int8. By default 7 if this CPU's sums overflow with 8, as on x86 without VNNI"
+}
 YES_OR_NO = {"true": True, "false": False, "1": True, "0": False}

@@ -17,6 +17,7 @@ import numpy as np
 
 from .base import (
     MODEL_FILE,
+    WEIGHTS_ALONE,
     YES_OR_NO,
     Artifact,
     Backend,
@@ -29,6 +30,7 @@ from .base import (
     Task,
     choose,
     named,
+    never_run,
     others,
 )
 from .runtimes.mnn import Runtime, array, type_of
@@ -39,10 +41,16 @@ ARTIFACT = "model.mnn"
 WINOGRAD_MEMORY_LEVEL = 3  # In Interpreter::HintMode. Level 0 keeps the smallest, most exact tiles.
 ABSURD_ELEMENTS = 2**26  # Reading a tensor whose size is garbage would take all memory.
 NEW_GLIBC = "On glibc 2.41 or newer, MNN's Python package loads only with `GLIBC_TUNABLES=glibc.rtld.execstack=2`."
+ON_A_PHONE = (
+    "Keep MNN's precision at its default, `Precision_Normal`, or at `Precision_High`. With `Precision_Low`, a phone "
+    "computes in float16, which was not run, and which can overflow. No GPU back end was run either."
+)
 QUANTISER = {"path": "samples/", "input_type": "sequence", "feature_quantize_method": "KL"}
 OPTIONS = {
     "winograd": "true (default) or false: Winograd convolutions with large tiles, which add noise near 0.001",
     "reload": "true loads the model anew whenever its inputs' sizes change, for one that crashes when it is resized",
+    "arithmetic": "float16 (default) or float32: in fp16, what a CPU that has both computes in",
+    "rounding": "nearest rounds the weights to float16 before MNNConvert does, which in fp16 cuts their digits off",
     "threads": "how many threads run the model (default 1)",
     "any other": "a flag of MNNConvert, such as weightQuantBits=8, or transformerFuse= for one without a value",
 }
@@ -55,8 +63,9 @@ def _flags(options: Mapping[str, str], precision: str) -> list[str]:
 
 def _settings(options: Mapping[str, str], precision: str) -> dict[str, Any]:
     config: dict[str, Any] = {"backend": 0, "numThread": int(options.get("threads", "1"))}
+    is_low = choose(options, "arithmetic", {"float16": True, "float32": False}) and precision == "fp16"
     return {
-        "runtime_manager": {**config, "precision": "low"} if precision == "fp16" else config,
+        "runtime_manager": {**config, "precision": "low"} if is_low else config,
         "set_hint": [] if choose(options, "winograd", YES_OR_NO) else [[WINOGRAD_MEMORY_LEVEL, 0]],
         **({"reload": True} if choose({"reload": "false", **options}, "reload", YES_OR_NO) else {}),
     }
@@ -64,9 +73,11 @@ def _settings(options: Mapping[str, str], precision: str) -> dict[str, Any]:
 
 def _commands(task: Task) -> list[list[str]]:
     """The converter's, and in int8 the quantiser's."""
-    quantise = [["mnnquant", "float.mnn", ARTIFACT, "config.json"]] if task.precision == "int8" else []
+    calibrates = task.precision == "int8" and task.calibration_method != WEIGHTS_ALONE
+    quantise = [["mnnquant", "float.mnn", ARTIFACT, "config.json"]] if calibrates else []
     files = ["--modelFile", MODEL_FILE, "--MNNModel", "float.mnn" if quantise else ARTIFACT]
     flags = ["--bizCode", "MNN", *_flags(task.options, task.precision)]  # Without a code, it complains.
+    flags += ["--weightQuantBits=8"] if task.precision == "int8" and not calibrates else []
     return [["mnnconvert", "-f", "ONNX", *files, *flags], *quantise]
 
 
@@ -93,6 +104,7 @@ def convert(task: Task) -> None:
 
 def _quantise(task: Task, command: list[str]) -> None:
     import _tools
+    from MNN import expr
 
     for number, sample in enumerate(task.calibration):
         folder = Path("samples", str(number)).resolve()
@@ -105,10 +117,13 @@ def _quantise(task: Task, command: list[str]) -> None:
                 raise ValueError("MNN's quantiser reads each input from a file of its name, and this name is a path.")
             file.parent.mkdir(parents=True, exist_ok=True)
             (value if value.dtype.kind == "f" else value.astype(np.int64)).tofile(file, sep="\n")
+    # A pool's output gets the scale of its input. If that is skipped on both sides it has none, and all becomes 0.
+    pools = {name for name, each in expr.load_as_dict("float.mnn").items() if each.op_type.startswith("Pooling")}
+    kept = [name for name in task.keep_float if name not in pools]
     # An op has the name of its first output, with a suffix if it was a MatMul.
     config = {
         **QUANTISER,
-        "skip_quant_op_names": [n + end for n in task.keep_float for end in ("", "__matmul_converted")],
+        "skip_quant_op_names": [n + end for n in kept for end in ("", "__matmul_converted")],
     }
     Path("config.json").write_text(json.dumps(config), encoding="utf-8")
     _tools.mnnquant(command)
@@ -128,8 +143,9 @@ def start(task: Task) -> Runner:
                 f"The file has no tensor called {missing[0]!r}." if kept else "The file is no MNN model."
             )
     ends = {"inputs": named(task.inputs), "outputs": named(spec.name for spec in wanted)}
-    runtime = Runtime(Path(), {"settings": _settings(task.options, task.precision), **ends})
-    if task.precision == "fp16":
+    settings = _settings(task.options, task.precision)
+    runtime = Runtime(Path(), {"settings": settings, **ends})
+    if "precision" in settings["runtime_manager"]:
         task.notes.append(
             "MNN stores convolution weights in fp16, and computes in fp16 only on CPUs that can, such as ARMv8.2. "
             "On x86 this run checks the weights' rounding alone."
@@ -145,14 +161,16 @@ def start(task: Task) -> Runner:
 
 
 def ship(task: Task) -> Shipping:
+    if "precision" in (settings := _settings(task.options, task.precision))["runtime_manager"]:
+        raise never_run("arithmetic=float16")
     return Shipping(
-        _settings(task.options, task.precision),
+        settings,
         [{"name": name, "dtype": type_of(value)} for name, value in task.inputs.items()],
         [{"name": spec.name, "file_dtype": type_of(np.empty(0, spec.dtype))} for spec in task.outputs],
         [ARTIFACT, f"{ARTIFACT}.weight"],
         _commands(task),
         ["config.json", "samples"],
-        [NEW_GLIBC],
+        [ON_A_PHONE, NEW_GLIBC],
     )
 
 
@@ -179,7 +197,8 @@ BACKEND = Backend(
     resizes=True,
     side_by_side=True,
     int8=Int8.OWN_SELECTIVE,
-    calibrations=("entropy",),
+    calibrations=("entropy", WEIGHTS_ALONE),
+    ships_with={"fp16": {"arithmetic": "float32", "rounding": "nearest"}},
     artifact=Artifact((".mnn",), lambda file: {ARTIFACT: file, f"{ARTIFACT}.weight": Path(f"{file}.weight")}),
     switches=(
         Switch("winograd", ("false",), "avoids large Winograd tiles: RuntimeManager.set_hint(3, 0)", converts=False),

@@ -13,9 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from . import ncnn_quantiser, quantising
 from .base import (
     CONVERTER_SAID,
     MODEL_FILE,
+    WEIGHTS_ALONE,
     WINDOWS_CRASHES,
     YES_OR_NO,
     Artifact,
@@ -23,6 +25,7 @@ from .base import (
     Died,
     Fallback,
     Inputs,
+    Int8,
     Readings,
     Runner,
     Shipping,
@@ -31,11 +34,13 @@ from .base import (
     Task,
     TensorSpec,
     choose,
+    never_run,
     others,
     typed,
 )
 from .runtimes.ncnn import Runtime, extract, feed
 from .scripts import part_of
+from .scripts.ncnn_int8 import FLOAT_FILES
 
 OPTIONS = {
     "optlevel": "0, 1 or 2 (default): how much pnnx optimises",
@@ -47,6 +52,12 @@ COMPUTE_NOTHING = ("Input", "MemoryData", "Noop", "Split")
 NO_BATCH_AXIS = 233
 COMPLAINT = re.compile(r"^(?:todo .*|.*(?:unsupported|not supported).*)$", re.M)
 MOST_COMPLAINTS = 3
+HALF = ("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic")
+ON_A_PHONE = (
+    "**On a phone, ncnn's defaults differ from these.** It then stores and computes in float16, which was not run, and "
+    "which can overflow or lose several per cent. Set these fields of `net.opt` before `load_param`."
+)
+NO_WINOGRAD_43 = "Keep `use_winograd43_convolution` off: in int8 it needs weights of 6 bits, and these have 8."
 Blob = dict[str, Any]
 
 
@@ -59,9 +70,11 @@ def _on_vulkan(options: Mapping[str, str]) -> bool:
 
 
 def fields_for(options: Mapping[str, str], precision: str) -> dict[str, Any]:
-    half = {f"use_fp16_{part}": precision == "fp16" for part in ("packed", "storage", "arithmetic")}
+    own = dict.fromkeys(HALF, precision == "fp16") | (
+        {"use_winograd43_convolution": False} if precision == "int8" else {}
+    )
     given = {key: typed(value) for key, value in others(options, OPTIONS).items()}
-    return {**half, "use_bf16_storage": False, "use_vulkan_compute": _on_vulkan(options), **given}
+    return {**own, "use_bf16_storage": False, "use_vulkan_compute": _on_vulkan(options), **given}
 
 
 def _program() -> str:
@@ -90,6 +103,8 @@ def convert(task: Task) -> None:
         raise Died(-done.returncode)
     if not Path(USAGE).exists():
         raise RuntimeError("The converter wrote no model.")
+    if task.precision == "int8":
+        ncnn_quantiser.quantise(task, (PARAM, WEIGHTS), _blobs(task)[0])
 
 
 def _traced_inputs(task: Task) -> dict[str, np.ndarray]:
@@ -124,10 +139,11 @@ def _blobs(task: Task, names: Collection[str] = ()) -> tuple[list[Blob], list[Bl
 
 
 def start(task: Task) -> Runner:
-    net = Runtime(Path(), {"settings": fields_for(task.options, task.precision)}).net
+    is_theirs = task.given and task.precision == "int8"  # ncnn2int8 makes weights that suit every kernel.
+    net = Runtime(Path(), {"settings": fields_for(task.options, "fp32" if is_theirs else task.precision)}).net
     if _on_vulkan(task.options):
         _note_vulkan(net, task)
-    elif task.precision == "fp16":
+    elif task.precision == "fp16" and net.opt.use_fp16_storage:
         task.notes.append(
             "pnnx stores the weights in fp16, and ncnn computes in fp16 only on CPUs that can, such as ARMv8.2. "
             "On x86 this run checks the weights' rounding alone."
@@ -151,11 +167,20 @@ def start(task: Task) -> Runner:
 
 def ship(task: Task) -> Shipping:
     settings, (inputs, outputs) = fields_for(task.options, task.precision), _blobs(task)
+    if not _on_vulkan(task.options) and (half := [key for key in HALF if settings[key]]):
+        raise never_run(half[0])
     values = Runtime(Path(), {"settings": settings, "inputs": inputs, "outputs": outputs})([*task.inputs.values()])
     for blob, spec, value in zip(outputs, task.outputs, values):
         is_float = spec.dtype.startswith("float") or (value.any() and not _holds_integer_bits(value))
         blob |= {"file_dtype": "float32" if is_float else "int32", "file_shape": value.shape}
-    return Shipping(settings, inputs, outputs, [PARAM, WEIGHTS], [["pnnx", *_arguments(task)]], [*_traced_inputs(task)])
+    commands, private = [["pnnx", *_arguments(task)]], [*_traced_inputs(task)]
+    shipping = Shipping(settings, inputs, outputs, [PARAM, WEIGHTS], commands, private, [ON_A_PHONE])
+    if task.precision == "int8":
+        commands += [*(["mv", *pair] for pair in zip((PARAM, WEIGHTS), FLOAT_FILES)), ["python", quantising.SCRIPT]]
+        private += quantising.PRIVATE
+        shipping.scripts.append(quantising.SCRIPT)
+        shipping.advice.extend([] if task.calibration_method == WEIGHTS_ALONE else [NO_WINOGRAD_43])
+    return shipping
 
 
 def _note_vulkan(net: Any, task: Task) -> None:
@@ -216,6 +241,10 @@ BACKEND = Backend(
     start=start,
     script=script,
     ship=ship,
+    ships_with={"fp16": dict.fromkeys(HALF, "false")},
+    int8=Int8.OWN_SELECTIVE,
+    calibrations=("minmax", "mse", WEIGHTS_ALONE),
+    keeps_names=False,
     options=OPTIONS,
     switches=(
         Switch("use_vulkan_compute", ("false",), "runs it on the CPU", ships=False, if_given=True, converts=False),

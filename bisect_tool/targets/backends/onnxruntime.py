@@ -7,13 +7,28 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .base import MODEL_FILE, Backend, Fallback, Int8, Runner, Shipping, Switch, Task, choose, named, others
+from .base import (
+    MODEL_FILE,
+    WEIGHT_BITS,
+    WEIGHTS_ALONE,
+    Backend,
+    Fallback,
+    Int8,
+    Runner,
+    Shipping,
+    Switch,
+    Task,
+    choose,
+    named,
+    others,
+)
 from .scripts import part_of
 
 CPU = "CPUExecutionProvider"
 OPTIONS = {
     "level": "all (default), extended, basic or none: how much the graph is optimised",
     "disabled_optimizers": "passes to leave out, with commas between them",
+    **WEIGHT_BITS,
     "provider": "the execution provider (default CPUExecutionProvider)",
     "provider.*": "any option of that provider, such as provider.device_id",
     "session.*, optimization.*": "any session configuration entry",
@@ -137,5 +152,7 @@ BACKEND = Backend(
     simulates_fp16=True,
     resizes=True,
     int8=Int8.QDQ,
+    calibrations=("minmax", "entropy", WEIGHTS_ALONE),
+    ships_with={"int8": {"weight_bits": "8"}},
     bundled=True,
 )

@@ -11,6 +11,8 @@ import numpy as np
 
 from .base import (
     MODEL_FILE,
+    WEIGHT_BITS,
+    WEIGHTS_ALONE,
     Artifact,
     Backend,
     Fallback,
@@ -22,6 +24,7 @@ from .base import (
     Stock,
     Task,
     named,
+    never_run,
     others,
 )
 from .scripts import part_of
@@ -29,9 +32,14 @@ from .scripts import part_of
 ARTIFACT = "model.xml"
 OPTIONS = {
     "device": "the device to compile for (default CPU)",
+    **WEIGHT_BITS,
     "any other": "a property of compile_model, such as INFERENCE_PRECISION_HINT=bf16",
 }
 HINT = "INFERENCE_PRECISION_HINT"
+ON_A_PHONE = (
+    f"**OpenVINO's defaults differ from these.** Without `{HINT}`, an ARM CPU or a GPU computes in float16, and some "
+    "x86 CPUs in bfloat16. That was not run, and float16 can overflow."
+)
 
 
 def properties_for(options: Mapping[str, str], precision: str) -> dict[str, str]:
@@ -51,7 +59,9 @@ def load() -> None:
 def convert(task: Task) -> None:
     import openvino
 
-    openvino.save_model(openvino.Core().read_model(MODEL_FILE), ARTIFACT, compress_to_fp16=task.precision == "fp16")
+    # convert_model joins each pair of Q/DQ nodes into one operation, without which the .xml outgrows the float model.
+    read = openvino.convert_model if task.precision == "int8" else openvino.Core().read_model
+    openvino.save_model(read(MODEL_FILE), ARTIFACT, compress_to_fp16=task.precision == "fp16")
 
 
 def start(task: Task) -> Runner:
@@ -98,13 +108,22 @@ def _note_placement(core: Any, model: Any, compiled: Any, task: Task) -> None:
 
 
 def ship(task: Task) -> Shipping:
-    save = f'ov.save_model(ov.Core().read_model("{MODEL_FILE}"), "{ARTIFACT}", {task.precision == "fp16"})'
+    import openvino
+
+    device, properties = task.options.get("device", "CPU"), properties_for(task.options, task.precision)
+    if (hint := properties.get(HINT, "default")) != "f32":
+        used = openvino.Core().compile_model(ARTIFACT, device, properties).get_property(HINT)
+        if used.get_type_name() != hint:
+            raise never_run(f"{HINT}={hint}")
+    read = "ov.convert_model" if task.precision == "int8" else "ov.Core().read_model"
+    save = f'ov.save_model({read}("{MODEL_FILE}"), "{ARTIFACT}", {task.precision == "fp16"})'
     return Shipping(
-        {"device": task.options.get("device", "CPU"), "properties": properties_for(task.options, task.precision)},
+        {"device": device, "properties": properties},
         named(task.inputs),
         named(spec.name for spec in task.outputs),
         [ARTIFACT, "model.bin"],
         [["python", "-c", f"import openvino as ov; {save}"]],
+        advice=[ON_A_PHONE],
     )
 
 
@@ -134,5 +153,7 @@ BACKEND = Backend(
         {HINT: "default"}, "compress_to_fp16=False to save_model, and INFERENCE_PRECISION_HINT=f32 to compile_model"
     ),
     int8=Int8.QDQ,
+    calibrations=("minmax", "entropy", WEIGHTS_ALONE),
+    ships_with={"fp16": {HINT: "f32"}, "int8": {"weight_bits": "8"}},
     artifact=Artifact((".xml",), lambda file: {ARTIFACT: file, "model.bin": file.with_suffix(".bin")}),
 )

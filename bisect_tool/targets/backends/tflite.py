@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from . import litert_quantiser
+from . import litert_quantiser, quantising
 from .base import (
     MODEL_FILE,
+    WEIGHTS_ALONE,
     YES_OR_NO,
     Artifact,
     Backend,
@@ -46,8 +47,10 @@ from .litert import (
     resized,
     with_inner_outputs,
 )
+from .litert_quantiser import FLOAT_FILE
 from .litert_torch import is_from_torch, torch_runner
-from .scripts import part_of
+from .scripts import FOLDER, part_of
+from .scripts.tflite_weights import narrow_weights
 from .tflite_layouts import channel_last_outputs, settled_inputs, settled_outputs, telling
 
 OPTIONS = {
@@ -60,10 +63,16 @@ OPTIONS = {
     "any other": "a keyword of onnx2tf.convert, such as enable_batchmatmul_unfold=true",
 }
 ARTIFACT = "model.tflite"
+NARROWER = "tflite_weights.py"
 SAMPLES = "calibration-{}.npy"
 OUTPUT_FOLDER = f"onnx2tf-{os.getpid()}"  # One a worker: it compiles its schema again for every new output folder.
 AS_IN_ONNX = "The .tflite file takes an input in the ONNX layout, though onnx2tf makes most channel-last."
 HAS_STATE = "Call `reset_all_variables()` before each run, or its LSTM or RNN goes on from the last state."
+ON_A_PHONE = (
+    "It was run on the CPU, which by default computes in float32 wherever it does not in int8. **On a phone, LiteRT's "
+    "GPU delegate computes in float16 by default**, which was not run, and can overflow. To keep float32 there, set "
+    "`is_precision_loss_allowed` to 0, or in Java `setPrecisionLossAllowed(false)`."
+)
 TRANSPOSED = "An output is channel-last in the .tflite file, and was transposed back to compare it."
 
 
@@ -74,7 +83,8 @@ def _arguments(options: Mapping[str, str]) -> dict[str, Any]:
 
 
 def file_name(precision: str) -> str:
-    return f"model_{ {'fp32': 'float32', 'fp16': 'float16', 'int8': 'integer_quant'}[precision] }.tflite"
+    """Of onnx2tf's files. Its float16 one has float16 activations too, which LiteRT's CPU kernels refuse."""
+    return "model_integer_quant.tflite" if precision == "int8" else "model_float32.tflite"
 
 
 def _files(tflite: Path) -> dict[str, Path]:
@@ -93,23 +103,30 @@ def load() -> None:
 def convert(task: Task) -> None:
     import onnx
 
-    made = (litert_quantiser.FLOAT_FILE, "fp32") if _quantises_after(task) else (ARTIFACT, task.precision)
+    made = (FLOAT_FILE, "fp32") if _weights_type(task) or _quantises_after(task) else (ARTIFACT, task.precision)
     written = _convert(onnx.load(MODEL_FILE), task, *made)
     if (written / NAMES).exists():
         (written / NAMES).replace(NAMES)
-    if _quantises_after(task):
+    if dtype := _weights_type(task):
+        narrow_weights(FLOAT_FILE, ARTIFACT, dtype)
+        shutil.copyfile(FOLDER / NARROWER, NARROWER)
+    elif _quantises_after(task):
         litert_quantiser.quantise(task)
     if keeps_layout(task):
         task.notes.append("Inputs were kept in the ONNX layout. Stock onnx2tf makes them channel-last.")
     if task.precision == "fp16":
-        task.notes.append(
-            "This runs onnx2tf's float16 file, which is meant for a GPU delegate. LiteRT's CPU kernels refuse many "
-            "of its operators; --target onnxruntime --precision fp16 simulates float16 without that hardware."
-        )
+        task.notes.append("In fp16 the .tflite file has float16 weights, and LiteRT's CPU kernels compute in float32.")
+
+
+def _weights_type(task: Task) -> str:
+    """If only the weights are narrowed."""
+    is_alone = task.precision == "int8" and task.calibration_method == WEIGHTS_ALONE
+    return "float16" if task.precision == "fp16" else "int8" if is_alone else ""
 
 
 def _quantises_after(task: Task) -> bool:
-    return choose(task.options, "quantiser", {"onnx2tf": False, "litert": True}) and task.precision == "int8"
+    is_litert = choose(task.options, "quantiser", {"onnx2tf": False, "litert": True})
+    return is_litert and task.precision == "int8" and not _weights_type(task)
 
 
 def _convert(model: Any, task: Task, destination: str, precision: str) -> Path:
@@ -194,8 +211,9 @@ def ship(task: Task) -> Shipping:
     resolver, threads = choose(task.options, "resolver", RESOLVERS), int(task.options.get("threads", "1"))
     settings = {"op_resolver_type": resolver, "num_threads": threads}
     samples = [SAMPLES.format(position) for position in range(len(task.inputs))]
-    samples = litert_quantiser.INPUTS if _quantises_after(task) else samples
-    return Shipping(settings, inputs, outputs, [ARTIFACT], _commands(task), samples, [HAS_STATE] * has_state(content))
+    private = quantising.PRIVATE if _quantises_after(task) else samples
+    advice, scripts = [ON_A_PHONE, *[HAS_STATE] * has_state(content)], [NARROWER, quantising.SCRIPT]
+    return Shipping(settings, inputs, outputs, [ARTIFACT], _commands(task), private, advice, scripts)
 
 
 def _commands(task: Task) -> list[list[str]]:
@@ -208,9 +226,11 @@ def _commands(task: Task) -> list[list[str]]:
         words = [] if given is True else given if isinstance(given, list) else [value]
         command += [] if given is False else [f"--{key}", *map(str, words)]
     copy = [["mkdir", "copy"], ["cp", MODEL_FILE, "copy"]]  # onnx2tf overwrites the file that it is given.
+    moved, tool = ["mv", f"out/{file_name('fp32')}", FLOAT_FILE], litert_quantiser.QUANTISER
+    if dtype := _weights_type(task):
+        return [*copy, command, moved, ["python", NARROWER, FLOAT_FILE, ARTIFACT, dtype]]
     if _quantises_after(task):
-        tool, moved = litert_quantiser.QUANTISER, ["mv", f"out/{file_name('fp32')}", litert_quantiser.FLOAT_FILE]
-        quantise = ["uv", "run", "--no-project", "--with", f"{tool.package}=={tool.version}", litert_quantiser.SCRIPT]
+        quantise = ["uv", "run", "--no-project", "--with", f"{tool.package}=={tool.version}", quantising.SCRIPT]
         return [*copy, command, moved, quantise]
     for position, name in enumerate(names if task.precision == "int8" else ()):
         command += [*([] if position else ["-oiqt"]), "-cind", name, SAMPLES.format(position), "0.0", "1.0"]
@@ -218,13 +238,19 @@ def _commands(task: Task) -> list[list[str]]:
 
 
 def script(options: Mapping[str, str], precision: str) -> str:
-    return part_of(
+    part = part_of(
         "tflite",
         SIMPLIFY=choose(options, "simplify", YES_OR_NO),
         KEEP_INPUT_LAYOUT=choose(options, "input_layout", KEEPS_LAYOUT),
         ARGUMENTS=_arguments(options),
         FILE=file_name(precision),
         RESOLVER=choose(options, "resolver", RESOLVERS),
+    )
+    if precision != "fp16":
+        return part
+    narrower, loading = part_of("tflite_weights").partition("if __name__")[0], "    interpreter = Interpreter("
+    return narrower + part.replace(
+        loading, f'    narrow_weights(f"out/{{FILE}}", f"out/{{FILE}}", "float16")\n{loading}'
     )
 
 
@@ -252,7 +278,8 @@ BACKEND = Backend(
     ),
     reported=("ai-edge-litert", "onnxsim", "onnx"),
     int8=Int8.OWN,
-    calibrations=("minmax",),
+    calibrations=("minmax", WEIGHTS_ALONE),
+    ships_with={"int8": {"quantiser": "litert"}},
     other_quantiser=litert_quantiser.QUANTISER,
     artifact=Artifact((".tflite",), _files),
     resizes=True,

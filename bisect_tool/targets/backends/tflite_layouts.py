@@ -53,7 +53,7 @@ def settled_outputs(
     twin_values = _twin_outputs(inputs, task, convert, needed=True)
     for name, readings in ambiguous.items():
         meant = twin_values.get(name, np.empty(0))
-        exact = not task.given and task.precision != "int8"
+        exact = not task.given and task.precision == "fp32"
         slack = SAME_VALUES if exact else np.abs(np.nan_to_num(meant.astype(np.float64))).max(initial=0) * LOOSE_SLACK
         agreement = [
             np.isclose(each.ravel(), meant.ravel(), 1e-3, slack, equal_nan=True).mean()
@@ -120,7 +120,7 @@ def _twin_outputs(inputs: Inputs, task: Task, convert: Convert, needed: bool = F
                     size = int(np.prod(shape)) if fixed else None
                     output.CopyFrom(onnx.helper.make_tensor_value_info(flat, element, [size]))
             task.extra_conversions += 1
-            convert(model, kept, TWIN, "fp32" if task.precision == "int8" else task.precision)
+            convert(model, kept, TWIN, "fp32")
         interpreter, as_onnx = interpreter_for(Path(TWIN).read_bytes(), kept), dict.fromkeys(inputs, False)
         invoke(resized(interpreter, inputs, as_onnx), inputs, as_onnx)
         return {spec.name: value for spec, value in outputs_of(interpreter, task)}

@@ -12,6 +12,7 @@ from bisect_tool.graph.protos import declared_shape
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import TemporaryFolder, save_tensors
 from bisect_tool.inputs.specs import InputSpec
+from bisect_tool.targets.backends.base import WEIGHTS_ALONE
 from bisect_tool.targets.keys import hash_of
 from bisect_tool.thresholds import MOST_CALIBRATION_SAMPLES
 
@@ -44,6 +45,10 @@ class Calibration:
             shapes.append({name: value.shape for name, value in sample.items()})
             digests.append(hash_of(shapes[-1], *sample.values()))
         return cls(files, shapes, hash_of(digests), method, tuple(keep_float), folder)
+
+    @property
+    def is_of_weights_alone(self) -> bool:
+        return self.method == WEIGHTS_ALONE
 
     def fits(self, model: onnx.ModelProto, feeds: Tensors) -> bool:
         """A slice has other inputs than the whole model, or has fixed dims in which the samples differ."""

@@ -28,9 +28,13 @@ class Runtime:
 def feed(extractor: Any, blob: dict[str, Any], x: np.ndarray) -> None:
     import ncnn
 
-    x = np.array(x, blob["dtype"], order="C", ndmin=1)
-    x = np.ascontiguousarray(x.squeeze(blob["squeeze"])) if "squeeze" in blob else x
+    x = as_fed(blob, x)
     extractor.input(blob["blob"], ncnn.Mat(x, **batch(blob)).clone())
+
+
+def as_fed(blob: dict[str, Any], x: np.ndarray) -> np.ndarray:
+    x = np.array(x, blob["dtype"], order="C", ndmin=1)
+    return np.ascontiguousarray(x.squeeze(blob["squeeze"])) if "squeeze" in blob else x
 
 
 def extract(extractor: Any, blob: dict[str, Any], optional: bool = False) -> Optional[np.ndarray]:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from bisect_tool.errors import UsageError
-from bisect_tool.evaluate.lists import SUFFIXES, Row, read_lines, read_list, read_names
-from bisect_tool.evaluate.paddle import is_config, read_config
+from bisect_tool.inputs.data_lists import SUFFIXES, Row, read_lines, read_list, read_names
 from bisect_tool.inputs.images import IMAGE_SUFFIXES, Preprocessing, channel_axis
+from bisect_tool.inputs.paddle_config import is_config, read_config
 from bisect_tool.inputs.samples import Arrays, Sample, read_samples
 from bisect_tool.inputs.specs import InputSpec
 from bisect_tool.text import counted, quoted
