@@ -9,7 +9,7 @@ from bisect_tool.search.result import Cause, Experiment, Support
 from bisect_tool.text import counted, percent
 
 YES, OPEN, NOT_RUN = Support.SUPPORTS, Support.INCONCLUSIVE, Support.NOT_RUN
-FALLS = "the outputs' error {} from {{percent_before}} to {{percent}}"
+FALLS = "the outputs' error on this input {} from {{percent_before}} to {{percent}}"
 MEASURED = f"Quantised again with {{nodes}} in float, {FALLS.format('falls')}."
 PREDICTED = f"With {{nodes}} in float, {FALLS.format('would fall')}. It cannot be quantised again to check that."
 

@@ -1,5 +1,6 @@
 """Sentences that the terminal and the reports share. They are plain text: each renderer escapes them."""
 
+import math
 import shlex
 from pathlib import PurePath
 
@@ -56,8 +57,9 @@ def headline(result: Result) -> str:
         where = f"in the dumps in {converted}" if result.target.name == "dumps" else f"as {converted} on {target}"
     else:
         where = f"on {target}"
+    is_int8 = result.target.precision == "int8"
     return {
-        Verdict.MATCH: f"{model} gives the same outputs {where}",
+        Verdict.MATCH: f"{model} {'stays within the tolerance' if is_int8 else 'gives the same outputs'} {where}",
         Verdict.DIVERGES: f"{model} gives other outputs {where}",
         Verdict.FAILS: f"{model} does not run {where}",
         Verdict.INCONCLUSIVE: f"{model} could not be compared {where}",
@@ -131,11 +133,13 @@ def samples_line(result: Result) -> str:
 def noise_table(result: Result) -> tuple[list[str], list[list[str]]]:
     """The nodes whose quantisation moves the outputs most."""
     nodes = result.quantisation.nodes if result.quantisation else ()
+    # Independent errors add up in their squares. Where they cancel, those squares exceed the whole error's.
+    whole = max(sum(each.effect**2 for each in nodes), 1)
     rows = [
         [
             printable(each.node, 60),
             printable(each.op_type, 30),
-            f"{each.effect:.0%}" if each.effect < 10 else "over 999%",
+            f"{math.floor(100 * each.effect**2 / whole)}%" if each.effect**2 >= whole / 100 else "under 1%",
             f"{each.sqnr:.1f} dB",
             f"{each.total_sqnr:.1f} dB",
             f"{each.clipped:.1%}",
@@ -152,7 +156,7 @@ def keep_float_line(result: Result) -> str:
     outcome = "within the tolerance" if found.restores else "still past the tolerance"
     verb = "falls" if found.measured else "would fall"
     nodes = listed(map(quoted, found.keep_float), 12)
-    return f"Keep in float: {nodes}. The largest error {verb} to {percent(found.error or 0)}, {outcome}."
+    return f"Keep in float: {nodes}. On this input the largest error {verb} to {percent(found.error or 0)}, {outcome}."
 
 
 def signature(operator: Operator) -> str:

@@ -7,6 +7,7 @@ from bisect_tool.compare.patterns import error_pattern
 from bisect_tool.graph.describe import attributes_of
 from bisect_tool.graph.model import Node
 from bisect_tool.report.evidence_text import causes_of, experiments_of
+from bisect_tool.report.int8_text import at_size, int8_advice
 from bisect_tool.report.mistake_text import application_advice, application_summary
 from bisect_tool.search.checks.export import ExportFault
 from bisect_tool.search.evidence.conclusion import conclude
@@ -127,7 +128,7 @@ def _summary(culprit: Culprit) -> str:
         case Kind.FUSION if culprit.has(Fact.NOTHING_READ_BETWEEN):
             text = f"{subject} give wrong values on right inputs, and no tensor between them can be read."
         case Kind.PRECISION if culprit.has(Fact.ONLY_INT8_NOISE):
-            return f"{subject} {'lose' if several else 'loses'} too much in int8."
+            return f"{subject} {'lose' if several else 'loses'} too much in int8{at_size(culprit)}."
         case Kind.FUSION if untried := culprit.has(Fact.NOT_TRIED_APART):
             text = f"{subject} are wrong together. {named(untried.nodes)} could not be tried alone."
         case Kind.FUSION:
@@ -140,7 +141,8 @@ def _summary(culprit: Culprit) -> str:
             where = "the number type that the target uses" if precision == "fp32" else precision
             text = f"{subject} {'need' if several else 'needs'} more range or digits than {where} has."
         case Kind.DRIFT if not culprit.contributors:
-            return f"No single node is at fault. Quantisation noise adds up, led by {_subject(culprit.nodes[:1])}."
+            leader = _subject(culprit.nodes[:1])
+            return f"No single node is at fault. Quantisation noise adds up{at_size(culprit)}, led by {leader}."
         case Kind.DRIFT:
             return f"No node is at fault. Small errors add up, most of all from {_contributors(culprit)}."
         case Kind.UNSUPPORTED | Kind.CRASH:
@@ -190,7 +192,8 @@ def _meaning(culprit: Culprit) -> str:
         case Kind.APPLICATION:
             return "The converted model does not cause this difference. The application or its device does."
         case Kind.PRECISION if culprit.has(Fact.ONLY_INT8_NOISE):
-            return "Quantisation noise is expected. Without these nodes' share, it is within the tolerance."
+            verb = "is" if culprit.has(Fact.RESTORED_IN_FLOAT) else "would be"
+            return f"Quantisation noise is expected. With these nodes in float, this input {verb} within the tolerance."
         case Kind.UNEXPLAINED:
             return "The difference is real. Its cause is not known."
     if not culprit.proved:
@@ -219,7 +222,7 @@ def _advice(culprit: Culprit) -> tuple[str, ...]:
         case Kind.APPLICATION:
             return application_advice(_mistakes(culprit))
         case Kind.DRIFT | Kind.PRECISION if culprit.has(Fact.ONLY_INT8_NOISE):
-            return ("Calibrate on more samples, or keep nodes in float. `bisect-model evaluate` shows what matters.",)
+            return tuple(int8_advice(culprit))
         case Kind.OPERATOR | Kind.FUSION | Kind.UNEXPLAINED if not culprit.prober.can(Capability.CONVERTS):
             return ("For a reproducer and a cure, run the ONNX model with --target alone, and your flags as --option.",)
         case Kind.TIE if culprit.tie and culprit.tie.outputs_reordered:

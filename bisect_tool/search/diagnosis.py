@@ -180,6 +180,9 @@ class Diagnosis:
             is_made_up = check.stage is Stage.SOUGHT_INPUTS and not self.sought
             if is_made_up and self.shown and self._is_more_of_the_same(check):
                 continue
+            if self._is_more_int8_noise(check):
+                searched += 1
+                continue
             self._searching = check
             if not (tie := self._as_tie_again(check) if self.ties else None):
                 searched += 1
@@ -198,6 +201,20 @@ class Diagnosis:
             is_fault = severity >= UNEXPLAINED and not check.culprits[0].has(Fact.ONLY_INT8_NOISE)
             if is_fault or (severity >= UNEARNED_TIE and not self.looks_behind_noise):
                 return
+
+    def _is_more_int8_noise(self, check: Check) -> bool:
+        """The worst sample has shown noise, so another is searched only if a further node or the float model is off."""
+        shown, fresh = self.shown, check.prober.target.fresh
+        if not (shown and shown.culprits[0].has(Fact.ONLY_INT8_NOISE) and self.replay):
+            return False
+        if check.stage is not Stage.OTHER_SAMPLES or check.loop or check.baseline.failure:
+            return False
+        check.prober.prepare_slices()
+        if not (survey := best_survey(check.round)):
+            return False
+        if not set(replay_of(check.round, survey).plainly_wrong()) <= set(self.replay.plainly_wrong()):
+            return False
+        return not fresh or self._on_fresh(check, extras=False).is_right
 
     def _is_more_of_the_same(self, check: Check) -> bool:
         """The samples have shown a tie or drift, so a made-up input is searched only if some node may be wrong."""

@@ -7,11 +7,18 @@ import onnx
 import pytest
 from converted_files import network
 from helpers import build, command, diagnose, noise, save
+from hypothesis import given
+from hypothesis import strategies as st
 
 from bisect_tool.errors import UsageError
+from bisect_tool.reference.runtime import run_reference
+from bisect_tool.report.phrases import noise_table
+from bisect_tool.search.result import NodeNoise, Quantisation, Result, Verdict
+from bisect_tool.targets.backends.scripts.ncnn_int8 import as_table
 from bisect_tool.targets.contract import Job
 from bisect_tool.targets.quantise.calibration import Calibration
 from bisect_tool.targets.quantise.qdq import quantised
+from bisect_tool.targets.quantise.weights import with_int8_weights
 
 
 def samples(count=6):
@@ -38,7 +45,14 @@ def with_an_outlier():
 
 @pytest.mark.parametrize(
     ("target", "calibration"),
-    [("onnxruntime", "minmax"), ("onnxruntime", "entropy"), ("openvino", None), ("tflite", None), ("mnn", None)],
+    [
+        ("onnxruntime", "minmax"),
+        ("onnxruntime", "entropy"),
+        ("openvino", None),
+        ("tflite", None),
+        ("mnn", None),
+        ("ncnn", "mse"),
+    ],
 )
 def test_each_quantiser_adds_noise_and_the_nodes_are_ranked(target, calibration):
     result = diagnose(network(), target, precision="int8", inputs=samples(), calibration=calibration, tolerance=0.6)
@@ -56,6 +70,61 @@ def test_calibrating_on_other_samples_clips_an_input_beyond_their_range():
     assert diagnose(model, "onnxruntime", precision="int8", inputs=loud).verdict == "match"
     result = diagnose(model, "onnxruntime", precision="int8", inputs=loud, calibrate_on=samples())
     assert (result.verdict, result.quantisation.nodes[0].clipped > 0.5) == ("diverges", True)
+    assert any(each.startswith("Calibrate on more") for each in result.findings[0].advice)
+
+
+def test_a_finding_says_at_which_size_the_noise_is_too_much():
+    model = build("g (float[n,3,12,16] x) => (float[n,3,12,16] y) { y = Add (x, x) }")
+    loud = {"x": noise(2, 3, 12, 16, scale=5)}
+    result = diagnose(model, "onnxruntime", precision="int8", inputs=loud, calibrate_on=samples())
+    assert "at the size [2,3,12,16]" in result.findings[0].summary
+
+
+@given(st.lists(st.floats(0, 50), min_size=1, max_size=16))
+def test_shares_of_the_error_never_add_up_to_more_than_the_whole(effects):
+    nodes = tuple(NodeNoise("n", "Conv", each, 0, 0, 0) for each in effects)
+    rows = noise_table(Result(Verdict.DIVERGES, quantisation=Quantisation(nodes)))[1]
+    assert sum(int(row[2][:-1]) for row in rows if row[2] != "under 1%") <= 100
+
+
+def test_a_convolution_and_its_pool_in_float_do_not_zero_the_model_on_mnn():
+    conv = "Conv <kernel_shape=[1,1], strides=[1,1]>"
+    steps = f"c = {conv} (x, w)  r = Relu (c)  p = MaxPool <kernel_shape=[2,2], strides=[2,2]> (r)  y = {conv} (p, w)"
+    model = build(f"g (float[1,3,12,16] x) => (float[1,3,6,8] y) {{ {steps} }}", w=noise(3, 3, 1, 1))
+    result = diagnose(model, "mnn", precision="int8", keep_float=["c", "p"], tolerance=0.6)
+    assert result.outputs[0].metrics["cosine"] > 0.95
+
+
+def test_each_kind_of_layer_that_ncnn_runs_in_int8_stays_close():
+    steps = """c = Conv <kernel_shape=[3,3], pads=[1,1,1,1]> (x, w, b)  r = Relu (c)
+        d = Conv <kernel_shape=[3,3], group=8> (r, dw, b)  s = Conv <kernel_shape=[1,1], group=2> (d, gw)
+        t = Conv <kernel_shape=[3,3]> (s, w2, b)  rows = Reshape (t, shape)  m = MatMul (rows, mw)
+        f = Flatten (m)  y = Gemm <transB=1> (f, fc, b)"""
+    sizes = {"w": (8, 3, 3, 3), "b": (8,), "dw": (8, 1, 3, 3), "gw": (8, 4, 1, 1), "w2": (8, 8, 3, 3)}
+    weights = {name: noise(*size, scale=0.3) for name, size in (sizes | {"mw": (96, 5), "fc": (8, 40)}).items()}
+    model = build(f"g (float[1,3,12,16] x) => (float[1,8] y) {{ {steps} }}", shape=np.array([1, 8, 96]), **weights)
+    result = diagnose(model, "ncnn", precision="int8", tolerance=0.1)
+    assert (result.verdict, result.outputs[0].error > 2e-3) == ("match", True)
+
+
+@given(st.integers(0, 2**16), st.integers(1, 4), st.floats(1e-6, 1e4))
+def test_ncnns_table_of_256_values_is_close_to_its_weights(seed, power, scale):
+    weights = noise(2001, seed=seed) ** power * np.float32(scale)
+    stored = as_table(weights)
+    table, indices = np.frombuffer(stored[:1024], "<f4"), np.frombuffer(stored[1024:], np.uint8)
+    assert len(stored) == 1024 + 2004
+    assert np.linalg.norm(table[indices[:2001]] - weights) < 0.02 * np.linalg.norm(weights)
+
+
+@given(st.integers(0, 2**16), st.sampled_from(["MatMul (x, w)", "MatMul (w, x)", "Gemm <transB=1> (x, w)"]))
+def test_weights_alone_keep_each_output_channel_to_its_own_scale(seed, step):
+    scales = np.float32(10) ** noise(8, 1, seed=seed, scale=2)
+    rows, x = noise(8, 8, seed=seed + 1) * scales, {"x": np.eye(8, dtype=np.float32)}
+    weights = rows.T.copy() if step == "MatMul (x, w)" else rows
+    model = with_int8_weights(build(f"g (float[8,8] x) => (float[8,8] y) {{ y = {step} }}", w=weights), None)
+    got = run_reference(model, x)["y"]
+    gaps = np.abs((got if step == "MatMul (w, x)" else got.T) - rows) / np.abs(rows).max(axis=1, keepdims=True)
+    assert 0 < gaps.max() < 0.51 / 127
 
 
 def test_entropy_clips_where_minmax_does_not():
@@ -78,6 +147,8 @@ def test_keeping_the_named_nodes_in_float_restores_the_outputs(target):
     assert (finding.kind, finding.proved, found.measured) == ("precision", True, True)
     assert found.keep_float == finding.nodes == ("wide", "back")
     assert (found.nodes[0].node in finding.nodes, found.nodes[0].effect > 0.9) == (True, True)
+    assert finding.advice[0].endswith("--keep-float wide --keep-float back")
+    assert not any("Calibrate" in each for each in finding.advice)
     again = diagnose(with_an_outlier(), target, keep_float=found.keep_float, **settings)
     assert (again.verdict, again.outputs[0].error < result.outputs[0].error / 5) == ("match", True)
 
@@ -104,7 +175,9 @@ def test_a_fault_in_float_is_not_put_down_to_quantisation():
 
 def test_what_a_target_cannot_do_is_refused():
     for target, settings, words in [
-        ("ncnn", {}, "no quantiser"),
+        ("paddlelite", {}, "no quantiser"),
+        ("ncnn", {"calibration": "none", "keep_float": ["act"]}, "every node computes in float"),
+        ("openvino", {"options": {"weight_bits": "4"}}, "Expected 8 or 7"),
         ("mnn", {"calibration": "minmax"}, "Expected entropy"),
         ("tflite", {"keep_float": ["act"]}, "takes the whole model"),
         ("mnn", {"keep_float": ["nobody"]}, "is no node"),
