@@ -30,7 +30,7 @@ from bisect_tool.search.probes.journal import OutOfTime
 from bisect_tool.search.result import Finding
 from bisect_tool.spec import PathLike, RunSpec
 from bisect_tool.targets.registry import BACKENDS, parse_target
-from bisect_tool.thresholds import LEFT_SECONDS
+from bisect_tool.thresholds import LEFT_SECONDS, MOST_CAPACITY
 
 SHIP, BESIDE, PARTIAL, LEFT = "ship", "stock-inputs", "partly-cured.onnx", "left"
 
@@ -42,6 +42,7 @@ def convert(
     out: PathLike | None = None,
     keep_dynamic: bool = False,
     cut_tail: bool = False,
+    capacity: int | None = None,
     allow_tie: bool = True,
     progress: Progress | None = None,
     **settings: Any,
@@ -56,11 +57,15 @@ def convert(
     spec = RunSpec.of(model=model, target=target, **settings)
     spec = replace(spec, precision=spec.precision or "fp32")
     _check(spec)
+    if capacity is not None and not 0 < capacity <= MOST_CAPACITY:
+        raise UsageError(f"--capacity is {capacity:,}. Expected 1 to {MOST_CAPACITY:,}.")
     if out is not None:
         check_free(Path(out))
     with open_run(spec, progress) as run:
         run.options = {**run.launched.choice.backend.ships_with.get(run.precision, {}), **run.options}
-        options = Options(ships=True, fixes_dims=not keep_dynamic, cuts_tail=cut_tail, cuts_ties=cut_tail)
+        options = Options(
+            ships=True, fixes_dims=not keep_dynamic, cuts_tail=cut_tail, cuts_ties=cut_tail, capacity=capacity
+        )
         with suppress(OutOfTime), run.journal.keeping_time():
             run.reference(run.samples[0].load()).outputs  # noqa: B018  # A model that cannot run leaves no folder.
         why_not = why_not_int8(run) if run.precision == "int8" else ""

@@ -1,7 +1,7 @@
 """`bisect-model convert MODEL --target NAME`: from a model to converted files that are right."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
@@ -11,6 +11,9 @@ from bisect_tool.cli.common import Grouped, make_app
 from bisect_tool.cli.options import Out, spec_options
 from bisect_tool.errors import UsageError
 from bisect_tool.text import quoted
+
+if TYPE_CHECKING:
+    from bisect_tool.convert.result import Conversion
 
 app = make_app()
 
@@ -22,7 +25,9 @@ app = make_app()
 )
 @spec_options(without=("converted", "observed", "against", "dumps", "device"))
 def convert(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx, a MACE .yml, or a torch .pt.")],
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="An .onnx, a folder of them, a MACE .yml, or a torch .pt.")
+    ],
     target: Annotated[
         str, Option("--target", "-t", metavar="NAME[==VERSION]", help="tflite, mnn, ncnn, openvino or onnxruntime.")
     ],
@@ -41,6 +46,9 @@ def convert(
     keep_dynamic: Annotated[
         bool, Option("--keep-dynamic", help="Never fix a free dim, or an input that decides an If.")
     ] = False,
+    capacity: Annotated[
+        int | None, Option(metavar="N", help="The longest that a free dim may be, if the target needs such a limit.")
+    ] = None,
     cut_tail: Annotated[
         bool, Option("--cut-tail", help="If only the model's end, such as NMS, goes wrong, ship it up to there.")
     ] = False,
@@ -60,13 +68,22 @@ def convert(
     from bisect_tool.ui.fix import PHASES
     from bisect_tool.ui.progress import LiveProgress
 
-    with LiveProgress(make_console(stderr=True), phases=PHASES) as progress:
-        choices = {"keep_dynamic": keep_dynamic, "cut_tail": cut_tail}
-        settings |= {"data": data, "labels": labels, "max_drop": max_drop}
-        result = bisect_tool.convert(
-            model, target, inputs=inputs or None, out=out, progress=progress, **choices, **settings
-        )
-    from bisect_tool.ui.convert import conversion_summary
+    def converted(file: Path, **own: Any) -> "Conversion":
+        with LiveProgress(make_console(stderr=True), phases=PHASES) as progress:
+            result = bisect_tool.convert(file, target, progress=progress, **own)
+        from bisect_tool.ui.convert import conversion_summary
 
-    make_console().print(conversion_summary(result))
-    raise typer.Exit(0 if result.ship else 1)
+        make_console().print(conversion_summary(result))
+        return result
+
+    settings |= {"keep_dynamic": keep_dynamic, "cut_tail": cut_tail, "capacity": capacity}
+    settings |= {"data": data, "labels": labels, "max_drop": max_drop}
+    if not model.is_dir():
+        raise typer.Exit(0 if converted(model, inputs=inputs or None, out=out, **settings).ship else 1)
+    from bisect_tool.api.convert_folder import convert_folder
+    from bisect_tool.ui.convert import folder_summary
+
+    results = dict(convert_folder(model, converted, inputs or (), out, **settings))
+    make_console().print(folder_summary(results))
+    codes = (2 if isinstance(each, UsageError) else int(not each.ship) for each in results.values())
+    raise typer.Exit(max(codes))

@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -20,7 +19,7 @@ from bisect_tool.graph.metadata import without_metadata
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.limits import Limits, Range
-from bisect_tool.inputs.specs import input_specs
+from bisect_tool.inputs.specs import binding_dims, input_specs
 from bisect_tool.rewrite.interface import Interface
 from bisect_tool.search.probes.prober import Prober
 from bisect_tool.targets.backends.base import MODEL_FILE
@@ -71,6 +70,7 @@ def pack(
         "target": target.backend.name,
         "settings": shipping.settings,
         "accepts": _accepted(original, interface, sample, limits),
+        "sums": {dim: parts for dim, parts in binding_dims(original, sample).items() if parts},
         "defaults": _defaults(original),
         "inputs": [
             {"source": interface.floats.get(each["name"], each["name"]), "dtype": feeds[each["name"]].dtype.name}
@@ -102,12 +102,7 @@ def _accepted(original: Graph, interface: Interface, sample: Tensors, limits: Li
     """The user's inputs, with the sizes and values that the converted model is good for."""
     specs, accepted = input_specs(original), []
     shapes = {name: spec.shape or (None,) * sample[name].ndim for name, spec in specs.items()}
-    seen: dict[Any, set[int]] = {}
-    for name, shape in shapes.items():
-        for dim, size in zip(shape, sample[name].shape, strict=True):
-            seen.setdefault(dim, set()).add(size)
-    # Exporters also write "?" for any free dim, or one name for dims that the sample shows to differ.
-    named = {dim for dim, sizes in seen.items() if isinstance(dim, str) and len(sizes) == 1 and _is_a_name(dim)}
+    named = binding_dims(original, sample)
     for name, shape in shapes.items():
         each = {
             "name": name,
@@ -115,15 +110,12 @@ def _accepted(original: Graph, interface: Interface, sample: Tensors, limits: Li
             "shape": list(interface.sizes.get(name, [dim if isinstance(dim, int) else None for dim in shape])),
             "dims": [dim if dim in named else None for dim in shape],
             "least_shape": [interface.least.get((name, axis), 0) for axis in range(len(shape))],
+            "most_shape": [interface.most.get((name, axis)) for axis in range(len(shape))],
             "longest_free_dim": LONGEST_AXIS,
             "limits": _as_json(limits.get(name, Range())),
         }
         accepted.append(each | ({"value": interface.values[name].tolist()} if name in interface.values else {}))
     return accepted
-
-
-def _is_a_name(dim: str) -> bool:
-    return dim != "None" and any(map(str.isalpha, dim))
 
 
 def _as_json(limits: Range) -> Json:

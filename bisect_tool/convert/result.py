@@ -128,6 +128,8 @@ class Conversion:
     """What each check's `error` and the `tolerance` measure, as a phrase that follows "The error is"."""
     accuracy: Accuracy | None = None
     """In int8. `measure` is then the one of these that is closest to its limit."""
+    state: dict[str, str] = field(default_factory=dict)
+    """For each output that the next call takes, the input that it goes to."""
     top_1: Top1 | None = None
     before: Cost | None = None
     """In fp16 and int8, of the same model in float32. `after` is of the shipped one."""

@@ -106,7 +106,7 @@ class ShipCheck:
         self.folder.mkdir()
         sample, original = _given(variant, variant.task.extremes[0]), variant.task.original
         where = (self.folder, self.beside)
-        return pack(variant.prober, variant.interface, original, sample, variant.limits, *where, _losing_inf(variant))
+        return pack(variant.prober, variant.enforced, original, sample, variant.limits, *where, _losing_inf(variant))
 
     def _ran(self, variant: Variant, cases: list[Case]) -> list[tuple[Case, Tensors]]:
         """Without the made-up inputs that run.py refuses, which lie outside its promise."""

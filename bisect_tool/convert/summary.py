@@ -95,9 +95,12 @@ def _with_coverage(result: Conversion, variant: Variant) -> Conversion:
             f"The random numbers behind {drawn}: the error is that of a conversion with fixed draws, "
             "and in the shipped files the values were only seen to be finite."
         )
+    checked = variant.diagnosis.checks.coverage
+    steps = [f"{checked.steps} steps on its own state"] if checked.steps > 1 else []
     return replace(
         result,
+        state={output: variant.interface.floats.get(name, name) for output, name in checked.state.items() if steps},
         tolerance=judge_of(variant)(np.ones(1, np.float32), np.ones(1, np.float32)).limit,
-        covered=(*variant.sought.covered, operators.summary(*asked)),
+        covered=(*variant.sought.covered, *steps, operators.summary(*asked)),
         uncovered=(*variant.sought.uncovered, *uncovered),
     )

@@ -1,11 +1,13 @@
 """`--feed OUT=IN`: a model's outputs as the next call's inputs, as with a recurrent state or a KV cache."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from bisect_tool.errors import UsageError
+from bisect_tool.graph.model import Graph
+from bisect_tool.graph.protos import declared_shape
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.specs import InputSpec, expectation
 from bisect_tool.text import listed, quoted, shape_text
@@ -38,6 +40,23 @@ def likely_pairs(outputs: Tensors, specs: Mapping[str, InputSpec]) -> dict[str, 
     return pairs
 
 
+def has_growing_state(graph: Graph) -> bool:
+    """Whether an input with a free dim comes out again, with more appended along that dim."""
+    for node in filter(None, map(graph.producer.get, graph.outputs)):
+        while node.op_type == "Identity" and node.reads[0] in graph.producer:
+            node = graph.producer[node.reads[0]]
+        state = graph.inputs.get(node.reads[0]) if node.op_type == "Concat" else None
+        is_paired = state and _stems(state.name, "0") & set().union(*(_stems(each, "n") for each in graph.outputs))
+        if (
+            state
+            and is_paired
+            and (shape := declared_shape(state))
+            and not isinstance(shape[node.attribute("axis")], int)
+        ):
+            return True
+    return False
+
+
 def next_feeds(previous: Tensors, sample: Tensors | None, outputs: Tensors, feed: Mapping[str, str]) -> Tensors:
     """With no further `sample` the other inputs stay, but a mask and positions keep up with a cache that grows."""
     state = {name: np.array(outputs[output], previous[name].dtype) for output, name in feed.items()}
@@ -50,6 +69,15 @@ def next_feeds(previous: Tensors, sample: Tensors | None, outputs: Tensors, feed
         elif "position" in name.lower():
             feeds[name] = np.asarray(value + growth, value.dtype)
     return feeds | state
+
+
+def with_one_token(feeds: Tensors, specs: Mapping[str, InputSpec], state: Collection[str]) -> Tensors:
+    """The feeds of a step after a prompt, cut down to their first new token, as a decoder is really called."""
+    rest = {name: x for name, x in feeds.items() if name not in state and x.ndim in (1, 2) and "encoder" not in name}
+    ids = [x.shape[-1] for name, x in rest.items() if "mask" not in name.lower()]
+    spare = min(ids, default=1) - 1
+    cut = {name: x[..., : x.shape[-1] - spare] for name, x in rest.items()}
+    return {**feeds, **cut} if all(specs[name].accepts_shape(x.shape) for name, x in cut.items()) else feeds
 
 
 def _fits(value: np.ndarray, spec: InputSpec) -> bool:

@@ -64,7 +64,16 @@ def _choose_shapes(specs: dict[str, InputSpec], shapes: Mapping[str, Sequence[in
             size = dim if isinstance(dim, int) else _usual_size(spec, axis)
             sizes.append(named_sizes.setdefault(dim, size) if isinstance(dim, str) and dim != "?" else size)
         chosen[name] = tuple(sizes)
+    for name in (each for each in specs if _given(shapes, each) is None):
+        pairs = zip(specs[name].shape or (), chosen[name], strict=True)
+        chosen[name] = tuple(_sum_named(str(dim), named_sizes) or size for dim, size in pairs)
     return chosen
+
+
+def _sum_named(dim: str, sizes: Mapping[str, int]) -> int | None:
+    """Of a dim such as "past_length + 1"."""
+    parts = [int(part) if part.isdecimal() else sizes.get(part) for part in map(str.strip, dim.split("+"))]
+    return sum(filter(None, parts)) if len(parts) > 1 and None not in parts else None
 
 
 def _usual_size(spec: InputSpec, axis: int) -> int:
@@ -72,7 +81,7 @@ def _usual_size(spec: InputSpec, axis: int) -> int:
     hint = str(spec.shape[axis] or "").lower()
     if "batch" in hint or (axis == 0 and len(spec.shape) > 1 and "seq" not in hint):
         return 1
-    if len(spec.shape) != 4:
+    if len(spec.shape) != 4 or "seq" in hint:
         return SEQUENCE_LENGTH
     channel_last = spec.shape[-1] in (1, 3, 4)
     return 3 if "chan" in hint or (axis == 1 and not channel_last) else IMAGE_SIDE

@@ -120,6 +120,11 @@ def uneven(dims: Sequence[FreeDim]) -> Iterator[Sizes]:
     yield {dim: dim.size + 1 for dim in dims}
 
 
+def packed(size: int, lanes: int) -> int:
+    """The next size that this many lanes divide, and twice as many do not."""
+    return size + (lanes - size) % (2 * lanes)
+
+
 def smaller(dims: Sequence[FreeDim], roles: Mapping[str, Role]) -> Iterator[Sizes]:
     """One token or frame is an everyday input, but a picture of one pixel or a sound of one sample is not."""
     data = [dim for dim in dims if all(roles[name] in ANY_DATA for name, _ in dim.axes)]

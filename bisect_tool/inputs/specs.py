@@ -1,5 +1,6 @@
 """What a model expects of its inputs."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -71,6 +72,22 @@ def input_specs(graph: Graph) -> dict[str, InputSpec]:
             )
         specs[name] = InputSpec(name, dtype, declared_shape(value))
     return specs
+
+
+def binding_dims(graph: Graph, sample: Mapping[str, np.ndarray]) -> dict[str, list[str]]:
+    """The names of free dims that mean one size. Exporters also write "?", or one name for dims that differ.
+
+    One such as "past + new" comes with the names that it is the sum of, if the sample bears that out.
+    """
+    seen: dict[str, set[int]] = {}
+    for name, value in graph.inputs.items():
+        for dim, size in zip(declared_shape(value) or (), sample[name].shape if name in sample else (), strict=False):
+            if isinstance(dim, str) and dim != "None" and any(map(str.isalpha, dim)):
+                seen.setdefault(dim, set()).add(size)
+    named = {dim: min(sizes) for dim, sizes in seen.items() if len(sizes) == 1}
+    parts = {dim: [part.strip() for part in dim.split("+")] for dim in named if "+" in dim}
+    sums = {dim: each for dim, each in parts.items() if sum(named.get(part, math.inf) for part in each) == named[dim]}
+    return {dim: sums.get(dim, []) for dim in named}
 
 
 def expectation(specs: dict[str, InputSpec]) -> str:

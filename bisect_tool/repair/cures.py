@@ -12,9 +12,10 @@ import onnx
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.repair import passes
 from bisect_tool.repair.budget import Budget
+from bisect_tool.repair.free_dims import free_dim_cures, within_capacity
 from bisect_tool.repair.limiting import limited, with_least_sizes, without_its_values
 from bisect_tool.repair.narrowing import narrower
-from bisect_tool.repair.result import Attempt, Change, Outcome
+from bisect_tool.repair.result import Attempt, Outcome
 from bisect_tool.repair.search import RewriteSearch
 from bisect_tool.repair.variant import Variant
 from bisect_tool.repair.wording import fault_text, finding_of, rewrite_change
@@ -160,6 +161,10 @@ class Cures:
         whole = (x for x in faults if x.family is Family.ORDINARY and has_integers(old.invariants, x.nodes[0]))
         if not all(first_plan(each, _applied(old, each.places)) for each in whole):
             yield passes.in_floats_alone(old)
+        if any(
+            each.nodes[0].op_type == "CumSum" and not first_plan(each, _applied(old, each.places)) for each in faults
+        ):
+            yield within_capacity(old)
         for rule in (each for each in REWRITES if each.changes_readers and each not in WIDENINGS):
             fitting = (each for each in faults if rule.matches(each.nodes[0].op_type))
             if not all(first_plan(each, _applied(old, each.places)) for each in fitting):
@@ -180,8 +185,9 @@ class Cures:
         if old.target.precision == "int8" and not old.failure:  # Only the search can tell a fault from the noise.
             return
         if old.wrong.stage is Stage.SECOND_CALL and old.target.reset_option and old.task.options.ships:
-            yield _with_setting(old, old.target.reset_option, "true", "clears the runtime's state before each call")
+            yield old.with_setting(old.target.reset_option, "true", "clears the runtime's state before each call")
         yield from _settings(old)
+        yield from free_dim_cures(old)
         yield (tidy := passes.tidy(old))
         yield from (change(tidy if tidy and old.failure else old) for change in passes.PASSES)
         yield passes.without_uncomputed_outputs(old)
@@ -205,7 +211,7 @@ class Cures:
             settings: list[Variant] = []
             for option, _, value in (cause.option.partition("=") for cause in finding.causes if cause.option):
                 switches = (each for each in old.target.switches if each.option == option and each.ships)
-                settings += (_with_setting(old, option, value, each.meaning) for each in islice(switches, 1))
+                settings += (old.with_setting(option, value, each.meaning) for each in islice(switches, 1))
             if cured := self._kept(settings, lambda new: new.is_closer_than(old)):
                 return cured
         if (
@@ -301,12 +307,7 @@ def _settings(old: Variant, converts: bool = True) -> Iterator[Variant]:
             and (converts or not switch.converts)
             and switch.option not in old.target.options
         ):
-            yield _with_setting(old, switch.option, switch.values[0], switch.meaning)
-
-
-def _with_setting(old: Variant, option: str, value: str, meaning: str) -> Variant:
-    change = Change("setting", f"{option}={value} {meaning}.")
-    return old.with_target(change, options={**old.target.options, option: value})
+            yield old.with_setting(switch.option, switch.values[0], switch.meaning)
 
 
 def _with_plan(old: Variant, plan: Plan, sites: Sequence[Site], reason: str, right_up_to: int = 0) -> Variant:

@@ -9,6 +9,7 @@ from bisect_tool.graph.protos import default_opset
 from bisect_tool.inputs.samples import Sample
 from bisect_tool.repair.budget import Budget
 from bisect_tool.repair.cures import Cures
+from bisect_tool.repair.free_dims import computes_with_its_batch, made_plain
 from bisect_tool.repair.int8 import Int8Cures, with_weights_alone
 from bisect_tool.repair.narrowing import cut_before, narrower
 from bisect_tool.repair.passes import in_known_opset
@@ -24,6 +25,7 @@ from bisect_tool.search.result import Answer
 from bisect_tool.thresholds import MOST_KNOWN_OPSET, MOST_REPAIR_CONVERSIONS
 
 OUT_OF_TIME = "--timeout ran out."
+FREE_BATCH = "The model computes with its sizes, and this runtime keeps the batch outside of them."
 CUT_TAIL = "Only the model's last steps are affected: with --cut-tail it ships up to there, which was tried."
 
 # The command's last check of a variant that the judge finds right. It gives inputs on which the variant is wrong after
@@ -59,9 +61,12 @@ def _widest(task: Task, cured: Callable[[Task], Repaired]) -> Repaired:
         return shorter if head and not (shorter := _widest(head, cured)).obstacle else None
 
     for each in chain([task], narrower(task) if options.fixes_dims else ()):
-        if stuck and stuck[0].obstacle:
-            because = stuck[0].obstacle.text
+        if stuck and stuck[-1].obstacle:
+            because = stuck[-1].obstacle.text
             each = replace(each, narrowings=tuple(replace(change, reason=because) for change in each.narrowings))
+        if each is task and options.fixes_dims and computes_with_its_batch(task):
+            stuck.append(Repaired(None, Obstacle(FREE_BATCH)))
+            continue
         result = cured(each)
         if result.variant and not result.obstacle:
             ties = (label for tie in _ties(result.variant) for label in tie)
@@ -73,6 +78,7 @@ def _widest(task: Task, cured: Callable[[Task], Repaired]) -> Repaired:
         if result.obstacle and result.obstacle.is_noise:
             stuck = [result]
             break
+    stuck = [each for each in stuck if each.variant] or stuck
     widest, narrowest = stuck[0].obstacle, stuck[-1].obstacle
     assert widest and narrowest
     remarks = [f"With fixed inputs and sizes: {narrowest.text}"] if narrowest.nodes != widest.nodes else []
@@ -111,15 +117,16 @@ def _cured(task: Task, last_check: LastCheck, latest: list[Variant]) -> Repaired
     journal, variant, told = task.run.journal, kind.of(task), 0
     budget = Budget(journal, MOST_REPAIR_CONVERSIONS)
     search = RewriteSearch(task.operators, budget)
+    # Without these, operator after operator would be refused alone.
+    first_changes = [*[in_known_opset] * (default_opset(task.graph.model) > MOST_KNOWN_OPSET), made_plain]
     try:
         while True:
             latest[:] = [variant]
             for change in variant.changes[told:]:
                 journal.record("fix", change.text)
             told = len(variant.changes)
-            is_new = not variant.changes[len(task.narrowings) :] and default_opset(task.graph.model) > MOST_KNOWN_OPSET
-            if is_new and (older := in_known_opset(variant)):  # Or else every operator would be refused alone.
-                variant = older
+            if first_changes:
+                variant = first_changes.pop(0)(variant) or variant
                 continue
             variant.faults_alone  # noqa: B018  # These come first, so that the whole model's conversion is the latest.
             if wrong := variant.wrong:

@@ -8,6 +8,7 @@ import numpy as np
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.nested import NestedGraph
 from bisect_tool.graph.slicing import Tensors
+from bisect_tool.inputs.feedback import has_growing_state
 from bisect_tool.repair.result import Change, Cut
 from bisect_tool.repair.task import Task
 from bisect_tool.rewrite.cutting import is_tail, split_before
@@ -32,7 +33,9 @@ def narrower(task: Task) -> Iterator[Task]:
 
 
 def _of_fixed_sizes(task: Task, samples: Sequence[Tensors]) -> Iterator[Task]:
-    fixed = (with_fixed_sizes(task.graph, task.interface, samples, only_batch) for only_batch in (True, False))
+    """A decoder that is fixed to one length of its cache could not take a second step."""
+    choices = [True] if has_growing_state(task.graph) else [True, False]
+    fixed = (with_fixed_sizes(task.graph, task.interface, samples, only_batch) for only_batch in choices)
     for model, interface in {str(each[1].sizes): each for each in fixed if each}.values():
         sizes = listed(f"{quoted(name)} {shape_text(shape)}" for name, shape in interface.sizes.items())
         yield task.with_model(model, interface, Change("narrowing", f"Free dims are fixed: it takes only {sizes}."))

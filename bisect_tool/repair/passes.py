@@ -8,14 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from bisect_tool.graph.model import Node
-from bisect_tool.graph.protos import default_opset
+from bisect_tool.graph.protos import all_nodes, default_opset
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.repair.result import Change
 from bisect_tool.repair.variant import Variant
-from bisect_tool.rewrite.interface import with_computed_outputs, with_float_ends
+from bisect_tool.rewrite.interface import with_computed_outputs, with_fixed_channels, with_float_ends
 from bisect_tool.rewrite.passes.float32 import has_type, in_float32
 from bisect_tool.rewrite.passes.floats import has_integers, in_floats
 from bisect_tool.rewrite.passes.opset import in_opset
+from bisect_tool.rewrite.passes.sizes import with_plain_sizes
 from bisect_tool.rewrite.passes.tidy import everywhere, tidied
 from bisect_tool.rewrite.rule import Declined
 from bisect_tool.rewrite.rules import BY_NAME
@@ -25,6 +26,7 @@ from bisect_tool.thresholds import OLDER_OPSETS
 
 Pass = Callable[[Variant], Variant | None]
 LAST_OPSET_WITH_AXES = 17
+SIZES_WORKED_OUT = Change("rewrite", "Its arithmetic on shapes is worked out, and its free dims stay free.")
 TOO_NEW = re.compile(
     r"\b(?:opset|ir.version)\b.{0,80}(?:under development|support)|support.{0,80}\b(?:opset|ir.version)\b", re.I
 )
@@ -34,6 +36,17 @@ def tidy(variant: Variant) -> Variant | None:
     done = tidied(variant.invariants, variant.invariants_of)
     change = Change("rewrite", "Constants are folded, and nodes that change nothing are left out.")
     return variant.rewritten(done.model, done.limits, change) if done.count else None
+
+
+def with_sizes_worked_out(variant: Variant) -> Variant | None:
+    if not variant.graph.has_dynamic_inputs:
+        return None
+    start = tidy(variant) or variant
+    if variant.task.options.ships and (fixed := with_fixed_channels(start.graph, start.interface)):
+        start = start.rewritten(fixed[0], {}).noting(interface=fixed[1])
+    if not (done := with_plain_sizes(start.invariants)).count:
+        return None
+    return tidy(cured := start.rewritten(done.model, done.limits, SIZES_WORKED_OUT)) or cured
 
 
 def at_nodes(variant: Variant, name: str, nodes: Sequence[Node] | None = None) -> Variant | None:
@@ -89,9 +102,12 @@ def in_floats_alone(variant: Variant) -> Variant | None:
 
     if not count(variant):
         return None
-    start = tidy(variant) or variant
+    start = with_sizes_worked_out(variant) or tidy(variant) or variant
     done = in_floats(start.invariants)
     cured = start.rewritten(done.model, done.limits, Change("rewrite", "Integers and booleans are computed as floats."))
+    if plain := with_sizes_worked_out(cured):  # A lookup along a free dim counts positions, which are integers.
+        done = in_floats(plain.invariants)
+        cured = plain.rewritten(done.model, done.limits)
     if variant.task.options.ships and (ends := with_float_ends(cured.invariants, cured.interface)):
         cured = cured.rewritten(ends[0], {}).noting(interface=ends[1])
     return cured if count(cured) < count(start) else None
@@ -124,8 +140,9 @@ def in_float32_alone(variant: Variant) -> Variant | None:
 
 def with_axes_as_attributes(variant: Variant) -> Variant | None:
     """From opset 18 on, a reduction takes its axes as an input, which some converters do not read."""
+    kinds = {node.op_type for node in all_nodes(variant.graph.model) if node.op_type.startswith("Reduce")}
     with suppress(Declined):
-        if default_opset(variant.graph.model) > LAST_OPSET_WITH_AXES:
+        if kinds - {"ReduceSum"} and default_opset(variant.graph.model) > LAST_OPSET_WITH_AXES:
             text = f"It is saved in opset {LAST_OPSET_WITH_AXES}, in which a reduction's axes are an attribute."
             return variant.rewritten(in_opset(variant.graph.model, LAST_OPSET_WITH_AXES), {}, Change("rewrite", text))
     return None

@@ -51,6 +51,8 @@ class Reproducer:
     """The error past which one of its operators counts as wrong."""
     may_be_fusion: bool
     family: Family = Family.ORDINARY
+    meets_empty: bool = True
+    """False if no size of its tensors can be 0, which its ranges may be too coarse to tell."""
 
     def prober_of(self, model: onnx.ModelProto) -> Prober:
         return self.prober.around(Graph(model, self.prober.graph.data_folder), self.feeds, self.prober.tolerance)
@@ -79,7 +81,8 @@ class RewriteSearch:
         site: Site = [((), key_of(node.proto)) for node in fault.trial.alone.nodes[:1]]
         limits = {name: allowed for name, allowed in fault.ranges.items() if name in fault.alone.feeds}
         start = Planned(fault.alone.model, [site], limits)
-        return Reproducer(prober, start, fault.alone.feeds, problem, fault.limit, False, fault.family)
+        meets_empty = any(edge.family is Family.EMPTY for edge in fault.trial.edges)
+        return Reproducer(prober, start, fault.alone.feeds, problem, fault.limit, False, fault.family, meets_empty)
 
     def of_culprit(self, culprit: Culprit, limits: Limits) -> Reproducer | None:
         """None if it has no small model that holds its nodes, as where an If was trimmed."""
@@ -164,7 +167,8 @@ class RewriteSearch:
         self._budget.spend(f"Trying the operators of {plan_text(plan)}")
         try:
             invariants = small.invariants(prober := small.prober_of(planned.model), planned.limits)
-            faults = self._operators.faults(prober, invariants, small.limit)
+            met = {name: replace(each, empty=each.empty and small.meets_empty) for name, each in planned.limits.items()}
+            faults = self._operators.faults(prober, small.invariants(prober, met), small.limit)
             if masks := _without_booleans(faults, applied | applied_by(plan)):
                 with suppress(Declined):
                     floats = (*plan, *masks), apply_plan(masks, invariants, planned.sites, small.invariants_of)

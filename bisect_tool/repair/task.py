@@ -13,12 +13,16 @@ from bisect_tool.inputs.limits import Limits, Range, sample_ranges, usual_limits
 from bisect_tool.inputs.samples import Arrays, Sample
 from bisect_tool.repair.result import Change, Cut
 from bisect_tool.rewrite.interface import Interface
+from bisect_tool.rewrite.invariants import Invariants
+from bisect_tool.rewrite.sizes.bounds import Axis, least_sizes
+from bisect_tool.rewrite.sizes.inference import WINDOWED, SymbolicSizes
 from bisect_tool.runs.open_run import OpenRun
 from bisect_tool.search.checks.coverage import Sought, seek_inputs
 from bisect_tool.search.operators.check import OperatorChecks
 from bisect_tool.search.probes.culprit import Culprit
 from bisect_tool.search.result import Finding
 from bisect_tool.targets.contract import Capability
+from bisect_tool.thresholds import SPARE_CAPACITY, USUAL_CAPACITY
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Options:
     fixes_dims: bool = False
     cuts_tail: bool = False
     cuts_ties: bool = False
+    capacity: int | None = None
+    """For a free dim that needs one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +99,23 @@ class Task:
     @cached_property
     def limits(self) -> Limits:
         return usual_limits(self.graph, self.extremes)
+
+    @cached_property
+    def least_sizes(self) -> dict[Axis, int]:
+        """At which every window still fits its input. A smaller sample of the user's lowers them."""
+        graph = self.graph
+        if not (graph.has_dynamic_inputs and any(node.op_type in WINDOWED for node in graph.nodes)):
+            return {}
+        sizes = SymbolicSizes(Invariants(graph, self.run.reference(self.extremes[0], graph).values, self.limits))
+        least = {axis: min(size, *self.sizes_along(axis)) for axis, size in least_sizes(sizes, [*graph.inputs]).items()}
+        return {axis: size for axis, size in least.items() if size > 1}
+
+    def capacity_of(self, axis: Axis) -> int:
+        longest = max(self.sizes_along(axis))
+        return max(self.options.capacity or max(USUAL_CAPACITY, SPARE_CAPACITY * longest), longest)
+
+    def sizes_along(self, axis: Axis) -> list[int]:
+        return [each.load()[axis[0]].shape[axis[1]] for each in self.samples]
 
     def sought(self, limits: Limits) -> Sought:
         if (key := frozenset(limits.items())) not in self._sought:

@@ -54,7 +54,12 @@ class Variant:
         graph, origins = task.graph, Origins.of(task.run.graph)
         model = without_metadata(graph.model) if task.options.ships else graph.model
         graph = graph if model is graph.model else Graph(model, graph.data_folder)
-        return cls(task, graph, task.run.target, task.interface, task.limits, origins, task.narrowings)
+        variant = cls(task, graph, task.run.target, task.interface, task.limits, origins, task.narrowings)
+        option, options = variant.target.free_dims_option, variant.target.options
+        if task.options.ships and graph.has_dynamic_inputs and option and option not in options:
+            meaning = next(each.meaning for each in variant.target.switches if each.option == option)
+            return variant.with_setting(option, "true", meaning)
+        return variant
 
     def noting(self, *changes: Change, **others: Any) -> "Variant":
         return replace(self, changes=tuple(dict.fromkeys((*self.changes, *changes))), **others)
@@ -80,6 +85,17 @@ class Variant:
         vars(target).update(settings)
         return self.noting(change, target=target)
 
+    def with_setting(self, option: str, value: str, meaning: str) -> "Variant":
+        change = Change("setting", f"{option}={value} {meaning}.")
+        return self.with_target(change, options={**self.target.options, option: value})
+
+    @property
+    def enforced(self) -> Interface:
+        """With the sizes below which ONNX does not define the original."""
+        least = self.interface.least
+        fitting = {axis: max(size, least.get(axis, 1)) for axis, size in self.task.least_sizes.items()}
+        return replace(self.interface, least={**least, **fitting})
+
     def origin_of(self, place: Place) -> Origin:
         return self.origins[self.invariants.scope(place[0]).nodes[place[1]]]
 
@@ -103,7 +119,9 @@ class Variant:
     @cached_property
     def sought(self) -> Sought:
         """An input at the least sizes takes the place of smaller ones."""
-        sought, least = self.task.sought(self.limits), self.interface.least
+        sought, least, most = self.task.sought(self.limits), self.interface.least, self.interface.most.items()
+        within = (x for x in sought.inputs if all(x.load()[name].shape[axis] <= size for (name, axis), size in most))
+        sought = replace(sought, inputs=tuple(within))
         if not least:
             return sought
 

@@ -66,7 +66,11 @@ def limit_lines(variant: Variant) -> tuple[str, ...]:
     names: dict[str, list[str]] = {}
     for name, allowed in variant.limits.items():
         names.setdefault(allowed.described(variant.task.extremes[0][name].dtype), []).append(quoted(name))
-    sizes = (f"Dim {axis} of {quoted(name)} is at least {n:,}." for (name, axis), n in variant.interface.least.items())
+    axes: dict[tuple[int, str], list[str]] = {}
+    for words, bounds in (("at least", variant.enforced.least), ("at most", variant.interface.most)):
+        for (name, axis), size in bounds.items():
+            axes.setdefault((axis, f"{words} {size:,}"), []).append(quoted(name))
+    sizes = (f"Dim {axis} of {listed(each, 4)} is {words}." for (axis, words), each in axes.items())
     return (*(f"{listed(each, 12)}: {words}." for words, each in names.items() if words), *sizes)
 
 

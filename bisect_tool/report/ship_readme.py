@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
+from pprint import pformat
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,15 @@ QUANTISED = """**It is quantised, so its outputs are only close to the original'
 that it was made with.** `run.py` cannot tell other inputs from those."""
 FLOAT16 = "Its weights are stored in float16. With the settings below, activations and arithmetic are in float32."
 USUAL_MEASURE = "relative to each output's scale"
+STEPS = """Each call hands its state to the next. Where a cache grows, a mask must grow with it, and positions go on
+from where they were."""
+LOOP = """from run import Model
+
+STATE = {}
+model, state = Model(), {{}}
+for inputs in steps:  # Only the first holds a state: zeros, or a cache of length 0.
+    outputs = model({{**inputs, **state}})
+    state = {{name: outputs[output] for output, name in STATE.items()}}"""
 RUN_TAIL = f"""import numpy as np, onnxruntime
 tail, known = onnxruntime.InferenceSession("{TAIL}"), {{**np.load("INPUTS.npz"), **np.load("OUTPUTS.npz")}}
 outputs = tail.run(None, {{each.name: known[each.name] for each in tail.get_inputs()}})"""
@@ -56,6 +66,10 @@ def _parts(result: Conversion, package: Package) -> Iterator[str]:
     if result.cuts:
         yield f"`{TAIL}` is the rest of the model. To run it in onnxruntime on what `run.py` took and gave:"
         yield fenced(RUN_TAIL, "python")
+    if result.state:
+        yield "## Step after step"
+        yield STEPS
+        yield fenced(LOOP.format(pformat(result.state, sort_dicts=False)), "python")
     if limits := [*result.limits, *type_limits(package)]:
         yield "## Limits"
         yield "`run.py` refuses other inputs. The converted file does not, so your application must keep to these."

@@ -10,14 +10,14 @@ import onnx
 
 from bisect_tool.inputs.limits import FINITE, NOT_EMPTY, NOT_NAN, Limits, Range
 from bisect_tool.reference.runtime import ReferenceFailure, run_reference
-from bisect_tool.rewrite.views import Declined, NodeView, Value, require
+from bisect_tool.rewrite.views import Declined, NodeView, Sizes, Value, require
 from bisect_tool.text import quoted, size_text
 from bisect_tool.thresholds import MOST_CONSTANT_BYTES
 
 END = 2**31 - 1  # Of a slice. Several runtimes hold indices in 32 bits.
 
 # A number takes the type of the node's first input, and a list is int64. None leaves an optional input out.
-Operand = Value | str | np.ndarray | float | Sequence[int] | None
+Operand = Value | str | np.ndarray | np.generic | float | Sequence[int] | None
 
 
 def require_small(elements: int) -> None:
@@ -140,6 +140,21 @@ class Builder:
 
     def slice(self, operand: Operand, axis: int, start: int, end: int, step: int = 1) -> str:
         return self.Slice(operand, starts=[start], ends=[end], axes=[axis], steps=None if step == 1 else [step])
+
+    def cropped(self, operand: Operand, sizes: Sizes, axis: int, start: int, end: int) -> str:
+        """A Slice of a free dim that takes half of a fixed one too, since pnnx drops one that keeps all it knows."""
+        others = [(size, at) for at, size in enumerate(sizes) if at not in (0, axis) and size]
+        if not others:
+            wider = self.cropped(
+                self.Unsqueeze(operand, axes=[1]), (sizes[0], 1, *sizes[1:]), axis + (axis > 0), start, end
+            )
+            return self.Squeeze(wider, axes=[1])
+        size, other = min(others)
+        longer = self.Concat(operand, self.slice(operand, other, 0, 1) if size > 1 else operand, axis=other)
+        spans = sorted([(other, 0, size), (axis, start, end)])
+        return self.Slice(
+            longer, **{key: [*each] for key, *each in zip(("axes", "starts", "ends"), *spans, strict=True)}
+        )
 
     def joined(self, parts: Sequence[str], axis: int) -> str:
         """One part needs no Concat."""

@@ -26,6 +26,8 @@ class Interface:
     """The inputs in which a free dim was fixed. None is a dim that is still free."""
     least: Mapping[tuple[str, int], int] = field(default_factory=dict)
     """By input and axis, the least size of a free dim that has one."""
+    most: Mapping[tuple[str, int], int] = field(default_factory=dict)
+    """Likewise the capacity, where a table of positions needs one."""
     values: Mapping[str, np.ndarray] = field(default_factory=dict)
     """The inputs that became constants."""
     copies: Mapping[str, str] = field(default_factory=dict)
@@ -79,6 +81,23 @@ def with_fixed_sizes(
             value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape))
             sizes[value.name] = tuple(dim if isinstance(dim, int) else None for dim in shape)
     return (model, replace(interface, sizes=sizes)) if sizes != interface.sizes else None
+
+
+def with_fixed_channels(graph: Graph, interface: Interface) -> tuple[onnx.ModelProto, Interface] | None:
+    """Exporters leave an input's channels free, though its first Conv takes only one number of them."""
+    counts = {
+        node.reads[0]: graph.initializers[node.reads[1]].dims[1] * node.attribute("group", 1)
+        for node in graph.nodes
+        if node.op_type == "Conv" and node.reads[0] in graph.inputs and node.reads[1] in graph.initializers
+    }
+    shapes = {name: declared_shape(graph.inputs[name]) for name in counts if name not in interface.floats}
+    if not (free := {name: shape for name, shape in shapes.items() if shape and not isinstance(shape[1], int)}):
+        return None
+    model, sizes = _copy(graph.model), dict(interface.sizes)
+    for value in (each for each in model.graph.input if each.name in free):
+        value.type.tensor_type.shape.dim[1].dim_value = counts[value.name]
+        sizes[value.name] = tuple(dim if isinstance(dim, int) else None for dim in declared_shape(value) or ())
+    return model, replace(interface, sizes=sizes)
 
 
 def with_fixed_switches(

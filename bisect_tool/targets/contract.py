@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 
 from bisect_tool.graph.serialised import Serialised
-from bisect_tool.targets.backends.base import Fallback, Switch, TensorSpec
+from bisect_tool.targets.backends.base import Fallback, Shapes, Switch, TensorSpec
 from bisect_tool.targets.background import Background
 from bisect_tool.thresholds import LEAST_TIMEOUT, NODES_A_SECOND, WEIGHTS_A_SECOND
 
@@ -160,6 +160,9 @@ class Target(ABC):
     """The option that loads the model anew for inputs of other sizes, if there is one."""
     reset_option = ""
     """The option that does so, if there is one."""
+    shapes = Shapes.FOLLOWED
+    free_dims_option = ""
+    """The option without which the converter fixes every free dim, if there is one."""
     cure = ""
     """Of a stock target: the flags that make it exact."""
 

@@ -12,11 +12,12 @@ import onnx
 
 from bisect_tool.errors import NO_SPACE, SetupError, UsageError, says_disk_is_full
 from bisect_tool.graph.files import file_hash, save_model
+from bisect_tool.graph.model import Graph
 from bisect_tool.graph.protos import declared_shape, with_weights
 from bisect_tool.graph.serialised import Serialised
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import RESULTS, FileTensors, TemporaryFolder, save_tensors
-from bisect_tool.targets.backends.base import MODEL_FILE, Backend, Fallback, Int8, Shipping
+from bisect_tool.targets.backends.base import MODEL_FILE, YES_OR_NO, Backend, Fallback, Int8, Shipping
 from bisect_tool.targets.cache import ProbeCache
 from bisect_tool.targets.contract import Capability, Failure, FailureMode, Job, Latency, Outcome, Target
 from bisect_tool.targets.conversions import Conversion, Conversions
@@ -25,6 +26,7 @@ from bisect_tool.targets.keys import hash_of, identity_of, weights_hash
 from bisect_tool.targets.packages import reported_packages
 from bisect_tool.targets.quantise.calibration import Calibration, QuantiserRefusal
 from bisect_tool.targets.quantise.weights import marks_of, with_int8_weights, with_weights_rounded_to_float16
+from bisect_tool.targets.tracing import two_sizes
 from bisect_tool.targets.twin import twin_job
 from bisect_tool.targets.worker import log_excerpt
 from bisect_tool.targets.worker.pool import WorkerPool
@@ -64,6 +66,7 @@ class Converter(Target):
         self.reset = backend.reset or self.reset
         self.reload_option = "reload" if "reload" in backend.options else ""
         self.reset_option = "reset" if "reset" in backend.options else ""
+        self.free_dims_option, self.shapes = backend.two_sizes, backend.shapes
         if backend.resizes:
             self.capabilities |= Capability.RESIZES
         if backend.stock and precision == "fp32":
@@ -233,7 +236,8 @@ class Converter(Target):
             if "words" in (answer := conversion.answer):
                 self._conversions.forget(key)
             else:
-                answer = self._ask({**request, "stage": "ship"}, [job.feeds], conversion.folder.path, job.timeout)
+                asked = {**request, "stage": "ship", "traced": conversion.answer.get("traced", [])}
+                answer = self._ask(asked, [job.feeds], conversion.folder.path, job.timeout)
             if answer.get("died") not in OUTSIDE_DEATHS:
                 break
         if words := answer.get("words"):
@@ -314,7 +318,7 @@ class Converter(Target):
         conversions = conversion.uncounted()
         if "words" in conversion.answer:
             self._conversions.forget(key)
-            return {**conversion.answer, "conversions": conversions}
+            return {**conversion.answer, "conversions": conversions, "traced": None}
         request = {**request, "stage": "run", "results": str(results / RESULTS)}
         answer = self._ask(request, samples, conversion.folder.path, job.timeout)
         conversions, notes = conversions + answer.get("conversions", 0), conversion.answer["notes"]
@@ -341,7 +345,15 @@ class Converter(Target):
         if samples and self.backend.quantiser_for(request["settings"]["options"]):
             request["settings"]["quantiser_python"] = str(install_quantiser(self.backend))
         timeout = job.timeout * (1 + len(request["calibration"]) / SAMPLES_A_TIMEOUT)
-        return {**self._ask(request, [job.converted_at or job.feeds], folder, timeout), "conversions": 1}
+        feeds, traced = job.converted_at or job.feeds, []
+        if YES_OR_NO.get(request["settings"]["options"].get(self.free_dims_option, "").lower()):
+            sizes = two_sizes(Graph(job.model, job.data_folder), feeds)
+            traced = [save_tensors(each, folder / f"traced-{number}") for number, each in enumerate(sizes)]
+        return {
+            **self._ask({**request, "traced": traced}, [feeds], folder, timeout),
+            "conversions": 1,
+            "traced": traced,
+        }
 
     def _ask(self, request: Json, samples: Sequence[Tensors], folder: Path, timeout: float) -> Json:
         with self.pool.borrow() as worker:

@@ -1,14 +1,16 @@
 """What `convert` prints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from bisect_tool.convert.packing import TAIL
 from bisect_tool.convert.result import Conversion
+from bisect_tool.errors import UsageError
 from bisect_tool.report.ship_readme import accuracy_lines, before_and_after, held_out_text, limits_of, type_limits
-from bisect_tool.text import counted, shape_text
+from bisect_tool.text import counted, printable, shape_text
 from bisect_tool.ui.fix import change_rows
 from bisect_tool.ui.tables import Row, badge_line, grid
 
@@ -29,6 +31,16 @@ def conversion_summary(result: Conversion) -> RenderableType:
         f"  ({counted(result.stats.conversions, 'conversion')}, {result.stats.seconds:.1f} s)" if result.stats else ""
     )
     return Group(Text(), headline, grid([*rows, ("Folder", f"{result.ship or result.folder}{cost}")]))
+
+
+def folder_summary(results: Mapping[Path, Conversion | UsageError]) -> RenderableType:
+    def outcome(result: Conversion | UsageError) -> str:
+        return str(result) if isinstance(result, UsageError) else str(result.ship or f"not shipped: {result.folder}")
+
+    count = sum(isinstance(each, Conversion) and bool(each.ship) for each in results.values())
+    badge = ("shipped", "green") if count == len(results) else ("not shipped", "red")
+    rows = [("Model", f"{printable(model.name)}: {outcome(result)}") for model, result in results.items()]
+    return Group(Text(), badge_line(*badge, f"{count} of {counted(len(results), 'model')} shipped"), grid(rows))
 
 
 def _limit_rows(result: Conversion) -> Iterator[Row]:

@@ -116,7 +116,6 @@ WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 case("explicit-pads")(lambda d: windowed(d, d.pick(*WINDOWED), automatic=True))
 case("separate-pad")(lambda d: windowed(d, d.pick(*WINDOWED, "LpPool")))
 case("pool-by-axis")(lambda d: windowed(d, d.pick("MaxPool", "AveragePool")))
-case("max-of-slices")(lambda d: windowed(d, "MaxPool"))
 case("plain-kernel")(lambda d: windowed(d, d.pick("Conv", "ConvTranspose"), plain=True))
 case("transposed-as-conv")(lambda d: windowed(d, "ConvTranspose"))
 
@@ -717,6 +716,31 @@ def _strided(d):
     steps = [d.int(2, 3), d.int(1, 2)]
     starts = [d.int(0, 6), d.int(0, 1)]
     return one("Slice", d.x([2, 12, 3, 6]), *map(np.array, (starts, [99, 99], [1, -1], steps)))
+
+
+@case("max-of-slices")
+def _dense_pool(d):
+    model, feeds = windowed(d, "MaxPool")
+    for each in (each for each in model.graph.node[0].attribute if each.name == "dilations"):
+        each.ints[:] = [1] * len(each.ints)
+    return model, feeds
+
+
+@case("slice-two-axes")
+def _free_slice(d):
+    shape = d.ints(d.int(1, 4), 1, 4)
+    shape[axis := d.int(0, len(shape) - 1)] = 6
+    bounds = [np.array([each]) for each in (d.pick(0, 1, -4), d.pick(-1, 5, 2**31 - 1), axis)]
+    model, feeds = one("Slice", d.x(shape), *bounds)
+    model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = "n"
+    return model, feeds
+
+
+@case("reduce-two-axes")
+def _one_axis(d):
+    shape, kind = d.ints(d.int(1, 3), 1, 3), d.pick("Sum", "Max", "Mean", "L2")
+    axes = np.array([d.int(-len(shape), len(shape) - 1)])
+    return one(f"Reduce{kind}", d.x(shape), axes, keepdims=d.int(0, 1), opset=18)
 
 
 @case("pad-by-concat")

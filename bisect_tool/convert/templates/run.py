@@ -62,6 +62,9 @@ def accepted(described: dict[str, Any], given: Mapping[str, Any]) -> dict[str, n
         inputs[name] = cast(np.asarray(given[name]), each["dtype"], f"The input {name!r}")
         check_shape(each, inputs[name].shape, dims)
         check_values(each, inputs[name])
+    for dim, parts in described["sums"].items():
+        if dims[dim] != sum(dims[part] for part in parts):
+            raise Refused(f"The dim {dim!r} is {dims[dim]}, and its parts are {[dims[part] for part in parts]}.")
     return inputs
 
 
@@ -81,6 +84,9 @@ def check_shape(described: dict[str, Any], shape: tuple[int, ...], dims: dict[st
         raise Refused(f"{said}. This model takes {str(sizes).replace('None', '?')}.")
     if any(shape[axis] < least for axis, least in enumerate(described["least_shape"])):
         raise Refused(f"{said}. This model takes at least {described['least_shape']}.")
+    for axis, most in enumerate(described["most_shape"]):
+        if most is not None and shape[axis] > most:
+            raise Refused(f"{said}. This model's capacity for its dim {axis} is {most}.")
     if any(size is None and shape[axis] > described["longest_free_dim"] for axis, size in enumerate(sizes)):
         raise Refused(f"{said}. This model's limit for a free dim is {described['longest_free_dim']}.")
     for axis, dim in enumerate(described["dims"]):

@@ -19,7 +19,7 @@ from bisect_tool.rewrite.passes.tidy import Rewritten, everywhere
 from bisect_tool.rewrite.rule import Declined, NodeView, Replacement, Rewrite, Value, require
 from bisect_tool.rewrite.rules.nan_guard import drop_nan_guard, guarded_softmax
 from bisect_tool.rewrite.rules.quantise import QUANTISED, quantised_in_floats
-from bisect_tool.thresholds import MOST_PRODUCTS
+from bisect_tool.thresholds import MOST_ONE_HOT_ROWS, MOST_PRODUCTS
 
 EXACT = Range(-(2**24), 2**24)
 ONE, HALF, FLOAT = np.float32(1), np.float32(0.5), np.dtype(np.float32)
@@ -123,7 +123,7 @@ def _formula(node: NodeView, g: Builder, inputs: list[Operand]) -> Operand:
         return reduce(g.Add, (is_beyond(g, a, side) for side in sides))
     if node.y.dtype.kind == "b" and node.x.dtype.kind != "b":
         return g.Abs(g.Sign(a))
-    return g.Mul(g.Floor(g.Abs(a)), g.Sign(a)) if node.x.dtype.kind == "f" else a
+    return g.Mul(g.Floor(g.Abs(a)), g.Sign(a)) if node.x.dtype.kind == "f" and node.x.range.fractions else a
 
 
 def _divided(node: NodeView, g: Builder, a: Operand, b: Operand) -> str:
@@ -146,32 +146,55 @@ def _picked(node: NodeView, g: Builder, data: Operand, places: str | None) -> st
     indices = source = node.inputs[1]
     while (before := source.writer) and before.op_type in (*RESHAPES, "Cast") and before.x.dtype.kind == "i":
         source = before.x
-    if not source.writer and node.x.is_constant and node.x.dtype.kind == "f":
-        require(source != indices, "it reads an input")
-        return g.Reshape(g.Gather(data, source, axis=node.axis), list(node.y.shape))
-    shape, size = node.x.shape, node.x.size(node.axis)
-    column = _from_front(g, g.Reshape(places or g.cast(indices, np.float32), [1, -1, 1]), size)
-    return _rows_at(node, g, data, [math.prod(shape[: node.axis]), size, -1], column)
+    if (
+        not source.writer
+        and node.x.is_constant
+        and node.x.dtype.kind == "f"
+        and node.x.size(node.axis) > MOST_ONE_HOT_ROWS
+    ):
+        require(source != indices or node.attributes.get("axis") == 0, "it reads an input")
+        rows = g.Gather(data, source, axis=node.axis or None)  # pnnx knows a lookup by its lack of an axis.
+        return rows if source == indices else _as_output(node, g, rows)
+    sizes, size = node.x.sizes, node.x.sizes[node.axis]
+    outer, inner = (math.prod(map(node.x.size, axes)) for axes in (range(node.axis), range(node.axis + 1, len(sizes))))
+    column = g.Reshape(places or g.cast(indices, np.float32), [1, -1, 1])
+    if indices.range.low < 0:
+        column = _from_front(g, column, np.float32(size) if size else g.cast(g.size(node.x, node.axis), np.float32))
+    return _rows_at(node, g, data, [outer, size or -1, inner], column)
 
 
 def _picked_elements(node: NodeView, g: Builder, data: Operand, places: Operand) -> str:
     """The same, at each element's place in the flattened data."""
     shape, starts = node.x.shape, np.indices(node.y.shape)
     starts[node.axis] = 0
-    column = _from_front(g, g.Reshape(places, [1, -1, 1]), shape[node.axis])
+    column = _from_front(g, g.Reshape(places, [1, -1, 1]), np.float32(shape[node.axis]))
     column = g.Mul(column, np.float32(math.prod(shape[node.axis + 1 :])))
     column = g.Add(column, np.ravel_multi_index(tuple(starts), shape).astype(np.float32).reshape(1, -1, 1))
     return _rows_at(node, g, data, [1, math.prod(shape), 1], column)
 
 
-def _from_front(g: Builder, places: str, size: int) -> str:
-    return g.Add(places, g.Mul(g.Relu(g.Neg(g.Sign(places))), np.float32(size)))
+def _from_front(g: Builder, places: str, size: Operand) -> str:
+    return g.Add(places, g.Mul(g.Relu(g.Neg(g.Sign(places))), size))
 
 
 def _rows_at(node: NodeView, g: Builder, data: Operand, shape: list[int], column: str) -> str:
-    size = shape[1]
-    require(size * math.prod(node.inputs[1].shape) <= MOST_PRODUCTS, "its one-hot rows would take too much memory")
+    size, count = shape[1], math.prod(filter(None, node.inputs[1].sizes))
+    require(size * count <= MOST_PRODUCTS, "its one-hot rows would take too much memory")
     g.require_finite(node.x)
-    hits = g.Relu(g.Sub(ONE, g.Abs(g.Sub(column, np.arange(size, dtype=np.float32).reshape(1, 1, size)))))
+    every: Operand = np.arange(size, dtype=np.float32)[None, None]
+    if size < 0:
+        every = g.Reshape(g.positions(node.x, node.axis), [1, 1, -1])
+    hits = g.Relu(g.Sub(ONE, g.Abs(g.Sub(column, every))))
     table = node.x.array.astype(np.float32).reshape(shape) if node.x.is_constant else g.Reshape(data, shape)
-    return g.Reshape(g.MatMul(hits, table), list(node.y.shape))
+    y, held = g.MatMul(hits, table), node.x.range
+    if node.x.dtype.kind != "f":  # The ranges cannot tell that only one row is taken.
+        y = g.Min(g.Max(y, np.float32(held.low)), np.float32(held.high))
+    return _as_output(node, g, y)
+
+
+def _as_output(node: NodeView, g: Builder, y: str) -> str:
+    indices, axis = node.inputs[1], node.axis
+    sizes = [g.size(indices, at) for at in range(indices.rank)]
+    if node.op_type == "Gather":
+        sizes = [*map(node.x.size, range(axis)), *sizes, *map(node.x.size, range(axis + 1, node.x.rank))]
+    return g.resized(y, g.shape(sizes), indices)

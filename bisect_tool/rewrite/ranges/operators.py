@@ -138,7 +138,7 @@ def _mul(node: NodeView, r: list[Range]) -> Range:
     for x, gate in (node.inputs, node.inputs[::-1]):
         if (sigmoid := gate.writer) and sigmoid.op_type == "Sigmoid" and sigmoid.x == x:
             return times(*r) & Range(low=-0.5)  # SiLU's least value is -0.28.
-    return times(*r)
+    return replace(times(*r), fractions=False) if min(r[0].peak, r[1].peak) == 0 else times(*r)
 
 
 @_for("Sub")
@@ -261,8 +261,9 @@ _of_finite("AveragePool GlobalAveragePool")(lambda n, r: replace(r[0] | ZERO, fr
 
 @_of_finite("GridSample Resize RoiAlign Upsample")
 def _interpolated(node: NodeView, r: list[Range]) -> Range:
-    y = r[0] | _number(node.attributes.get("extrapolation_value", 0))
     mode = node.setting("mode")
+    stays_inside = node.op_type == "Resize" and "crop" not in node.setting("coordinate_transformation_mode", "")
+    y = r[0] if stays_inside else r[0] | _number(node.attributes.get("extrapolation_value", 0))
     return y if mode == "nearest" else _either_sign(y.peak * 16) if "cubic" in mode else replace(y, fractions=True)
 
 
@@ -274,7 +275,10 @@ def _scattered(node: NodeView, r: list[Range]) -> Range:
     return ANYTHING if reduction == "mul" else r[0] | r[2]
 
 
-_for("CumSum")(lambda n, r: ops.total(r[0], _count(n.x, [int(n.inputs[1].array.item())])) | ZERO)
+@_for("CumSum")
+def _running_total(node: NodeView, r: list[Range]) -> Range:
+    total = ops.total(r[0], _count(node.x, [int(node.inputs[1].array.item())]))
+    return total | ZERO if node.setting("exclusive") else total
 
 
 @_for("ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum ReduceSumSquare")

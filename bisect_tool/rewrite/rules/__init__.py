@@ -20,7 +20,7 @@ ORDER = """
     squeeze-as-reshape tile-as-concat gather-as-slices gather-as-matmul blocks-as-conv flat-concat lp-pool-as-average
     grid-as-matmul dft-as-matmul stft-as-conv one-hot-by-comparison cumsum-as-matmul det-by-cofactors function-body
     max-of-slices pool-by-axis plain-kernel transposed-as-conv flat-elementwise scatter-as-gather scatter-as-matmul
-    moves-as-gather
+    moves-as-gather slice-two-axes reduce-two-axes
     reflected-grid sampling-as-matmul sampling-as-gather einsum-as-matmul einsum-as-sum matmul-as-sum if-as-where
     unrolled float-mask low-rank spare-batch always-finite resize-by-axis window-in-2d
     stft-as-2d-conv unrolled-loop

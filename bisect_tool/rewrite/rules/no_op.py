@@ -8,8 +8,8 @@ from bisect_tool.rewrite.rule import Declined, NodeView, Value, rewrite
 NEUTRAL = {"Add": 0, "And": True, "Div": 1, "Max": -np.inf, "Min": np.inf, "Mul": 1, "Or": False, "Pow": 1, "Sub": 0}
 ONE_SIDED = ("Div", "Pow", "Sub")
 # These change nothing if they leave the shape as it is.
-RESHAPING = ("Expand", "Flatten", "Reshape", "Squeeze", "Tile")
-OPERATORS = " ".join([*NEUTRAL, *RESHAPING, "Cast CastLike Concat Dropout Identity Pad Slice Sum Transpose Where"])
+RESHAPING = ("Expand", "Flatten", "Reshape", "Squeeze")
+OPERATORS = " ".join([*NEUTRAL, *RESHAPING, "Cast CastLike Concat Dropout Identity Pad Slice Sum Tile Transpose Where"])
 
 
 @rewrite("drop-no-op", "it changes nothing, and is left out", OPERATORS)
@@ -40,6 +40,8 @@ def _keeps_input(node: NodeView) -> bool:
         return not node.setting("training_mode")
     if kind == "Pad":
         return not any(node.setting("pads", [1]))
+    if kind == "Tile":
+        return set(node.setting("repeats")) == {1}
     if kind == "Transpose":
         return node.setting("perm") == list(range(x.rank))
     if kind == "Slice":

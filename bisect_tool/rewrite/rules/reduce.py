@@ -33,6 +33,19 @@ def plain_reduce(node: NodeView, g: Builder) -> str:
     return g.Squeeze(y, axes=axes) if axes and not node.setting("keepdims", 1) else y
 
 
+@rewrite("reduce-two-axes", "it also reduces an axis of 1", " ".join(f"Reduce{kind}" for kind in KINDS))
+def reduce_two_axes(node: NodeView, g: Builder) -> str:
+    """pnnx reads a single axis that is an input as no axis at all."""
+    axes, rank = node.reduced_axes, node.x.rank
+    require(len(axes) == 1 and node.optional(1), "it has several axes, or they are an attribute")
+    g.require_not_nan(*[node.x] * (node.op_type in ("ReduceMax", "ReduceMin")))
+    if ones := [axis for axis, size in enumerate(node.x.sizes) if size == 1 and axis not in axes]:
+        y = g.op(node.op_type, node.x, axes=sorted([*axes, ones[-1]]), keepdims=1)
+        return y if node.setting("keepdims") else g.Squeeze(y, axes=axes)
+    y = g.op(node.op_type, g.Unsqueeze(node.x, axes=[rank]), axes=[*axes, rank], keepdims=1)
+    return g.Squeeze(y, axes=[rank] if node.setting("keepdims") else [*axes, rank])
+
+
 def _count(node: NodeView) -> int:
     count = math.prod(map(node.x.size, node.reduced_axes))
     require(count, "it reduces no values")

@@ -1,6 +1,7 @@
 """x[start:end:step] = Gather(x, the indices that it takes), on each axis. Split is one Slice for each part.
 
 x[start::step] = x.reshape(-1, step)[:, start], for targets whose Slice has no step.
+x[:, a:b] = Concat(x, x[:1])[:-1, a:b], for a converter that drops a Slice whose only axis is free.
 """
 
 import math
@@ -38,6 +39,19 @@ def slice_by_rows(node: NodeView, g: Builder) -> str:
         if step > 1:
             rows = g.Reshape(y, [1, before * count, step, after])
             y = g.Reshape(g.slice(rows, 2, first - low, first - low + 1), list(shape))
+    return y
+
+
+@rewrite("slice-two-axes", "it also takes back a copy along a fixed axis", "Slice")
+def slice_two_axes(node: NodeView, g: Builder) -> str:
+    starts, y, sizes = node.setting("starts"), node.x.name, list(node.x.sizes)
+    require(set(node.setting("steps", [1])) == {1}, "it has a step")
+    axes = [axis % node.x.rank for axis in node.setting("axes", range(len(starts)))]
+    require(any(node.y.sizes[axis] is None for axis in axes), "it takes a fixed number along each axis")
+    for axis, start, end in zip(axes, starts, node.setting("ends"), strict=True):
+        is_free = node.y.sizes[axis] is None
+        y = g.cropped(y, tuple(sizes), axis, start, end) if is_free else g.slice(y, axis, start, end)
+        sizes[axis] = node.y.sizes[axis]
     return y
 
 

@@ -13,7 +13,7 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.limits import FINITE, Limits, Range, sample_ranges
 from bisect_tool.inputs.roles import ANY_DATA
 from bisect_tool.inputs.samples import Sample
-from bisect_tool.inputs.sizes import FreeDim, Resizer, Sizes, larger, shapes_of, smaller, uneven
+from bisect_tool.inputs.sizes import FreeDim, Resizer, Sizes, larger, packed, shapes_of, smaller, uneven
 from bisect_tool.inputs.values import Values
 from bisect_tool.reference.runtime import Reference, ReferenceFailure
 from bisect_tool.search.checks.goals import SQUASHING, Goal, Watcher
@@ -23,6 +23,7 @@ from bisect_tool.thresholds import (
     CONDITION_NUDGE,
     FILLED_CACHE,
     IMAGE_STRIDE,
+    LANES,
     MOST_SAMPLES_SURVEYED,
     MOST_SPARE_INPUTS,
     MOST_SPARES_FOR_WHERE,
@@ -102,6 +103,8 @@ class _Seeker:
             if any(dim.size >= IMAGE_STRIDE for dim in lengths) or len(lengths) > 1:  # Else the larger one was uneven.
                 self._first_of("an uneven size", uneven(lengths))
             self._first_of("a smaller size", smaller(lengths, resizer.roles))
+            for lanes in LANES if len(lengths) == 1 else ():  # A picture's sides are not packed.
+                self._first_of("lengths that 4, 8 and 16 divide", [{dim: packed(dim.size, lanes) for dim in lengths}])
         if batches := self._movable("a larger batch", resizer.batches):
             self._first_of("a batch of one", [dict.fromkeys(batches, 1)])
         if caches := resizer.caches:

@@ -1,7 +1,7 @@
 """What a match promises, as a series: every sample, a second call, sought inputs, steps and stock settings."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
@@ -40,6 +40,8 @@ class Coverage:
     samples: Samples | None = None
     sizes: dict[str, None] = field(default_factory=dict)
     calls: int = 1
+    state: Mapping[str, str] = field(default_factory=dict)
+    """The input that each output went to in the `steps`. For a folder to ship, names and shapes say that."""
     steps: int = 0
     parted_at: int | None = None
     stock: bool = False
@@ -92,11 +94,9 @@ class Checks:
             yield first
             return
         _note_fallback(first)
-        if (
-            not self.spec.feed
-            and len(self._specs) > 1
-            and (pairs := likely_pairs(first.baseline.expected, self._specs))
-        ):
+        pairs = likely_pairs(first.baseline.expected, self._specs) if len(self._specs) > 1 else {}
+        self.coverage.state = self.spec.feed or (pairs if self.sought else {})
+        if pairs and not self.coverage.state:
             flags = shlex.join(part for pair in pairs.items() for part in ("--feed", "=".join(pair)))
             self.coverage.skipped.append(Evidence(Fact.MAY_CARRY_STATE, detail=printable(flags)))
         if len(self.samples) > 1 and not self.spec.feed:
@@ -274,8 +274,9 @@ class Checks:
         self.coverage.skipped.append(Evidence(Fact.MADE_UP_INPUT_SET_ASIDE, name=name, detail=str(judgement)))
 
     def _steps(self, first: Check) -> Iterator[Check]:
-        if self.spec.feed:
-            self.coverage.steps, parted = first_parting(first, self.samples, self.spec, self.record)
+        if state := self.coverage.state:
+            samples, spec = self.samples[: None if self.spec.feed else 1], replace(self.spec, feed=state)
+            self.coverage.steps, parted = first_parting(first, samples, spec, self.record, not self.spec.feed)
             if parted:
                 self.coverage.parted_at = self.coverage.steps
                 yield parted

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from bisect_tool.compare.judge import Judge
 from bisect_tool.errors import UsageError
-from bisect_tool.inputs.feedback import next_feeds
+from bisect_tool.graph.slicing import Tensors
+from bisect_tool.inputs.feedback import has_growing_state, next_feeds, with_one_token
 from bisect_tool.inputs.samples import Sample
+from bisect_tool.inputs.specs import input_specs
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.search.checks.check import Check, Stage
 from bisect_tool.search.evidence.facts import Evidence, Fact
@@ -20,21 +22,32 @@ from bisect_tool.thresholds import DEFAULT_STEPS
 
 
 def first_parting(
-    first: Check, samples: Sequence[Sample], spec: RunSpec, record: Callable[[Check], None]
+    first: Check, samples: Sequence[Sample], spec: RunSpec, record: Callable[[Check], None], is_guessed: bool = False
 ) -> tuple[int, Check | None]:
-    """How many steps were run, and the check of the last if the sides part there. Each step takes the next sample."""
+    """How many steps were run, and the check of the last if the sides part there. Each step takes the next sample.
+
+    Where the pairing `is_guessed`, a decoder gets one token a step, and the steps end where the reference refuses one.
+    """
     journal, steps = first.prober.journal, spec.steps or (len(samples) if len(samples) > 1 else DEFAULT_STEPS)
-    before, own_feeds = first, first.baseline.feeds
+    before, own_feeds, specs = first, first.baseline.feeds, input_specs(first.prober.graph)
+    decodes = is_guessed and has_growing_state(first.prober.graph)
+
+    def after(previous: Tensors, data: Tensors | None, outputs: Tensors) -> Tensors:
+        feeds = next_feeds(previous, data, outputs, spec.feed)
+        return with_one_token(feeds, specs, spec.feed.values()) if decodes else feeds
+
     for step in range(2, steps + 1):
         journal.doing(f"Step {step:,} of {steps:,}")
         sample = samples[(step - 1) % len(samples)]
         data = sample.load() if len(samples) > 1 else None
-        ours = first.prober.on_sample(next_feeds(before.baseline.feeds, data, before.baseline.expected, spec.feed))
-        own_feeds = next_feeds(own_feeds, data, before.baseline.actual, spec.feed)
+        ours = first.prober.on_sample(after(before.baseline.feeds, data, before.baseline.expected))
+        own_feeds = after(own_feeds, data, before.baseline.actual)
         theirs = first.prober.on_sample(own_feeds)
         try:
             probe = ours.whole_model_on(own_feeds)
         except ReferenceFailure as failure:
+            if is_guessed:
+                return step - 1, None
             hint = "Give each step's other inputs as a folder of samples."
             raise UsageError(f"With --feed, the inputs of step {step} do not fit. {failure}\n{hint}") from None
         before = Check(ours, probe, first.judge, f"{sample.name}, at step {step}", stage=Stage.STEPS)

@@ -10,12 +10,21 @@ import numpy as np
 
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.limits import Limits, Range
+from bisect_tool.inputs.sizes import packed
 from bisect_tool.reference.runtime import ReferenceFailure, Session, load_reference
 from bisect_tool.search.operators import roles
 from bisect_tool.search.operators.alone import Alone, with_legal_indices
 from bisect_tool.search.operators.roles import Role
 from bisect_tool.search.operators.sites import FreeSize
-from bisect_tool.thresholds import AS_GOOD_AS_INF, HUGE_EDGE, LARGEST_EDGE, MOST_DRAWS, MOST_SETTINGS, SMALLEST_EDGE
+from bisect_tool.thresholds import (
+    AS_GOOD_AS_INF,
+    HUGE_EDGE,
+    LANES,
+    LARGEST_EDGE,
+    MOST_DRAWS,
+    MOST_SETTINGS,
+    SMALLEST_EDGE,
+)
 
 INT32 = Range.of_type(np.dtype(np.int32))
 IN_FLOAT32 = Range(-(2**24), 2**24)
@@ -354,6 +363,9 @@ class _Drafts:
         for more in range(1, min(max(stride, 2), MOST_DRAWS)):
             words = "sizes that its stride does not divide" if stride > 1 else "odd and even sizes"
             yield words, Family.SIZES, resized({dim: sizes[dim] + more for dim in others}), None
+        for lanes in LANES:
+            new = {dim: packed(sizes[dim], lanes) for dim in others}
+            yield f"sizes that {lanes} divides", Family.SIZES, resized(new), None
         # ONNX does not define a window that is larger than its input.
         kernel = node.attribute("kernel_shape", [1])
         least = (max(kernel) - 1) * max(node.attribute("dilations", [1])) + 1 - min(node.attribute("pads", [0])) * 2

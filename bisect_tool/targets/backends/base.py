@@ -61,6 +61,8 @@ class Task:
     keep_float: list[str] = field(default_factory=list)
     float_weights: list[list[int]] = field(default_factory=list)
     """The `largest_of_rows` of those nodes' weights, for a back end in whose files no names survive."""
+    traced: list[dict[str, np.ndarray]] = field(default_factory=list)
+    """With the back end's `two_sizes` option, two sets of inputs that differ in every free dim that can."""
     calibration_method: str = "minmax"
     calibration_folder: str = ""
     """It lasts from one conversion to the next, for as long as the samples stay the same."""
@@ -115,6 +117,16 @@ class Quantiser:
     package: str
     version: str
     calibrations: tuple[str, ...]
+
+
+class Shapes(Enum):
+    """What a target makes of a model's arithmetic on its free dims."""
+
+    FOLLOWED = auto()
+    OFTEN_FIXED = auto()
+    """Its converter writes a size into the file for much of it."""
+    NO_TENSORS = auto()
+    """Its runtime has no tensors of sizes or positions, and keeps the batch outside of a tensor's shape."""
 
 
 class Int8(Enum):
@@ -229,6 +241,9 @@ class Backend:
     recipe: Mapping[str, Any] | None = None
     resizes: bool = False
     """What `convert` made takes any size that the model allows: `start` may get other shapes than `convert` did."""
+    shapes: Shapes = Shapes.FOLLOWED
+    two_sizes: str = ""
+    """The option that gives the converter two sizes, if it fixes every free dim otherwise."""
     stock: Stock | None = None
     reset: str = ""
     """Advice on clearing the state that its runtime keeps between calls."""

@@ -28,6 +28,7 @@ from .base import (
     Int8,
     Readings,
     Runner,
+    Shapes,
     Shipping,
     Stock,
     Switch,
@@ -44,6 +45,7 @@ from .scripts.ncnn_int8 import FLOAT_FILES
 
 OPTIONS = {
     "optlevel": "0, 1 or 2 (default): how much pnnx optimises",
+    "two_sizes": "true gives pnnx a second size, as inputshape2, so that free dims stay free",
     "use_vulkan_compute": "true runs it on the GPU, through Vulkan",
     "any other": "a field of ncnn.Option, such as use_winograd_convolution=false",
 }
@@ -107,18 +109,29 @@ def convert(task: Task) -> None:
         ncnn_quantiser.quantise(task, (PARAM, WEIGHTS), _blobs(task)[0])
 
 
+def _traces(task: Task) -> dict[str, dict[str, np.ndarray]]:
+    """By the ending of pnnx's flags and of our files."""
+    return dict(zip(("", "2"), task.traced or [task.inputs]))
+
+
 def _traced_inputs(task: Task) -> dict[str, np.ndarray]:
     """By file, unless inputshape will do. It cannot spell a scalar, and its made-up integers can be bad indices."""
     if all(value.dtype == np.float32 and value.ndim for value in task.inputs.values()):
         return {}
-    return {f"in{position}.npy": value for position, value in enumerate(task.inputs.values())}
+    return {_file(nth, at): x for nth, inputs in _traces(task).items() for at, x in enumerate(inputs.values())}
+
+
+def _file(nth: str, position: int) -> str:
+    return f"in{position}{nth and '-'}{nth}.npy"
 
 
 def _arguments(task: Task) -> list[str]:
-    files = ",".join(_traced_inputs(task))
-    shapes = ",".join(f"[{','.join(map(str, value.shape))}]f32" for value in task.inputs.values())
-    inputs = [f"input={files}"] if files else [f"inputshape={shapes}"] if shapes else []
-    return [MODEL_FILE, *inputs, *_flags(task.options, task.precision)]
+    flags = []
+    for nth, inputs in _traces(task).items() if task.inputs else ():
+        files = ",".join(_file(nth, at) for at in range(len(inputs)))
+        shapes = ",".join(f"[{','.join(map(str, value.shape))}]f32" for value in inputs.values())
+        flags.append(f"input{nth}={files}" if _traced_inputs(task) else f"inputshape{nth}={shapes}")
+    return [MODEL_FILE, *flags, *_flags(task.options, task.precision)]
 
 
 def _blobs(task: Task, names: Collection[str] = ()) -> tuple[list[Blob], list[Blob]]:
@@ -250,9 +263,12 @@ BACKEND = Backend(
         Switch("use_vulkan_compute", ("false",), "runs it on the CPU", ships=False, if_given=True, converts=False),
         Switch("use_winograd_convolution", ("false",), "turns ncnn's Winograd convolutions off", converts=False),
         Switch("use_packing_layout", ("false",), "turns ncnn's packed layouts off", converts=False),
+        Switch("two_sizes", ("true",), "gives pnnx a second size, as inputshape2, so that free dims stay free"),
         Switch("optlevel", ("1",), "makes pnnx optimise less"),
     ),
     resizes=True,
+    shapes=Shapes.NO_TENSORS,
+    two_sizes="two_sizes",
     side_by_side=True,
     stock=Stock({}, "fp16=0 to pnnx, which stores float16 weights otherwise"),
     reported=("ncnn",),

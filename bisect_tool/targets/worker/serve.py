@@ -177,6 +177,7 @@ def task_of(base: Any, request: Json) -> tuple[Any, list[Json]]:
         outputs,
         inner,
         calibration=[read_all(files) for files in request.get("calibration", ())],
+        traced=[read_all(files) for files in request.get("traced", ())],
         **request["settings"],
     )
     return task, samples

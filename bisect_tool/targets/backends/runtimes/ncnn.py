@@ -29,7 +29,8 @@ def feed(extractor: Any, blob: dict[str, Any], x: np.ndarray) -> None:
     import ncnn
 
     x = as_fed(blob, x)
-    extractor.input(blob["blob"], ncnn.Mat(x, **batch(blob)).clone())
+    mat = ncnn.Mat(x, **batch(blob))
+    extractor.input(blob["blob"], mat.clone() if x.size else mat)  # A clone of an empty Mat has no shape.
 
 
 def as_fed(blob: dict[str, Any], x: np.ndarray) -> np.ndarray:

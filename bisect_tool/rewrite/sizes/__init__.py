@@ -1,0 +1,1 @@
+"""Sizes as expressions in a model's free dims."""
