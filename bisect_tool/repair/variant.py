@@ -9,6 +9,7 @@ from typing import Any
 
 import onnx
 
+from bisect_tool.compare.choices import RANKING
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.metadata import without_metadata
 from bisect_tool.graph.model import Graph
@@ -170,10 +171,16 @@ class Variant:
     def wrong(self) -> Check | None:
         """The first check of the whole model that it fails. Only a search can tell an earned tie, which is right."""
         check = self._disagreeing
-        needs_search = check and not check.baseline.failure and stepping_nodes(self.prober, self.graph.operators)
+        needs_search = check and not check.baseline.failure and self._can_tie()
         if not (needs_search or (check and check.stage is Stage.SOUGHT_INPUTS and not self.task.options.ships)):
             return check
         return None if self.diagnosis.is_right else self.diagnosis.shown
+
+    def _can_tie(self) -> bool:
+        """Whole numbers do not round, so only a choice among equal ones is open."""
+        scope, nodes = self.invariants.scope(), stepping_nodes(self.prober, self.graph.operators)
+        is_open = (node.op_type in RANKING or self.graph.has_body(node) for node in nodes)
+        return any(is_open) or any(scope.range_of(name).fractions for node in nodes for name in node.reads)
 
     @property
     def failure(self) -> Failure | None:
