@@ -10,6 +10,7 @@ import pytest
 from helpers import build, command, noise, save
 from test_convert import NET, python_of, run_py, shipped
 
+import bisect_tool
 from bisect_tool.reference.runtime import run_reference
 
 DECODER = """g (int64[1,new] ids, float[1,1,old,8] past_key, int64[1,total] mask)
@@ -82,3 +83,10 @@ def test_a_folder_of_models_converts_in_one_command():
     np.savez("samples/decoder.npz", wrong=noise(2))
     done = command("convert", folder, "--target", "onnxruntime", "--input", "samples", "--out", "some")
     assert done.returncode == 2 and "1 of 2 models shipped" in done.stdout and Path("some/encoder/ship").exists()
+
+
+def test_layers_that_one_setting_cures_of_one_failure_are_one_finding():
+    steps = "c = Conv <pads=[1,1]> (x, w)  t = Tanh (c)  y = ConvTranspose <strides=[2], pads=[1,1]> (t, v)"
+    model = build(f"g (float[1,4,n] x) => (float[1,4,m] y) {{ {steps} }}", w=noise(4, 4, 3), v=noise(4, 4, 4))
+    [finding] = bisect_tool.bisect(save(model), target="tflite", find_all=True).findings
+    assert sorted(finding.sites) == [("c",), ("y",)]

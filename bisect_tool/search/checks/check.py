@@ -117,3 +117,4 @@ class Check:
         for culprit in self.culprits[: None if spec.find_all else 1]:
             find_causes(culprit, baseline)
             culprit.evidence += [Evidence(fact) for capability, fact in MISSING.items() if not prober.can(capability)]
+        loop.join_same_causes()

@@ -56,6 +56,16 @@ class SearchLoop:
         # Without --all, the finding must be a cause of what the baseline showed.
         return [*self.found] if self._fails and not self.spec.find_all else sorted(self.found, key=rank)
 
+    def join_same_causes(self) -> None:
+        """Failures in the same words that one setting cures are one finding, whatever their operators."""
+        kept: list[Culprit] = []
+        for culprit in self.found:
+            if same := next((each for each in kept if _has_same_cause(each, culprit)), None):
+                same.repeats += [culprit.nodes, *culprit.repeats]
+            else:
+                kept.append(culprit)
+        self.found = kept
+
     def _play(self, round_: Round) -> Round | None:
         """Find one cause, and return the next round if there is need of one."""
         known, find_all, journal = len(self.harmless), self.spec.find_all, round_.prober.journal
@@ -132,6 +142,14 @@ def _repeats(first: Culprit, later: Culprit) -> bool:
     if first.prober is not later.prober or first.kind is not later.kind or not later.has(Fact.ERROR_STAYS_WHEN_NUDGED):
         return False
     return bool(repeats_of(first.prober.graph, first.nodes, later.nodes))
+
+
+def _has_same_cause(first: Culprit, later: Culprit) -> bool:
+    switch, other = (each.has(Fact.RIGHT_WITH_SWITCH) for each in (first, later))
+    failure = first.probe and first.probe.failure
+    if not (switch and other and switch.name == other.name and failure and later.probe and first.kind is later.kind):
+        return False
+    return first.prober is later.prober and fails_like(first.prober.graph, failure)(later.probe) is Answer.BAD
 
 
 def _random_draws(round_: Round, nodes: list[Node]) -> Culprit:

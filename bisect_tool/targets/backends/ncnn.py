@@ -235,7 +235,8 @@ def _holds_integer_bits(value: np.ndarray) -> bool:
 
 
 def script(options: Mapping[str, str], precision: str) -> str:
-    return part_of("ncnn", FLAGS=_flags(options, precision), FIELDS=fields_for(options, precision))
+    two_sizes = choose({"two_sizes": "false", **options}, "two_sizes", YES_OR_NO)
+    return part_of("ncnn", TWO_SIZES=two_sizes, FLAGS=_flags(options, precision), FIELDS=fields_for(options, precision))
 
 
 BACKEND = Backend(

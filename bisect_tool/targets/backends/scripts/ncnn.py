@@ -12,13 +12,15 @@ import numpy as np
 FLAGS = []
 FIELDS = {}
 CONVERTED_AT = []
+TWO_SIZES = False
 
 
 def run(model, inputs, expected):
     pnnx = Path(importlib.util.find_spec("pnnx").origin).with_name("pnnx")
     shutil.copy(model, "m.onnx")
     shapes = ",".join(f"{shape}".replace(" ", "") for shape in CONVERTED_AT)
-    subprocess.run([pnnx, "m.onnx", *([f"inputshape={shapes}"] if shapes else []), *FLAGS], check=True)
+    sizes = [f"inputshape={shapes}"] if shapes and not TWO_SIZES else []  # With none, pnnx makes up two.
+    subprocess.run([pnnx, "m.onnx", *sizes, *FLAGS], check=True)
     net = ncnn.Net()
     for key, value in FIELDS.items():
         setattr(net.opt, key, value)
