@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+import onnx
 
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.protos import all_nodes, default_opset
@@ -159,10 +160,27 @@ def in_known_opset(variant: Variant) -> Variant | None:
     for opset in (each for each in OLDER_OPSETS if each <= own) if is_too_new(variant) else ():
         with suppress(Declined, ReferenceFailure):
             change = Change("rewrite", f"It is saved in opset {opset}.", "The converter does not know a newer file.")
-            older = variant.rewritten(in_opset(variant.graph.model, opset), {}, change)
+            start = _without_operators_after(variant, opset)
+            older = start.rewritten(in_opset(start.graph.model, opset), {}, change)
             if not is_too_new(older):
                 return older
     return None
+
+
+def _without_operators_after(variant: Variant, opset: int) -> Variant:
+    """Nodes whose operator or attributes that opset lacks are written out in others."""
+
+    def is_newer(node: Node) -> bool:
+        if node.proto.domain or not onnx.defs.has(node.op_type, opset):
+            return not node.proto.domain
+        return any(
+            each.name not in onnx.defs.get_schema(node.op_type, opset).attributes for each in node.proto.attribute
+        )
+
+    for name in ("omit-defaults", "formula", "function-body", "moves-as-gather"):
+        if cured := at_nodes(variant, name, list(filter(is_newer, variant.graph.operators))):
+            variant = tidy(cured) or cured
+    return variant
 
 
 def without_uncomputed_outputs(variant: Variant) -> Variant | None:

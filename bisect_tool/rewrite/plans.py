@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import onnx
 
 from bisect_tool.inputs.limits import Limits
-from bisect_tool.rewrite.editing import apply_rewrite
+from bisect_tool.rewrite.editing import Edited, apply_rewrite
 from bisect_tool.rewrite.invariants import Invariants, Place
 from bisect_tool.rewrite.rule import Declined, Rewrite
-from bisect_tool.rewrite.rules import BARRIERS, REWRITES
+from bisect_tool.rewrite.rules import BARRIERS, BY_NAME, REWRITES
 from bisect_tool.text import printable
 
 Site = Sequence[Place]
@@ -84,11 +84,19 @@ def apply_plan(plan: Plan, invariants: Invariants, sites: Sequence[Site], invari
         )
         if not done.made and (done.declined or not number):
             raise Declined(next(iter(done.declined.values()), f"there is no {step.op_type}"))
-        changed = (site for site in planned.sites if number or any(place in done.made for place in site))
-        planned = Planned(
-            done.model, [[new for old in site for new in done.made.get(old, [old])] for site in changed], done.limits
-        )
+        changed = [site for site in planned.sites if number or any(place in done.made for place in site)]
+        planned = _after(done, changed)
+        if step.rule.computes_sizes and done.made:
+            invariants = invariants_of(done.model, done.limits)
+            made = [place for places in done.made.values() for place in places if _op_type(invariants, place)]
+            planned = _after(apply_rewrite(invariants, BY_NAME["fold-constant"], made), planned.sites)
     return planned
+
+
+def _after(done: Edited, sites: Sequence[Site]) -> Planned:
+    return Planned(
+        done.model, [[new for old in site for new in done.made.get(old, [old])] for site in sites], done.limits
+    )
 
 
 def _op_type(invariants: Invariants, place: Place) -> str:

@@ -28,11 +28,14 @@ class Rewrite:
     contrib: bool = False
     """Its operators are onnxruntime's own, and not the standard's."""
 
+    computes_sizes: bool = False
+    """What it writes has arithmetic on shapes, which a plan folds as far as the sizes are fixed."""
+
     def matches(self, op_type: str) -> bool:
         return not self.operators or op_type in self.operators
 
 
 def rewrite(
-    name: str, summary: str, operators: str = "", changes_readers: bool = False, contrib: bool = False
+    name: str, summary: str, operators: str = "", changes_readers: bool = False, **flags: bool
 ) -> Callable[[Apply], Rewrite]:
-    return lambda apply: Rewrite(name, summary, frozenset(operators.split()), apply, changes_readers, contrib)
+    return lambda apply: Rewrite(name, summary, frozenset(operators.split()), apply, changes_readers, **flags)

@@ -6,7 +6,7 @@ import pytest
 from helpers import build, noise
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
-from rewrite_cases import CASES, Dice, Fed, contrib, elementwise, guarded, loop, node, one
+from rewrite_cases import CASES, Dice, Fed, contrib, elementwise, guarded, loop, node, one, scan
 from rewrite_checks import assert_exact, assert_same, invariants_of
 
 from bisect_tool.graph.model import Graph
@@ -167,7 +167,10 @@ REFUSALS = {
     "pad-by-concat": (one("MaxPool", IMAGE, kernel_shape=[2, 2], pads=[1] * 4, dilations=[2, 2]), "dilated"),
     "einsum-as-matmul": (one("Einsum", x(2, 3), x(3, 2), equation="ij,jk->k"), "one input alone"),
     "reflected-grid": (one("GridSample", IMAGE, x(1, 2, 2, 2)), "does not reflect"),
-    "sampling-as-gather": (one("GridSample", IMAGE, x(1, 2, 2, 2), mode="bicubic"), "cubic"),
+    "sampling-as-gather": (dynamic(one("GridSample", IMAGE, x(1, 2, 2, 2)), 3), "can vary"),
+    "triangle-as-product": (one("Trilu", Fed([[True]])), "booleans"),
+    "columns-as-conv": (dynamic(one("Col2Im", x(1, 2, 3), whole(4), whole(2), opset=18), 1), "can vary"),
+    "unrolled-scan": (scan(200), "more than"),
     "low-rank": (one("Relu", IMAGE), "at most 4 dims already"),
     "drop-nan-guard": (guarded(Dice(0), -np.inf), "may hold NaN or Inf"),
     "guarded-softmax": (one("IsNaN", x(3)), "does not guard"),

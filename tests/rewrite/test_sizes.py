@@ -39,6 +39,8 @@ STEPS = [
     "r = Range (nought, n, unit)  y = Gather <axis=3> (x, r)",
     "t = Slice (table, zero, w, zero)  y = Add (x, t)",
     "c = Cast <to=1> (n)  y = Div (x, c)",
+    "y = Trilu (x, unit)",
+    "k = Sub (unit, n)  y = Trilu <upper=0> (x, k)",
     "y = CumSum (x, axis)",
     "y = CumSum <reverse=1, exclusive=1> (x, axis)",
     "e = Add (n, n)  q = Range (n, e, unit)  k = Range (nought, n, unit)  u = Unsqueeze (q, one)  d = Sub (u, k)"
@@ -114,7 +116,9 @@ def is_legal(model, feeds):
 @pytest.mark.parametrize("step", STEPS)
 def test_each_step_keeps_its_values_and_loses_what_no_phone_has(step):
     new = assert_holds([step], [(1, 1), (CAPACITY, CAPACITY), (2, 9)])
-    assert {"ConstantOfShape", "CumSum", "Expand", "Range", "Resize"}.isdisjoint(x.op_type for x in new.graph.node)
+    assert {"ConstantOfShape", "CumSum", "Expand", "Range", "Resize", "Trilu"}.isdisjoint(
+        x.op_type for x in new.graph.node
+    )
 
 
 @settings(max_examples=settings().max_examples // 6)

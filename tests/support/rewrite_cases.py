@@ -764,7 +764,34 @@ def _sampled(d, modes, *paddings):
 
 
 case("reflected-grid")(lambda d: _sampled(d, ["bilinear"], "reflection"))
-case("sampling-as-gather")(lambda d: _sampled(d, ["bilinear", "nearest"], "reflection", "zeros", "border"))
+case("sampling-as-gather")(lambda d: _sampled(d, ["bilinear", "nearest", "bicubic"], "reflection", "zeros", "border"))
+
+
+@case("triangle-as-product")
+def _triangle(d):
+    return one("Trilu", d.x(d.ints(d.int(2, 4), 1, 4)), d.pick(None, np.array(d.int(-5, 5))), upper=d.int(0, 1))
+
+
+@case("columns-as-conv")
+def _columns(d):
+    count = d.int(1, 3)
+    image, block, strides, dilations = (np.array(d.ints(count, *ends)) for ends in ((5, 7), (1, 2), (1, 3), (1, 2)))
+    pads, dilations = d.ints(2 * count, 0, 1), dilations if count < 3 else dilations // dilations
+    steps = (image + np.reshape(pads, (2, -1)).sum(axis=0) - dilations * (block - 1) - 1) // strides + 1
+    columns = d.x([d.int(1, 2), d.int(1, 2) * int(block.prod()), int(steps.prod())])
+    window = {"strides": strides.tolist(), "dilations": dilations.tolist(), "pads": pads}
+    return one("Col2Im", columns, image, block, opset=18, **window)
+
+
+def scan(steps, axis=0, backwards=0):
+    body = "b (float[2] s, float[2] item) => (float[2] t, float[2] u) { t = Add (s, item)  u = Mul (t, item) }"
+    layout = f"scan_input_directions=[{backwards}], scan_output_directions=[{backwards}], scan_output_axes=[{axis}]"
+    scanned = f"y, all = Scan <body = {body}, num_scan_inputs=1, {layout}> (start, x)"
+    model = build(f"g (float[2] start, float[{steps},2] x) => (float[2] y, float[?,?] all) {{ {scanned} }}")
+    return model, {"start": np.float32([0.5, -1]), "x": np.arange(2 * steps, dtype=np.float32).reshape(-1, 2)}
+
+
+case("unrolled-scan")(lambda d: scan(d.int(1, 4), d.pick(0, 1, -1), d.int(0, 1)))
 
 
 @case("low-rank")

@@ -4,6 +4,7 @@ What is the same at all sizes becomes a constant, and a Reshape with one size th
 of n zeros:    Range(a, a + n) = CumSum(z(n) + 1) + a - 1    Expand(x, n) = x + z(n)
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -17,7 +18,7 @@ from bisect_tool.rewrite.rule import Declined, NodeView, Replacement, Rewrite, V
 from bisect_tool.rewrite.rules.broadcast import BROADCASTING
 from bisect_tool.rewrite.sizes.expression import Size, Varying, is_at_least, terms_of
 from bisect_tool.rewrite.sizes.inference import RESHAPES, SymbolicSizes, bound_of
-from bisect_tool.rewrite.sizes.rows import ONE, Rows
+from bisect_tool.rewrite.sizes.rows import ONE, ZERO, Rows, along
 
 IN_FLOAT32 = Range(-(2**24), 2**24)
 
@@ -138,8 +139,22 @@ class _Writer:
     def count(self, node: NodeView, g: Builder) -> str:
         start, end, step = (self._sizes.value(each.name).item() for each in node.inputs)
         require(step == 1, "it has a step")
-        counted = g.CumSum(g.Add(self.rows.zeros(g, end - start), ONE), np.array(1))
-        return typed_as(g, g.Reshape(g.Add(counted, self.rows.value(g, start - 1)), [-1]), node.y)
+        return typed_as(
+            g, g.Reshape(g.Add(self._from_one(g, end - start), self.rows.value(g, start - 1)), [-1]), node.y
+        )
+
+    def _from_one(self, g: Builder, count: Size) -> Operand:
+        if isinstance(count, int):
+            return np.arange(1, count + 1, dtype=np.float32)[None]
+        return g.CumSum(g.Add(self.rows.zeros(g, count), ONE), np.array(1))
+
+    def triangle(self, node: NodeView, g: Builder) -> str:
+        shape, (diagonal,) = self._sizes.shape(node.x.name), self._sizes.setting(node, 1, "k", [0])
+        require(isinstance(math.prod(shape[-2:]), Varying), "its sizes are fixed")
+        rows, columns = (along(g, self._from_one(g, shape[at]), at, len(shape)) for at in range(len(shape))[-2:])
+        shifted = g.Add(rows, g.Reshape(self.rows.value(g, diagonal), [1]))
+        is_dropped = g.op("Less" if node.setting("upper") else "Greater", columns, shifted)
+        return typed_as(g, g.Where(is_dropped, ZERO, in_float32(g, node.x)), node.y)
 
     def gather(self, node: NodeView, g: Builder) -> str:
         """One that takes all there is, in order, as exporters read a mask."""
@@ -209,4 +224,5 @@ _FORMS: dict[str, Callable[[_Writer, NodeView, Builder], Replacement]] = {
     "Range": _Writer.count,
     "Resize": _Writer.resize,
     "Slice": _Writer.slice,
+    "Trilu": _Writer.triangle,
 }

@@ -10,7 +10,7 @@ from bisect_tool.rewrite.rule import Declined, NodeView, Value, require, rewrite
 UNSTABLE = ("LayerNormalization", "Mish", "ReduceLogSumExp", "Softplus")
 
 
-@rewrite("function-body", "it is the simpler operators that ONNX defines it by")
+@rewrite("function-body", "it is the simpler operators that ONNX defines it by", computes_sizes=True)
 def function_body(node: NodeView, g: Builder) -> list[str]:
     require(node.op_type not in UNSTABLE, "its definition overflows or cancels where runtimes do not")
     body = _body_of(node)

@@ -24,7 +24,6 @@ def reflected_grid(node: NodeView, g: Builder) -> list[str]:
 
 @rewrite("sampling-as-gather", "it is a weighted sum of Gathers", "GridSample")
 def sampling_as_gather(node: NodeView, g: Builder) -> str:
-    require("cubic" not in node.setting("mode"), "it is cubic")
     require(node.x.rank == 4 and node.x.dtype == np.float32, "its input is no image of float32")
     (count, channels, height, width), points = node.x.shape, node.inputs[1].shape[1:3]
     require(count * height * width <= 2**24, "its positions do not fit a float")
@@ -45,6 +44,15 @@ def _folded(g: Builder, grid: Operand) -> str:
     return g.Sub(g.Abs(g.Sub(g.Sub(shifted, g.Mul(g.Floor(g.Mul(shifted, 0.25)), 4)), 2)), 1)
 
 
+def _cubic(g: Builder, distance: str, is_near: bool) -> str:
+    """Keys' kernel with a = -0.75, up to a distance of 1 or beyond it."""
+    first, *factors = (1.25, -2.25, 0, 1) if is_near else (-0.75, 3.75, -6, 3)
+    weight = g.Add(g.Mul(distance, first), factors[0])
+    for factor in factors[1:]:
+        weight = g.Add(g.Mul(weight, distance), factor) if factor else g.Mul(weight, distance)
+    return weight
+
+
 def _taps(node: NodeView, g: Builder, coordinate: str, size: int) -> list[tuple[str, str]]:
     """Along one axis: the pixels that a point reads, held inside the image, and their weights."""
     corners = node.setting("align_corners")
@@ -57,6 +65,8 @@ def _taps(node: NodeView, g: Builder, coordinate: str, size: int) -> list[tuple[
         low = g.Floor(place)
         share = g.Sub(place, low)
         taps = [(low, g.Sub(1, share)), (g.Add(low, 1), share)]
+        if "cubic" in node.setting("mode"):
+            taps = [(g.Add(low, at), _cubic(g, g.Abs(g.Sub(share, at)), at in (0, 1))) for at in (-1, 0, 1, 2)]
     if node.setting("padding_mode") == "reflection" and size > 1:
         half = (size - corners) / 2
         middle = (size - 1) / 2

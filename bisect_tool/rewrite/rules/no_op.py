@@ -9,7 +9,9 @@ NEUTRAL = {"Add": 0, "And": True, "Div": 1, "Max": -np.inf, "Min": np.inf, "Mul"
 ONE_SIDED = ("Div", "Pow", "Sub")
 # These change nothing if they leave the shape as it is.
 RESHAPING = ("Expand", "Flatten", "Reshape", "Squeeze")
-OPERATORS = " ".join([*NEUTRAL, *RESHAPING, "Cast CastLike Concat Dropout Identity Pad Slice Sum Tile Transpose Where"])
+OPERATORS = " ".join(
+    [*NEUTRAL, *RESHAPING, "Cast CastLike Concat Dropout Identity Mean Pad Slice Sum Tile Transpose Where"]
+)
 
 
 @rewrite("drop-no-op", "it changes nothing, and is left out", OPERATORS)
