@@ -17,13 +17,13 @@ from bisect_tool.search.probes.halving import minimise
 from bisect_tool.search.probes.rounds import stepping_nodes
 from bisect_tool.search.prove.quantisation import noise_ranking
 from bisect_tool.search.result import Answer
-from bisect_tool.search.survey.inner_tensors import best_survey
-from bisect_tool.search.survey.misread import replay_of
+from bisect_tool.search.survey.replay import Replay
 from bisect_tool.targets.backends.base import WEIGHTS_ALONE
 from bisect_tool.targets.contract import LEAST_TIMEOUT, Capability
 from bisect_tool.targets.quantise.weights import layer_weights
 from bisect_tool.text import counted, listed, quoted
 from bisect_tool.thresholds import (
+    IMPROVED_BELOW,
     LESS_NOISE,
     MOST_FLOAT_TRIALS,
     MOST_WEIGHTS_IN_FLOAT,
@@ -76,20 +76,22 @@ class Int8Cures(Cures):
                 yield old.with_target(change, options={**old.target.options, option: "true"})
 
     def _of_int8_operators(self, old: Quantised) -> Candidates:
-        for new in filter(None, self._of_operators(replace(old, tries_int8=True))):
+        """In a model that runs, only those around a tensor that is far off by itself there."""
+        nodes: Iterable[Node] = old.graph.operators
+        if not old.failure:
+            off = (*old.replay.plainly_wrong(), *old.replay.above(old.prober.gross)) if old.replay else ()
+            nodes = [node for name in off if old.replay for node in _around(old.replay, name)]
+        suspects = frozenset(node.op_type for node in nodes)
+        for new in filter(None, self._of_operators(replace(old, tries_int8=suspects)) if suspects else ()):
             assert isinstance(new, Quantised)
-            yield replace(new, tries_int8=False)
+            yield replace(new, tries_int8=frozenset())
 
     def _with_fewest_floats(self, old: Quantised) -> Variant | None:
         """The noisiest nodes on the worst sample, in sets that grow. Each set is judged on all the samples."""
-        check = old.on_samples
-        if not old.prober.can(Capability.KEEPS_FLOAT):
+        if not (old.prober.can(Capability.KEEPS_FLOAT) and (replay := old.replay)):
             return None
         self._budget.spend("Ranking the nodes by their noise")
-        check.prober.prepare_slices()
-        if not (survey := best_survey(check.round)):
-            return None
-        ranked = noise_ranking(replay := replay_of(check.round, survey))[0]
+        ranked = noise_ranking(replay)[0]
         excess: dict[frozenset[Node], float] = {}
 
         def excess_of(nodes: Sequence[Node]) -> float:
@@ -106,28 +108,32 @@ class Int8Cures(Cures):
         is_large = _weights(old.graph).total() > SLOW_TO_QUANTISE
         counts = [2**power for power in range(len(ranked).bit_length() + 1)]
         for count in counts[:: 2 if is_large else 1]:
-            # A tensor stays rounded for as long as one of its readers is quantised.
-            near = (n for name in ranked[:count] for n in (*replay.behind(name), *old.graph.consumers.get(name, ())))
+            near = (node for name in ranked[:count] for node in _around(replay, name))
             if group := _still_int8(old, near):
                 groups.append(group)
                 if excess_of(group) <= goal:
                     break
-        if not groups or (least := excess_of(best := min(groups, key=excess_of))) > max(1, old.excess * LESS_NOISE):
+        worthwhile = old.excess * (IMPROVED_BELOW if is_large else LESS_NOISE)
+        if not groups or (least := excess_of(best := min(groups, key=excess_of))) > max(1, worthwhile):
             return None
         if least > 1:  # The next round ranks what is left.
-            best = next(
-                each for each in groups if excess_of(each) <= min(least * NEARLY_AS_GOOD, old.excess * LESS_NOISE)
-            )
+            best = next(each for each in groups if excess_of(each) <= min(least * NEARLY_AS_GOOD, worthwhile))
         else:
             trials = MOST_FLOAT_TRIALS // (3 if is_large else 1)
             best = minimise(best, lambda nodes: excess_of(nodes) <= max(goal, least), trials)
         return with_floats_kept(old, best)
 
 
+def _around(replay: Replay, tensor: str) -> list[Node]:
+    """The nodes that make it, and those that read it: it stays rounded while one is quantised, at that one's scale."""
+    return [*replay.behind(tensor), *replay.prober.graph.consumers.get(tensor, ())]
+
+
 def step_of(variant: Quantised) -> str:
     """How far down the cures it came."""
     if variant.calibration.is_of_weights_alone:
-        return "Weights alone: those are stored in int8, and everything is computed in float."
+        but = " but for some nodes'" if variant.calibration.keep_float else ""
+        return f"Weights alone: those are stored in int8{but}, and everything is computed in float."
     if variant.calibration.keep_float:
         return "Some nodes in float: the other nodes' weights and activations are in int8."
     return f"{'Better ranges' if variant.tunings else 'The plain quantisation'}: weights and activations are in int8."
@@ -182,15 +188,17 @@ def _with_other_ranges(old: Quantised) -> Iterator[Variant | None]:
 
 
 def with_weights_alone(old: Quantised, why: str = "") -> Variant | None:
-    """None if the user has said how to quantise activations, or if there are no weights, which would leave no int8."""
+    """None if the user has chosen a calibration, or if there are no weights, which would leave no int8."""
     target, spec = old.converter, old.task.run.spec
-    is_settled = spec.calibration or spec.keep_float or old.calibration.is_of_weights_alone
+    is_settled = spec.calibration or old.calibration.is_of_weights_alone
     if is_settled or WEIGHTS_ALONE not in target.backend.calibrations or not _weights(old.graph):
         return None
     why = why or str(old.failure or f"the closest that was found has: {old.on_samples.judgement}")
     change = Change("setting", "Only the weights are in int8.", f"With activations in int8 too, {why}.")
-    calibration = replace(old.calibration, method=WEIGHTS_ALONE, keep_float=())
-    capabilities = target.capabilities & ~Capability.KEEPS_FLOAT
+    first = old.task.run.converter
+    assert first and first.calibration
+    calibration = replace(old.calibration, method=WEIGHTS_ALONE, keep_float=first.calibration.keep_float)
+    capabilities = target.capabilities | Capability.KEEPS_FLOAT
     return old.tuned(change, old.tunings, calibration=calibration, capabilities=capabilities, biases={})
 
 
@@ -217,16 +225,16 @@ def _too_far_off(variant: Quantised) -> Obstacle:
     check, samples = variant.on_samples, counted(len(variant.task.tuning), "sample")
     name = next(name for name, each in check.judgements.items() if each == check.judgement)
     read = f", read as {use}," if (use := variant.uses[name]) else ""
-    if variant.calibration.is_of_weights_alone:
-        how, floats = "With only its weights in int8", [each.reason for each in variant.tunings if each.reason]
-    elif variant.prober.can(Capability.KEEPS_FLOAT):
-        how, floats = "In int8", ["Keeping more nodes in float does not help, or would leave most weights in float."]
-    else:
-        how, floats = "In int8", ["This target's quantiser cannot keep nodes in float."]
+    how = "With only its weights in int8" if variant.calibration.is_of_weights_alone else "In int8"
+    floats = (
+        "Keeping more nodes in float does not help, or would leave most weights in float."
+        if variant.prober.can(Capability.KEEPS_FLOAT)
+        else "This target's quantiser cannot keep nodes in float."
+    )
     limit = (
         "a larger --max-drop" if DROP in check.judgements[name].measure else "a --tolerance or --metric that suits it"
     )
     found = f"{how}, {quoted(name)}{read} is too far off on {samples}: {check.judgement}."
-    text = " ".join([found, *floats, f"Try --precision fp16, or give {limit}."])
+    text = f"{found} {floats} Try --precision fp16, or give {limit}."
     steps = stepping_nodes(variant.prober, variant.graph.operators)
     return Obstacle(text, tuple(dict.fromkeys(variant.origins[node.proto].label for node in steps)), is_noise=True)

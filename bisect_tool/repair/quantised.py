@@ -22,6 +22,9 @@ from bisect_tool.search.operators.check import OperatorFault
 from bisect_tool.search.operators.edges import Family
 from bisect_tool.search.probes.probe import Probe
 from bisect_tool.search.probes.prober import Prober
+from bisect_tool.search.survey.inner_tensors import best_survey
+from bisect_tool.search.survey.misread import replay_of
+from bisect_tool.search.survey.replay import Replay
 from bisect_tool.targets.converter import Converter
 from bisect_tool.targets.quantise.calibration import Calibration
 from bisect_tool.thresholds import INT8_TOLERANCE_ALONE, SAMPLES_SHOWING_USE, TUNED_SHARE_OF_LIMIT
@@ -55,8 +58,8 @@ class Tallies(dict[str, Tally]):
 class Quantised(Variant):
     """It never sees the held-out samples."""
 
-    tries_int8: bool = False
-    """Whether its operators run alone in int8, and not in float."""
+    tries_int8: frozenset[str] = frozenset()
+    """The operators to cure if they go wrong alone in int8. With none, operators run alone in float."""
     tunings: tuple[Change, ...] = ()
     """Those of its `changes` that are settings of the quantiser."""
 
@@ -114,6 +117,13 @@ class Quantised(Variant):
                 return check
         return None
 
+    @cached_property
+    def replay(self) -> Replay | None:
+        """Each node's own error on the worst sample, if the inner tensors can be read."""
+        self.on_samples.prober.prepare_slices()
+        survey = best_survey(self.on_samples.round)
+        return replay_of(self.on_samples.round, survey) if survey else None
+
     @property
     def is_inaccurate(self) -> bool:
         return not (self.on_samples.agrees or self.on_samples.baseline.failure)
@@ -151,7 +161,8 @@ class Quantised(Variant):
     @cached_property
     def faults_alone(self) -> list[OperatorFault]:
         """An int8 model is promised only for inputs like the samples, so a fault on other values needs no cure."""
-        return [each for each in super().faults_alone if each.family is not Family.VALUES or self._reaches(each)]
+        found = (x for x in super().faults_alone if not self.tries_int8 or x.nodes[0].op_type in self.tries_int8)
+        return [each for each in found if each.family is not Family.VALUES or self._reaches(each)]
 
     @cached_property
     def faults(self) -> list[OperatorFault]:

@@ -75,13 +75,13 @@ class Converter(Target):
         if precision == "int8":
             self.title = "the int8 model"
             self.fresh = Converter(backend, pool, options, self.widest, cache) if self.widest != "int8" else None
-            if backend.keeps_float(options) and not (calibration and calibration.is_of_weights_alone):
+            if backend.keeps_float(options, calibration.method if calibration else None):
                 self.capabilities |= Capability.KEEPS_FLOAT
         self._conversions = Conversions(self.worker.scratch)
         self.biases: Tensors = {}
         """What the quantiser gets in place of the model's weights of these names."""
         self._asked_ahead = ""
-        self._rounded: tuple[onnx.ModelProto, str, Serialised] | None = None
+        self._rounded: tuple[onnx.ModelProto, object, Serialised] | None = None
         self._overflows: bool | None = None
         self._conversions_of_checks = 0
 
@@ -120,18 +120,19 @@ class Converter(Target):
                     "--precision int8 quantises a float model, and this one has Q/DQ nodes already. "
                     f"To run it as it is, give --precision {self.backend.precisions[0]}."
                 )
-            if self._narrows_weights_alone:
-                return self._with_rounded(job, precision, lambda: with_int8_weights(job.model, job.data_folder))
+            if self.calibration and self.calibration.is_of_weights_alone:
+                kept = self.calibration.keep_float if job.keep_float is None else tuple(job.keep_float)
+                return self._with_rounded(job, kept, lambda: with_int8_weights(job.model, job.data_folder, kept))
             bits = self.options.get("weight_bits")
             seven_bits = bits == "7" if bits else self.sums_overflow(job.timeout)
             settings = self.worker.scratch, self.backend.symmetric_int8, seven_bits
             return twin_job(job, quantised(job, self._calibration_for(job), *settings))
         return job
 
-    def _with_rounded(self, job: Job, precision: str, make: Callable[[], onnx.ModelProto]) -> Job:
+    def _with_rounded(self, job: Job, how: object, make: Callable[[], onnx.ModelProto]) -> Job:
         """The latest is kept, since one model is run many times."""
-        if not (self._rounded and self._rounded[0] is job.model and self._rounded[1] == precision):
-            self._rounded = job.model, precision, Serialised(make())
+        if not (self._rounded and self._rounded[0] is job.model and self._rounded[1] == how):
+            self._rounded = job.model, how, Serialised(make())
         return replace(job, model=self._rounded[2].model, serialised=self._rounded[2])
 
     def sums_overflow(self, timeout: float) -> bool:
@@ -142,10 +143,6 @@ class Converter(Target):
             symmetric = self.backend.symmetric_int8
             self._overflows = needs_7_bit_weights(self._run_check, self.worker.scratch, symmetric, timeout)
         return self._overflows
-
-    @property
-    def _narrows_weights_alone(self) -> bool:
-        return bool(self.calibration and self.calibration.is_of_weights_alone)
 
     def convert_ahead(self, job: Job) -> bool:
         if self.precision == "int8" or self.backend.recipe:

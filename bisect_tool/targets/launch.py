@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.targets import environments
-from bisect_tool.targets.backends.base import WEIGHTS_ALONE, Int8, Unfit
+from bisect_tool.targets.backends.base import Int8, Unfit
 from bisect_tool.targets.cache import ProbeCache
 from bisect_tool.targets.devices.address import Address, parse_address
 from bisect_tool.targets.folders import scratch_folder
@@ -108,13 +108,11 @@ class Launch:
             raise UsageError(
                 f"--calibration {quoted(method)} is not available on {backend.name}. Expected {' or '.join(methods)}."
             )
-        if keep_float and not backend.keeps_float(options):
+        if keep_float and not backend.keeps_float(options, method):
             other = f" Add --option quantiser={backend.other_quantiser.name}." if backend.other_quantiser else ""
             raise UsageError(
                 f"--keep-float is not available on {backend.name}: its quantiser takes the whole model.{other}"
             )
-        if keep_float and method == WEIGHTS_ALONE:
-            raise UsageError(f"With --calibration {method} every node computes in float, so leave --keep-float out.")
         if options.get("weight_bits", "8") not in ("7", "8"):
             raise UsageError(f"--option weight_bits is {quoted(options['weight_bits'])}. Expected 8 or 7.")
         return Calibration.of(samples, method or methods[0], self.scratch, keep_float)

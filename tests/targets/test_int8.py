@@ -153,6 +153,18 @@ def test_keeping_the_named_nodes_in_float_restores_the_outputs(target):
     assert (again.verdict, again.outputs[0].error < result.outputs[0].error / 5) == ("match", True)
 
 
+@pytest.mark.parametrize("target", ["tflite", "mnn", "ncnn", "openvino"])
+def test_with_weights_alone_a_layer_that_rounding_ruins_can_be_kept_in_float(target):
+    first, second = noise(48, 48, 1, 1), noise(48, 48, 1, 1, seed=1)
+    first[0], second[:, 0] = 0, 2000  # It multiplies a dead channel, and sets the scale of all other weights.
+    conv = "Conv <kernel_shape=[1,1], strides=[1,1]>"
+    steps = f"a = {conv} (x, w1)  r = Relu (a)  y = {conv} (r, w2)"
+    model = build(f"g (float[1,48,2,3] x) => (float[1,48,2,3] y) {{ {steps} }}", w1=first, w2=second)
+    settings = {"precision": "int8", "calibration": "none", "metric": "abs", "tolerance": 1e6}
+    plain, kept = (diagnose(model, target, keep_float=each, **settings).outputs[0].error for each in ([], ["y"]))
+    assert 1e-3 < kept < min(plain / 2, 0.03)
+
+
 def test_a_quantised_twin_is_ranked_and_its_cure_is_only_predicted():
     model, feeds = with_an_outlier(), {"x": noise(1, 3, 12, 16)}
     onnx.save(quantised(Job(model, feeds, ()), Calibration.of([feeds], "minmax", Path()), Path()), "int8.onnx")
@@ -176,7 +188,6 @@ def test_a_fault_in_float_is_not_put_down_to_quantisation():
 def test_what_a_target_cannot_do_is_refused():
     for target, settings, words in [
         ("paddlelite", {}, "no quantiser"),
-        ("ncnn", {"calibration": "none", "keep_float": ["act"]}, "every node computes in float"),
         ("openvino", {"options": {"weight_bits": "4"}}, "Expected 8 or 7"),
         ("mnn", {"calibration": "minmax"}, "Expected entropy"),
         ("tflite", {"keep_float": ["act"]}, "takes the whole model"),

@@ -178,7 +178,7 @@ class Shipping:
     advice: list[str] = field(default_factory=list)
     """What an application must mind with this model, in Markdown."""
     scripts: list[str] = field(default_factory=list)
-    """Ours, which the commands run."""
+    """What the commands need besides the model, and holds nothing of the user's."""
 
 
 @dataclass(frozen=True)
@@ -263,8 +263,8 @@ class Backend:
     def calibrations_for(self, options: Mapping[str, str]) -> tuple[str, ...]:
         return (self.quantiser_for(options) or self).calibrations
 
-    def keeps_float(self, options: Mapping[str, str]) -> bool:
-        return self.int8 is not Int8.OWN or self.quantiser_for(options) is not None
+    def keeps_float(self, options: Mapping[str, str], method: str | None) -> bool:
+        return self.int8 is not Int8.OWN or method == WEIGHTS_ALONE or self.quantiser_for(options) is not None
 
 
 def typed(text: str) -> Any:

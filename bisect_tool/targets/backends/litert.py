@@ -23,6 +23,17 @@ def renamed(name: str) -> str:
     return name.replace(":", "__")
 
 
+def resolved_names() -> dict[str, str]:
+    """What became of each ONNX tensor, by onnx2tf's report."""
+    records = json.loads(Path(NAMES).read_text(encoding="utf-8"))["records"] if Path(NAMES).exists() else []
+    return {record["onnx_output_name"]: record["resolved_tflite_tensor_name"] for record in records}
+
+
+def names_in_file(names: list[str]) -> list[str]:
+    resolved = resolved_names() if names else {}
+    return [resolved.get(name) or name for name in map(renamed, names)]
+
+
 def keeps_layout(task: Task) -> bool:
     return choose(task.options, "input_layout", KEEPS_LAYOUT)
 
@@ -135,9 +146,7 @@ def with_inner_outputs(content: bytes, wanted: list[TensorSpec]) -> tuple[bytes,
         return content, {}
     from ai_edge_litert.schema_py_generated import Model
 
-    records = json.loads(Path(NAMES).read_text(encoding="utf-8"))["records"] if Path(NAMES).exists() else []
-    resolved = {record["onnx_output_name"]: record["resolved_tflite_tensor_name"] for record in records}
-    graph = Model.GetRootAs(content).Subgraphs(0)
+    resolved, graph = resolved_names(), Model.GetRootAs(content).Subgraphs(0)
     outputs = graph.OutputsAsNumpy().tolist()
     written = {int(i) for n in range(graph.OperatorsLength()) for i in graph.Operators(n).OutputsAsNumpy()}
     indices = {graph.Tensors(index).Name().decode(): index for index in written.difference(outputs)}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from .base import WEIGHTS_ALONE, Inputs, Quantiser, Task
-from .litert import NAMES, feeds_of, input_layouts, interpreter_for, renamed
+from .litert import feeds_of, input_layouts, interpreter_for, names_in_file
 from .quantising import run_quantiser
 
 QUANTISER = Quantiser("litert", "litert-quantizer", "0.11.0", ("minmax", "average", WEIGHTS_ALONE))
@@ -25,7 +24,5 @@ def quantise(task: Task) -> None:
         layouts = input_layouts(interpreter, replace(task, inputs=dict(sample)))
         return (np.array(x, detail["dtype"], order="C") for detail, x in feeds_of(interpreter, sample, layouts))
 
-    records = json.loads(Path(NAMES).read_text(encoding="utf-8"))["records"] if Path(NAMES).exists() else []
-    resolved = {record["onnx_output_name"]: record["resolved_tflite_tensor_name"] for record in records}
-    kept = [resolved.get(name) or name for name in map(renamed, task.keep_float)]
+    kept = names_in_file(task.keep_float)
     run_quantiser("litert_quantizer", task, [FLOAT_FILE], map(fed, task.calibration), keep_float=kept)

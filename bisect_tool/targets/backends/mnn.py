@@ -9,7 +9,7 @@ import json
 import math
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,7 @@ from .runtimes.mnn import Runtime, array, type_of
 from .scripts import part_of
 from .scripts.mnn import EXECUTABLE_STACK, on_a_new_thread
 
-ARTIFACT = "model.mnn"
+ARTIFACT, BITS = "model.mnn", "weight_bits.json"
 WINOGRAD_MEMORY_LEVEL = 3  # In Interpreter::HintMode. Level 0 keeps the smallest, most exact tiles.
 ABSURD_ELEMENTS = 2**26  # Reading a tensor whose size is garbage would take all memory.
 NEW_GLIBC = "On glibc 2.41 or newer, MNN's Python package loads only with `GLIBC_TUNABLES=glibc.rtld.execstack=2`."
@@ -78,7 +78,17 @@ def _commands(task: Task) -> list[list[str]]:
     files = ["--modelFile", MODEL_FILE, "--MNNModel", "float.mnn" if quantise else ARTIFACT]
     flags = ["--bizCode", "MNN", *_flags(task.options, task.precision)]  # Without a code, it complains.
     flags += ["--weightQuantBits=8"] if task.precision == "int8" and not calibrates else []
+    flags += [f"--compressionParamsFile={BITS}"] if _keeps_some_weights(task) else []
     return [["mnnconvert", "-f", "ONNX", *files, *flags], *quantise]
+
+
+def _keeps_some_weights(task: Task) -> bool:
+    return task.precision == "int8" and task.calibration_method == WEIGHTS_ALONE and bool(task.keep_float)
+
+
+def _op_names(outputs: Iterable[str]) -> list[str]:
+    """An op has the name of its first output, with a suffix if it was a MatMul."""
+    return [name + end for name in outputs for end in ("", "__matmul_converted")]
 
 
 def load() -> None:
@@ -96,6 +106,14 @@ def convert(task: Task) -> None:
             raise ValueError(f"MNNConvert has no flag --{unknown[0]}.")
     command, *quantise = _commands(task)
     on_a_new_thread(_tools.mnnconvert, command)
+    if _keeps_some_weights(task) and Path(BITS).exists():  # The first conversion has listed each layer's bits there.
+        listed, kept = json.loads(Path(BITS).read_text(encoding="utf-8")), _op_names(task.keep_float)
+        for layer in (each for algo in listed["algo"] for each in algo["quantParams"].get("layer", ())):
+            for weights in layer["weight"] if layer["opName"] in kept else ():
+                weights["bits"] = 0
+        Path(BITS).write_text(json.dumps(listed), encoding="utf-8")
+        Path(ARTIFACT).unlink(missing_ok=True)
+        on_a_new_thread(_tools.mnnconvert, command)
     if not Path("float.mnn" if quantise else ARTIFACT).exists():  # It returns True whatever happens.
         raise RuntimeError("The converter wrote no model.")
     if quantise:
@@ -119,12 +137,7 @@ def _quantise(task: Task, command: list[str]) -> None:
             (value if value.dtype.kind == "f" else value.astype(np.int64)).tofile(file, sep="\n")
     # A pool's output gets the scale of its input. If that is skipped on both sides it has none, and all becomes 0.
     pools = {name for name, each in expr.load_as_dict("float.mnn").items() if each.op_type.startswith("Pooling")}
-    kept = [name for name in task.keep_float if name not in pools]
-    # An op has the name of its first output, with a suffix if it was a MatMul.
-    config = {
-        **QUANTISER,
-        "skip_quant_op_names": [n + end for n in kept for end in ("", "__matmul_converted")],
-    }
+    config = {**QUANTISER, "skip_quant_op_names": _op_names(name for name in task.keep_float if name not in pools)}
     Path("config.json").write_text(json.dumps(config), encoding="utf-8")
     _tools.mnnquant(command)
     if not Path(ARTIFACT).exists():
@@ -171,6 +184,7 @@ def ship(task: Task) -> Shipping:
         _commands(task),
         ["config.json", "samples"],
         [ON_A_PHONE, NEW_GLIBC],
+        [BITS],
     )
 
 

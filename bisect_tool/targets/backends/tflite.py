@@ -41,6 +41,7 @@ from .litert import (
     interpreter_for,
     invoke,
     keeps_layout,
+    names_in_file,
     outputs_of,
     paired,
     readings_of,
@@ -109,7 +110,7 @@ def convert(task: Task) -> None:
     if (written / NAMES).exists():
         (written / NAMES).replace(NAMES)
     if dtype := _weights_type(task):
-        narrow_weights(FLOAT_FILE, ARTIFACT, dtype)
+        narrow_weights(FLOAT_FILE, ARTIFACT, dtype, *names_in_file(task.keep_float))
         shutil.copyfile(FOLDER / NARROWER, NARROWER)
     elif _quantises_after(task):
         litert_quantiser.quantise(task)
@@ -229,7 +230,12 @@ def _commands(task: Task) -> list[list[str]]:
     copy = [["mkdir", "copy"], ["cp", MODEL_FILE, "copy"]]  # onnx2tf overwrites the file that it is given.
     moved, tool = ["mv", f"out/{file_name('fp32')}", FLOAT_FILE], litert_quantiser.QUANTISER
     if dtype := _weights_type(task):
-        return [*copy, command, moved, ["python", NARROWER, FLOAT_FILE, ARTIFACT, dtype]]
+        return [
+            *copy,
+            command,
+            moved,
+            ["python", NARROWER, FLOAT_FILE, ARTIFACT, dtype, *names_in_file(task.keep_float)],
+        ]
     if _quantises_after(task):
         quantise = ["uv", "run", "--no-project", "--with", f"{tool.package}=={tool.version}", quantising.SCRIPT]
         return [*copy, command, moved, quantise]

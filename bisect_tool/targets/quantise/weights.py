@@ -46,12 +46,14 @@ def marks_of(model: onnx.ModelProto, outputs: Collection[str], folder: Path | No
     return [largest_of_rows(np.moveaxis(_values(tensor, folder), axis, 0)) for _, _, tensor, axis in layers]
 
 
-def with_int8_weights(source: onnx.ModelProto, folder: Path | None) -> onnx.ModelProto:
+def with_int8_weights(
+    source: onnx.ModelProto, folder: Path | None, keep_float: Collection[str] = ()
+) -> onnx.ModelProto:
     """weight = Cast(int8) * scale, which every opset has, and no runtime takes as leave to round activations."""
     model, nodes, narrowed = onnx.ModelProto(), [], set()
     model.CopyFrom(source)
     graph, model.ir_version = model.graph, max(model.ir_version, 4)
-    for _, name, tensor, axis in layer_weights(source):
+    for _, name, tensor, axis in (each for each in layer_weights(source) if each[0].output[0] not in keep_float):
         weights = _values(tensor, folder)
         if name in narrowed or weights.size < LEAST_WEIGHTS or not np.isfinite(weights).all():
             continue

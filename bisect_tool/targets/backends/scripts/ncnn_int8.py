@@ -151,6 +151,7 @@ def as_table(weights: np.ndarray) -> bytes:
     counts, edges = np.histogram(weights.astype(np.float64), LEVELS // 4)
     shares = np.concatenate([[0], np.cumsum(np.cbrt(counts))])
     table = np.interp(np.linspace(0, shares[-1], LEVELS), shares, edges).astype("<f4")
+    table[np.abs(table).argmin()] *= weights.all()  # Pruned weights stay 0.
     return table.tobytes() + padded(np.searchsorted((table[1:] + table[:-1]) / 2, weights).astype(np.uint8))
 
 
@@ -174,10 +175,11 @@ def main() -> None:
         known.write_text(json.dumps(ranges_of(blobs, settings) if blobs else {}), encoding="utf-8")
     ranges, chosen = json.loads(known.read_text(encoding="utf-8")), {each.name for each in able}
     for layer in layers:
-        if layer.name in chosen and layer.name not in settings["keep_float"]:
+        is_kept = layer.name in settings["keep_float"]
+        if layer.name in chosen and not is_kept:
             quantise(layer, ranges)
         else:
-            narrow(layer, weights_alone)
+            narrow(layer, with_tables=weights_alone and not is_kept)
     Path("model.ncnn.param").write_text("\n".join([*header, *(each.line for each in layers), ""]), encoding="utf-8")
     Path("model.ncnn.bin").write_bytes(b"".join(piece for each in layers for piece in each.pieces))
 

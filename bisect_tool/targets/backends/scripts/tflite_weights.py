@@ -1,7 +1,7 @@
-"""python tflite_weights.py FLOAT.tflite NEW.tflite float16|int8: the same model, with narrower weights.
+"""python tflite_weights.py FLOAT.tflite NEW.tflite float16|int8 [OUTPUT ...]: the model with narrower weights.
 
 Each weight is stored in that type behind a DEQUANTIZE, which is how LiteRT's own converter stores float16. Inputs,
-outputs and all other tensors stay float32.
+outputs and all other tensors stay float32, and so do the weights of the operators that write an OUTPUT.
 """
 
 import copy
@@ -27,7 +27,7 @@ LEAST_WEIGHTS = 64  # Fewer save less than their DEQUANTIZE takes.
 DEQUANTIZE_VERSIONS = {"float16": 3, "int8": 5}
 
 
-def narrow_weights(source: str, result: str, dtype: str) -> None:
+def narrow_weights(source: str, result: str, dtype: str, *kept: str) -> None:
     from ai_edge_litert import schema_py_generated as schema
     from ai_edge_litert.tools import flatbuffer_utils
 
@@ -40,7 +40,7 @@ def narrow_weights(source: str, result: str, dtype: str) -> None:
             op.inputs[at]: axis
             for op in graph.operators
             for at, axis in WEIGHTS.get(flatbuffer_utils.opcode_to_name(model, op.opcodeIndex), {}).items()
-            if op.inputs[at] >= 0
+            if op.inputs[at] >= 0 and graph.tensors[op.outputs[0]].name.decode() not in kept
         }
         for index, axis in axes.items():
             tensor = graph.tensors[index]
