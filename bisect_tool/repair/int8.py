@@ -78,6 +78,8 @@ class Int8Cures(Cures):
     def _of_int8_operators(self, old: Quantised) -> Candidates:
         """In a model that runs, only those around a tensor that is far off by itself there."""
         nodes: Iterable[Node] = old.graph.operators
+        if not old.failure and _is_large(old):  # It takes minutes, and such a node can be left in float instead.
+            return
         if not old.failure:
             off = (*old.replay.plainly_wrong(), *old.replay.above(old.prober.gross)) if old.replay else ()
             nodes = [node for name in off if old.replay for node in _around(old.replay, name)]
@@ -105,7 +107,7 @@ class Int8Cures(Cures):
 
         # Our own limits are stricter here than on the held-out samples, and the user's are the same.
         goal, groups = 1 if any(old.uses.values()) else SPARE_OF_USERS_LIMIT, []
-        is_large = _weights(old.graph).total() > SLOW_TO_QUANTISE
+        is_large = _is_large(old)
         counts = [2**power for power in range(len(ranked).bit_length() + 1)]
         for count in counts[:: 2 if is_large else 1]:
             near = (node for name in ranked[:count] for node in _around(replay, name))
@@ -161,6 +163,10 @@ def _still_int8(variant: Quantised, nodes: Iterable[Node]) -> list[Node]:
             chosen.append(node)
             spare -= own
     return chosen
+
+
+def _is_large(variant: Quantised) -> bool:
+    return _weights(variant.graph).total() > SLOW_TO_QUANTISE
 
 
 def _weights(graph: Graph) -> Counter[str]:

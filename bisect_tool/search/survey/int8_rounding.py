@@ -45,4 +45,6 @@ def _rounded(value: np.ndarray) -> np.ndarray:
     """To one symmetric scale for the whole tensor, which is the coarsest way in use."""
     peak = float(np.abs(value).max(initial=0)) if value.dtype.kind == "f" else 0
     step = peak / (LEVELS // 2 - 1)
-    return np.asarray(np.round(value / step) * step, value.dtype) if 0 < step < np.inf else value
+    if not 0 < step < np.inf:
+        return value
+    return np.asarray(np.clip(np.round(value / step) * np.float64(step), -peak, peak), value.dtype)
