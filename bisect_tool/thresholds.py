@@ -56,6 +56,7 @@ SPARE_CAPACITY = 8  # and holds at least this many times the longest sample.
 MOST_CAPACITY = 2**20  # The table for a cache and its new tokens then takes 8 MB.
 MOST_ONE_HOT_ROWS = 16  # A table this short is as quick to read by a MatMul, and pnnx traces a lookup with ids of 7.
 MOST_LIFTED_NODES = 64  # Written again at a higher rank, for one reader. A mask takes about ten.
+MOST_MEASURED_INPUTS = 2048  # Of a linear operator whose matrix is measured, with a run of the reference for each.
 MOST_SLICES = 64  # For one Gather. Each is a node, and past this a MatMul is the smaller graph.
 MOST_COPIES = 256  # Inputs of one Concat.
 MOST_POOL_TAPS = 32  # Each costs a Gather and a Max.

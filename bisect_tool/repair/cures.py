@@ -12,7 +12,7 @@ import onnx
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.repair import passes
 from bisect_tool.repair.budget import Budget
-from bisect_tool.repair.free_dims import free_dim_cures, within_capacity
+from bisect_tool.repair.free_dims import free_dim_cures, has_needless_batch, within_capacity
 from bisect_tool.repair.limiting import limited, with_least_sizes, without_its_values
 from bisect_tool.repair.narrowing import narrower
 from bisect_tool.repair.result import Attempt, Outcome
@@ -76,7 +76,7 @@ class Cures:
             and (cured := self._kept([with_least_sizes(old)], is_closer))
         ):
             return cured
-        if _fails_like_an_operator(old) and _can_fall_back(old):
+        if _can_fall_back(old) and (_fails_like_an_operator(old) or has_needless_batch(old)):
             return self._kept(_settings(old, converts=False), is_closer)
         if cured := self._kept(self._of_whole_model(old), is_closer):
             return cured
@@ -115,8 +115,8 @@ class Cures:
 
         # The whole model is converted once for all these steps, and after fewer of them only if that is no help.
         steps = [start]
-        while faults := faults_of(steps[-1]):
-            if not (fewer := self._kept(self._of_faults(steps[-1], faults, faults_of), steps[-1].has_more_faults_than)):
+        while left := faults_of(steps[-1]):
+            if not (fewer := self._kept(self._of_faults(steps[-1], left, faults_of), steps[-1].has_more_faults_than)):
                 break
             steps.append(fewer)
         yield from reversed(steps[1:])
@@ -150,6 +150,8 @@ class Cures:
         """Changes that reach beyond a faulty node. They come first, since they do away with many at once."""
         faults = [each for each in faults if each.family not in LARGE_NUMBERS]
         nodes = sorted(site.node for each in faults for site in each.sites if not site.place[0])
+        if any(each.failure and each.nodes[0].op_type.startswith("Reduce") for each in faults):
+            yield passes.with_axes_as_attributes(old)
         if any(node.op_type == "IsNaN" for node in nodes):
             yield passes.without_nan_guards(old)
         if any(passes.is_high_rank(old, node) for node in nodes):
@@ -240,12 +242,12 @@ class Cures:
         # Of the plans that a reproducer cannot try, a stable form goes first, and a wider type last.
         first, last = ([each for each in untried if (each[0].rule in WIDENINGS) is wide] for wide in (False, True))
         for plan in chain(first, self._search.plans(small, applied, depth=0) if small else (), last):
-            yield self._with_plan(old, plan, sites, reason)
+            yield self._unless_declined(old, plan, sites, reason)
         longer = self._search.plans(small, applied) if small and not _can_fall_back(old) else ()
         for plan in (each for each in longer if each[1:]):
-            yield self._with_plan(old, plan, sites, reason)
+            yield self._unless_declined(old, plan, sites, reason)
 
-    def _with_plan(self, old: Variant, plan: Plan, sites: Sequence[Site], reason: str) -> Variant | None:
+    def _unless_declined(self, old: Variant, plan: Plan, sites: Sequence[Site], reason: str) -> Variant | None:
         try:
             return _with_plan(old, plan, sites, reason)
         except Declined as why:
@@ -263,9 +265,8 @@ class Cures:
             else old.wrong.round.reproduces(new.wrong.baseline.actual)
         )
         if new.passed == old.passed and not is_same:
-            found, known = next(iter(new.diagnosis.culprits), None), old.origins.known
-            nodes = (node.proto for node in (found.nodes if found and found.is_fault else ()))
-            if (is_old := [(node.name or node.output[0]) in known for node in nodes]) and all(is_old):
+            found = next(iter(new.diagnosis.culprits), None)
+            if found and found.is_fault and found.nodes and all(old.origins.is_known(x.proto) for x in found.nodes):
                 return True
         problem = f"in the whole model, {what_is_wrong(new.wrong.baseline)}"
         self._search.attempts.append(Attempt(new.changes[-1].text, Outcome.STILL_WRONG, problem))

@@ -37,9 +37,14 @@ def made_plain(variant: Variant) -> Variant | None:
     for change in (with_sizes_worked_out, *(more if shapes is Shapes.NO_TENSORS else ())):
         with suppress(ReferenceFailure):
             cured = change(cured) or cured
-    with suppress(ReferenceFailure):  # onnx2tf makes a product of a Where with free dims, which is NaN for an Inf.
-        if shapes is Shapes.OFTEN_FIXED and cured.wrong and (floats := in_floats_alone(cured)):
-            cured = floats if floats.is_closer_than(cured) else cured
+    # onnx2tf makes a product of a Where with free dims, which is NaN for an Inf.
+    for change in (in_floats_alone, with_reshapes_apart) if shapes is Shapes.OFTEN_FIXED else ():
+        with suppress(ReferenceFailure):
+            if cured.wrong and (new := change(cured)) and new.is_closer_than(cured):
+                cured = new
+    for switch in variant.target.switches if variant.task.options.ships else ():
+        if switch.for_free_dims and switch.option not in cured.target.options and cured.wrong:
+            cured = cured.with_setting(switch.option, switch.values[0], switch.meaning)
     return None if cured is variant else cured
 
 
@@ -48,7 +53,16 @@ def computes_with_its_batch(task: Task) -> bool:
     graph = task.graph
     if task.run.target.shapes is not Shapes.NO_TENSORS or SHAPE_OPS.isdisjoint(node.op_type for node in graph.nodes):
         return False
-    batches = Resizer(graph, task.extremes[0]).batches
+    return _can_fix_batch(task)
+
+
+def has_needless_batch(variant: Variant) -> bool:
+    """Whether a free batch, which phones seldom need, may be all that the target cannot follow."""
+    return variant.target.shapes is not Shapes.FOLLOWED and _can_fix_batch(variant.task)
+
+
+def _can_fix_batch(task: Task) -> bool:
+    batches = Resizer(task.graph, task.extremes[0]).batches
     return any(len(set(task.sizes_along(dim.axes[0]))) == 1 for dim in batches)
 
 

@@ -33,18 +33,21 @@ class Origins:
     @classmethod
     def of(cls, graph: Graph) -> "Origins":
         entries = NestedGraph(graph).entries
-        return cls({_stem(each.node.proto): Origin(each.label, each.op_type) for each in entries if each.node})
+        return cls({_name_of(each.node.proto): Origin(each.label, each.op_type) for each in entries if each.node})
 
     def __getitem__(self, node: onnx.NodeProto) -> Origin:
         """`Builder.fresh` names a new node after the one that it replaces, and the inliner after its function's."""
-        stem = _stem(node)
+        stem = _name_of(node)
         while stem and stem not in self.known:
             stem = stem.rpartition("_")[0]
-        return self.known.get(stem, Origin(_stem(node), node.op_type))
+        return self.known.get(stem, Origin(_name_of(node), node.op_type))
+
+    def is_known(self, node: onnx.NodeProto) -> bool:
+        return _name_of(node) in self.known
 
     def after(self, model: onnx.ModelProto, applied: Mapping[str, Applied], right_up_to: int) -> "Origins":
         """`applied` has, by the user's label, the rules that made the new nodes of `model`."""
-        new = ((stem, self[node]) for node in all_nodes(model) if (stem := _stem(node)) not in self.known)
+        new = ((stem, self[node]) for node in all_nodes(model) if (stem := _name_of(node)) not in self.known)
         made = {
             stem: replace(old, applied=old.applied.union(applied.get(old.label, ())), right_up_to=right_up_to)
             for stem, old in new
@@ -52,5 +55,5 @@ class Origins:
         return Origins({**self.known, **made})
 
 
-def _stem(node: onnx.NodeProto) -> str:
+def _name_of(node: onnx.NodeProto) -> str:
     return node.name or key_of(node)

@@ -177,7 +177,7 @@ def type_limits(package: Package) -> list[str]:
     if names := [quoted(each["name"]) for each in package.described["outputs"] if each.get("refuses")]:
         lines.append(
             f"No input that makes {listed(names)} NaN or larger than 2^96. The runtime gives such values where the "
-            "original has Inf, as after a division by zero."
+            "original has Inf, as after a division by zero or the logarithm of zero."
         )
     if defaults := package.described.get("defaults"):
         lines.append(f"The default of {listed(map(quoted, defaults))} is built in, and no other value can be given.")

@@ -170,6 +170,8 @@ REFUSALS = {
     "sampling-as-gather": (dynamic(one("GridSample", IMAGE, x(1, 2, 2, 2)), 3), "can vary"),
     "triangle-as-product": (one("Trilu", Fed([[True]])), "booleans"),
     "columns-as-conv": (dynamic(one("Col2Im", x(1, 2, 3), whole(4), whole(2), opset=18), 1), "can vary"),
+    "average-as-conv": (one("AveragePool", IMAGE, kernel_shape=[2, 2], pads=[1] * 4), "does not count"),
+    "linear-as-matmul": (one("ScatterND", x(3), whole([1]), x(1), reduction="mul"), "not linear"),
     "unrolled-scan": (scan(200), "more than"),
     "low-rank": (one("Relu", IMAGE), "at most 4 dims already"),
     "drop-nan-guard": (guarded(Dice(0), -np.inf), "may hold NaN or Inf"),

@@ -208,7 +208,7 @@ def _reduce(d):
     return d.pick(
         *[reduction(d, f"Reduce{kind}", Fed(np.abs(x.value) + 1) if kind == "LogSum" else x)] * 3,
         one("ReduceSum", x, noop_with_empty_axes=1),
-        one(d.pick("GlobalAveragePool", "GlobalMaxPool"), d.x(d.shape(3))),
+        one(d.pick("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool"), d.x(d.shape(3))),
     )
 
 
@@ -770,6 +770,25 @@ case("sampling-as-gather")(lambda d: _sampled(d, ["bilinear", "nearest", "bicubi
 @case("triangle-as-product")
 def _triangle(d):
     return one("Trilu", d.x(d.ints(d.int(2, 4), 1, 4)), d.pick(None, np.array(d.int(-5, 5))), upper=d.int(0, 1))
+
+
+@case("average-as-conv")
+def _full_windows(d):
+    count, padded = d.int(1, 3), d.int(0, 1)
+    window = {name: d.ints(count, *ends) for name, ends in (("kernel_shape", (2, 3)), ("strides", (1, 2)))}
+    window |= {"dilations": d.ints(count, 1, 2), "pads": d.ints(2 * count, 0, padded), "count_include_pad": padded}
+    return one("AveragePool", d.x([1, 2, *d.ints(count, 5, 6)]), opset=19, **window)
+
+
+@case("linear-as-matmul")
+def _linear(d):
+    return d.pick(
+        one("Compress", d.x([3, 2]), np.array([False, True, True])),
+        one("ScatterElements", d.x([2, 5]), d.whole([2, 2], -5, 4), d.x([2, 2]), axis=1, reduction="add"),
+        one("Pad", d.x([2, 3]), d.whole([4], 0, 2), np.float32(2)),
+        one("NegativeLogLikelihoodLoss", d.x([3, 4]), d.whole([3], 0, 3), reduction=d.pick("mean", "none")),
+        one("TensorScatter", d.x([2, 1, 4, 3]), d.x([2, 1, 1, 3]), np.array([1, 2]), opset=24),
+    )
 
 
 @case("columns-as-conv")

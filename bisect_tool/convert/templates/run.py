@@ -153,7 +153,9 @@ def as_original(described: dict[str, Any], value: np.ndarray) -> np.ndarray:
     if refuses := described.get("refuses"):  # The runtime gives these where the original has Inf.
         is_huge = refuses["above"] and (np.abs(value[np.isfinite(value)]) > np.float64(refuses["above"])).any()
         if is_huge or (refuses["nan"] and np.isnan(value).any()):
-            raise Refused(f"{what} overflows, or comes of a division by zero, which is outside this model's limits.")
+            raise Refused(
+                f"{what} overflows or has NaN, as after a division by zero, which is outside this model's limits."
+            )
     value = np.moveaxis(value, -1, 1) if described["channel_last"] else value
     if "axes" in described:  # The runtime leaves out or adds axes of size 1. For each of the original's, this has its.
         has_rank = value.ndim == described.get("file_rank", value.ndim)

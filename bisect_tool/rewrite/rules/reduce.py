@@ -10,7 +10,7 @@ import numpy as np
 from bisect_tool.rewrite.builder import Builder
 from bisect_tool.rewrite.rule import NodeView, require, rewrite
 
-GLOBAL = {"GlobalAveragePool": "Mean", "GlobalMaxPool": "Max"}
+GLOBAL = {"GlobalAveragePool": "Mean", "GlobalLpPool": "L", "GlobalMaxPool": "Max"}
 KINDS = ("L1", "L2", "LogSum", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 OPERATORS = " ".join([*GLOBAL, *(f"Reduce{kind}" for kind in KINDS)])
 
@@ -18,6 +18,8 @@ OPERATORS = " ".join([*GLOBAL, *(f"Reduce{kind}" for kind in KINDS)])
 @rewrite("plain-reduce", "it reduces one axis at a time, with plain operators", OPERATORS)
 def plain_reduce(node: NodeView, g: Builder) -> str:
     kind, axes, y = GLOBAL.get(node.op_type, node.op_type.removeprefix("Reduce")), node.reduced_axes, node.x.name
+    kind += str(node.setting("p")) * (kind == "L")
+    require(kind in KINDS, "its power is neither 1 nor 2")
     require(not axes or node.x.dtype.kind == "f" or kind in ("Max", "Prod", "Sum"), "integers would be rounded twice")
     if kind in ("Max", "Min"):
         g.require_not_nan(node.x)

@@ -15,7 +15,7 @@ from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.rewrite.ranges.operators import GROWS_FAST
 from bisect_tool.search.operators.alone import Alone
 from bisect_tool.search.operators.edges import Edge, session_of
-from bisect_tool.search.operators.roles import SUMMING, Role
+from bisect_tool.search.operators.roles import MAKING_INF, SUMMING, Role
 from bisect_tool.thresholds import (
     AS_FAR,
     AS_GOOD_AS_INF,
@@ -78,7 +78,7 @@ def _is_lost_inf(alone: Alone, due: np.ndarray, value: np.ndarray) -> np.ndarray
     if node.op_type not in GROWS_FAST and node not in body.before_compressing:
         largest = min(AS_GOOD_AS_INF, float(np.finfo(due.dtype).max))
         is_lost |= np.isinf(due) & np.isfinite(value) & (value.astype(np.float64) * np.sign(due) >= largest)
-    if node.op_type in {"Div", "Reciprocal", *SUMMING} and node not in body.before_absorbing:
+    if node.op_type in MAKING_INF | SUMMING and node not in body.before_absorbing:
         is_lost |= np.isnan(value) & (np.isinf(due) | (node.op_type in SUMMING))  # Winograd's tiles spread it.
     return is_lost
 

@@ -107,6 +107,8 @@ class Switch:
     """It only undoes an option, so it is worth trying only if that was given."""
     converts: bool = True
     """False for an option that only `start` reads, so that the same converted files serve for every value."""
+    for_free_dims: bool = False
+    """Without it, nodes with free dims go wrong alone for no fault of their own."""
 
 
 @dataclass(frozen=True)
