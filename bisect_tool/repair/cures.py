@@ -19,6 +19,7 @@ from bisect_tool.repair.result import Attempt, Outcome
 from bisect_tool.repair.search import RewriteSearch
 from bisect_tool.repair.variant import Variant
 from bisect_tool.repair.wording import fault_text, finding_of, rewrite_change
+from bisect_tool.rewrite.booleans import COMPARISONS
 from bisect_tool.rewrite.invariants import Place, places_of
 from bisect_tool.rewrite.passes.floats import has_integers
 from bisect_tool.rewrite.passes.tidy import sweep
@@ -160,6 +161,9 @@ class Cures:
         others = (each for each in faults if passes.has_other_floats(old, each.nodes[0]))
         if not all(first_plan(each, _applied(old, each.places), depth=MOST_PLAN_DEPTH) for each in others):
             yield passes.in_float32_alone(old)
+        if any(each.failure and each.nodes[0].op_type in COMPARISONS for each in faults):
+            flat = passes.at_nodes(old, "if-as-where")  # With no booleans, there is no condition either.
+            yield flat and passes.in_floats_alone(flat)
         whole = (x for x in faults if x.family is Family.ORDINARY and has_integers(old.invariants, x.nodes[0]))
         if not all(first_plan(each, _applied(old, each.places)) for each in whole):
             yield passes.in_floats_alone(old)
