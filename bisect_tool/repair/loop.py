@@ -96,7 +96,7 @@ def _after_last_check(variant: Variant, last_check: LastCheck) -> Variant | None
     """The variant to go on with. None if it passes."""
     try:
         rejected = last_check(variant)
-    except FailedOnHeldOut as failed:  # Weights alone are fitted to no sample, so the same ones can check them.
+    except FailedOnHeldOut as failed:  # Weights alone start afresh, and nothing in them is fitted to those samples.
         assert isinstance(variant, Quantised)
         if not (last := with_weights_alone(variant, f"the held-out samples had: {failed.judgement}")):
             raise

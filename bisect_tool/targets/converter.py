@@ -103,7 +103,9 @@ class Converter(Target):
         """The job as the converter gets it. Raises `QuantiserRefusal`."""
         precision = job.precision or self.precision
         if self.biases and precision == "int8":
-            job = replace(job, model=with_weights(job.model, self.biases))
+            kept = self._kept_in_float(job)  # Their weights are not rounded, so there is nothing to make up for.
+            exact = {name for node in job.model.graph.node if set(node.output) & set(kept) for name in node.input}
+            job = replace(job, model=with_weights(job.model, {k: v for k, v in self.biases.items() if k not in exact}))
         if precision == "fp16" and self.backend.simulates_fp16:
             from bisect_tool.targets.quantise.float16 import rounded
 
@@ -121,13 +123,17 @@ class Converter(Target):
                     f"To run it as it is, give --precision {self.backend.precisions[0]}."
                 )
             if self.calibration and self.calibration.is_of_weights_alone:
-                kept = self.calibration.keep_float if job.keep_float is None else tuple(job.keep_float)
+                kept = self._kept_in_float(job)
                 return self._with_rounded(job, kept, lambda: with_int8_weights(job.model, job.data_folder, kept))
             bits = self.options.get("weight_bits")
             seven_bits = bits == "7" if bits else self.sums_overflow(job.timeout)
             settings = self.worker.scratch, self.backend.symmetric_int8, seven_bits
             return twin_job(job, quantised(job, self._calibration_for(job), *settings))
         return job
+
+    def _kept_in_float(self, job: Job) -> tuple[str, ...]:
+        own = self.calibration.keep_float if self.calibration else ()
+        return own if job.keep_float is None else tuple(job.keep_float)
 
     def _with_rounded(self, job: Job, how: object, make: Callable[[], onnx.ModelProto]) -> Job:
         """The latest is kept, since one model is run many times."""

@@ -1,5 +1,6 @@
 """`convert --precision int8`: real samples, a part of them held out, and outputs judged by their use."""
 
+import platform
 import shlex
 import shutil
 import subprocess
@@ -151,6 +152,17 @@ def test_weights_alone_come_last_when_the_only_layer_cannot_take_its_input_in_in
     assert [each.text for each in result.changes] == ["Only the weights are in int8."], result.obstacle
     readme = (result.ship / "README.md").read_text()
     assert ("Weights alone" in readme, "clipped" in readme, "Latency" in readme) == (True, False, True)
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="only x86 overflows")
+def test_weights_get_7_bits_only_if_the_model_needs_that(monkeypatch):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    text = "g (float[1,16,4,4] x) => (float[1,16,4,4] y) { y = Conv <kernel_shape=[1,1]> (x, w) }"
+    settings = {"inputs": folder_of(np.abs(uniform(1, 16, 4, 4))), "precision": "int8", "cache": False}
+    for weights, changes in [(np.eye(16), []), (np.ones((16, 16)), ["weight_bits=7"])]:
+        model = build(text, w=np.float32(weights[..., None, None]))
+        result = bisect_tool.convert(save(model), "openvino", **settings)
+        assert (bool(result.ship), [each.text.split()[0] for each in result.changes]) == (True, changes)
 
 
 def labelled(label_of, count=120):

@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 from bisect_tool.errors import UsageError
 from bisect_tool.reference.runtime import run_reference
 from bisect_tool.report.phrases import noise_table
+from bisect_tool.runs.opening import open_run
 from bisect_tool.search.result import NodeNoise, Quantisation, Result, Verdict
+from bisect_tool.spec import RunSpec
 from bisect_tool.targets.backends.scripts.ncnn_int8 import as_table
 from bisect_tool.targets.contract import Job
 from bisect_tool.targets.quantise.calibration import Calibration
@@ -163,6 +165,15 @@ def test_with_weights_alone_a_layer_that_rounding_ruins_can_be_kept_in_float(tar
     settings = {"precision": "int8", "calibration": "none", "metric": "abs", "tolerance": 1e6}
     plain, kept = (diagnose(model, target, keep_float=each, **settings).outputs[0].error for each in ([], ["y"]))
     assert 1e-3 < kept < min(plain / 2, 0.03)
+
+
+def test_a_node_in_float_keeps_its_own_bias():
+    model = build("g (float[1,8] x) => (float[1,8] y) { y = Gemm (x, w, b) }", w=noise(8, 8), b=noise(8))
+    with open_run(RunSpec.of(model=save(model), target="onnxruntime", precision="int8", calibration="none")) as run:
+        prober = run.prober(run.reference(run.samples[0].load()))
+        run.target.biases = {"b": noise(8) + 1}
+        corrected, kept = prober.baseline(), prober.vary(prober.baseline(), keep_float=["y"])
+        assert (corrected.error > 0.05, kept.error < 1e-5) == (True, True)
 
 
 def test_a_quantised_twin_is_ranked_and_its_cure_is_only_predicted():
