@@ -146,3 +146,8 @@ def test_arithmetic_on_sizes_is_that_on_their_values(first, second, a, b):
     assert x >= y or not is_at_least(first, second)
     assert quotient(first * second, second) == (first if is_at_least(second, 1) else None)
     assert (exact := quotient(first, second)) is None or evaluated(exact, values) * y == x
+
+
+def test_a_reshape_to_sizes_that_are_data_stays_as_it_is():
+    model = build("g (float[n] x, int64[2] s) => (float[a,b] y) { y = Reshape (x, s) }")
+    assert not with_plain_sizes(within_usual_limits(model, {"x": noise(6), "s": np.array([2, 3])})).count

@@ -93,8 +93,7 @@ class _Writer:
         """Whether it is a ConstantOfShape, or is made of one and has sizes that came before it."""
         if node.y.name not in self._graph.static or node.op_type in RESHAPES or node.proto.output[1:]:
             return False
-        symbols = (each for size in self._sizes.shape(node.y.name) for term in terms_of(size) for each in term)
-        return all(each.tensor != node.y.name for each in symbols) and is_uniform(node.y)
+        return _are_known_before(node, self._sizes.shape(node.y.name)) and is_uniform(node.y)
 
     def reshape(self, node: NodeView, g: Builder) -> str:
         wanted = self._sizes.shape(node.y.name)
@@ -103,6 +102,7 @@ class _Writer:
         open_axis = next((axis for axis in free if not self._holder(node, wanted[axis])), free[-1] if free else None)
         rest = [-1 if axis == open_axis else size for axis, size in enumerate(wanted)]
         require(all(size == -1 or is_at_least(size, 1) for size in rest), "it may be empty")
+        require(_are_known_before(node, rest), "several of its sizes depend on data")
         if node.op_type == "Reshape" and node.inputs[1].is_constant:
             require(len(free) <= 1 and node.inputs[1].array.tolist() != rest, "its shape is plain already")
         return g.Reshape(node.x, self._listed(node, g, rest))
@@ -205,6 +205,10 @@ class _Writer:
 
         fixed = [size for size in sizes if isinstance(size, int)]
         return fixed if len(fixed) == len(sizes) else g.joined([g.name_of(part(size)) for size in sizes], 0)
+
+
+def _are_known_before(node: NodeView, sizes: Sequence[Size]) -> bool:
+    return all(each.tensor != node.y.name for size in sizes for product in terms_of(size) for each in product)
 
 
 def _from_an_end(position: Size, size: Size) -> Size:

@@ -286,6 +286,7 @@ def _multiplied(sizes: SymbolicSizes, node: NodeView) -> Guess:
 
 def _joined(sizes: SymbolicSizes, node: NodeView) -> Guess:
     """Where the parts' sizes must agree, one that is fixed says most."""
+    require(len({each.rank for each in node.inputs}) == 1, "an empty part has another rank")
     columns = zip(*(sizes.shape(each.name) for each in node.inputs), strict=True)
     return [
         sum(column) if axis == node.axis else min(column, key=lambda size: isinstance(size, Varying))
@@ -310,6 +311,7 @@ def _resized(sizes: SymbolicSizes, node: NodeView) -> Guess:
     require(node.opset >= 11 and not node.setting("axes"), "its sizes are not given for every axis")
     if (wanted := sizes.setting(node, 3, "sizes")) and node.setting("keep_aspect_ratio_policy", "stretch") == "stretch":
         return wanted
+    require("crop" not in node.setting("coordinate_transformation_mode"), "it crops")
     scales = node.setting("scales") or [math.nan] * len(own)
     return [size * int(scale) if scale % 1 == 0 else None for size, scale in zip(own, scales, strict=True)]
 
