@@ -109,6 +109,12 @@ def test_each_kind_of_layer_that_ncnn_runs_in_int8_stays_close():
     assert (result.verdict, result.outputs[0].error > 2e-3) == ("match", True)
 
 
+def test_an_embedding_table_is_int8_on_ncnn():
+    model = build("g (int64[1,5] ids) => (float[1,5,16] y) { y = Gather (table, ids) }", table=noise(50, 16))
+    result = diagnose(model, "ncnn", precision="int8", inputs={"ids": np.array([[0, 7, 49, 3, 3]])})
+    assert (result.verdict, 1e-3 < result.outputs[0].error < 1e-2) == ("match", True)
+
+
 @given(st.integers(0, 2**16), st.integers(1, 4), st.floats(1e-6, 1e4))
 def test_ncnns_table_of_256_values_is_close_to_its_weights(seed, power, scale):
     weights = noise(2001, seed=seed) ** power * np.float32(scale)
