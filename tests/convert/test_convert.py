@@ -105,7 +105,7 @@ def test_several_refused_operators_are_cured_together_and_a_mask_becomes_a_float
     steps = """e = Gather <axis=0> (table, ids)  t = Transpose <perm=[0,2,1]> (e)  s = MatMul (e, t)
         keep = Cast <to=9> (mask)  bias = Where (keep, zero, low)  m = Add (s, bias)  p = Softmax (m)
         bad = IsNaN (p)  y = Where (bad, zero, p)"""
-    weights = {"table": noise(9, 4), "zero": np.float32(0), "low": np.float32(-np.inf)}
+    weights = {"table": noise(20, 4), "zero": np.float32(0), "low": np.float32(-np.inf)}
     model = build(f"g (int64[1,5] ids, int64[1,5] mask) => (float[1,5,5] y) {{ {steps} }}", **weights)
     inputs = {"ids": np.array([[1, 2, 3, 4, 0]]), "mask": np.array([[1, 1, 1, 0, 0]])}
     result = shipped(model, "ncnn", {"ids": np.array([[8, 7, 0, 5, 5]]), "mask": inputs["mask"] * 0}, inputs=inputs)
@@ -144,15 +144,15 @@ def test_a_model_is_narrowed_only_if_allowed_and_then_refuses_other_inputs():
 
 
 def test_what_cannot_be_cured_leaves_the_rest_cured_and_a_tail_can_be_cut():
-    text = "g (float[1,2,2] x) => (float[1,1,1,3] y) { h = Hardmax (x)  a = Add (h, x)  y = Col2Im (a, s, k) }"
-    model = save(build(text, 18, s=[1, 3], k=[1, 2]))
+    text = "g (float[1,2,2,2] x) => (float[1,1,2,2] y) { h = Hardmax (x)  a = Add (h, x)  y = DeformConv (a, w, a) }"
+    model = save(build(text, 19, w=noise(1, 2, 1, 1)))
     done = command("convert", model, "-t", "mnn", "--out", "out")
     assert (done.returncode, "--cut-tail" in done.stdout) == (1, True)
     assert sorted(each.name for each in Path("out").iterdir()) == ["convert.json", "left", "partly-cured.onnx"]
     assert "Hardmax" not in {node.op_type for node in onnx.load("out/partly-cured.onnx").graph.node}
-    assert [node.op_type for node in onnx.load("out/left/reproducers/1/model.onnx").graph.node] == ["Col2Im"]
+    assert [node.op_type for node in onnx.load("out/left/reproducers/1/model.onnx").graph.node] == ["DeformConv"]
     result = bisect_tool.convert(model, "mnn", cut_tail=True)
-    feeds = {"x": noise(1, 2, 2)}
+    feeds = {"x": noise(1, 2, 2, 2)}
     head = run_py(result, feeds)
     assert list(head) == ["a"]
     np.savez("INPUTS.npz", **feeds)

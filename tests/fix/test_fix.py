@@ -80,7 +80,7 @@ def test_a_setting_that_cures_it_is_named_first():
 
 
 def test_with_no_cure_it_lists_what_it_tried_and_writes_nothing():
-    model = build("g (float[1,2,2] x) => (float[1,1,1,3] y) { y = Col2Im (x, s, k) }", 18, s=[1, 3], k=[1, 2])
+    model = build("g (float[1,2,2,2] x) => (float[1,1,2,2] y) { y = DeformConv (x, w, x) }", 19, w=noise(1, 2, 1, 1))
     code, screen = fixed(model, "mnn")
     assert (code, "Tried" in screen, Path("fixed.onnx").exists()) == (1, True, False)
 

@@ -77,7 +77,7 @@ def test_a_fault_beside_a_mask_is_found(dag, data, mask, share):
 @given(dag=dags(15))
 def test_a_match_says_what_was_checked(dag):
     result = search(model_of(dag.steps, dag.outputs, rows="N"), PlantedTarget(capabilities=RESIZING))
-    assert (result.verdict, result.checked.calls, len(result.checked.sizes)) == ("match", 2, 3)
+    assert (result.verdict, result.checked.calls, len(result.checked.sizes)) == ("match", 2, 5)
 
 
 def test_sizes_are_listed_as_not_checked_where_each_needs_its_own_conversion():

@@ -33,7 +33,11 @@ def convolution(side=8):
 def test_a_right_model_matches_at_other_sizes_and_on_two_calls(target):
     result = diagnose(convolution("S"), target, inputs={"x": noise(1, 4, 8, 8)})
     checked = result.checked
-    assert (result.verdict, checked.calls, checked.sizes) == ("match", 2, ("[1,4,8,8]", "[1,4,11,11]", "[1,4,4,4]"))
+    assert (result.verdict, checked.calls, checked.sizes) == (
+        "match",
+        2,
+        tuple(f"[1,4,{n},{n}]" for n in (8, 11, 4, 12, 16)),
+    )
     assert len(checked.settings) == (2 if target in ("ncnn", "openvino") else 1)
 
 
@@ -65,7 +69,7 @@ def test_a_converted_tflite_file_with_square_inputs_matches_in_either_layout(fla
 def test_a_converted_file_is_run_at_other_sizes():
     model = convolution("S")
     result = diagnose(model, "openvino", converted=convert(model, "openvino"), inputs={"x": noise(1, 4, 8, 8)})
-    assert (result.verdict, len(result.checked.sizes)) == ("match", 3)
+    assert (result.verdict, len(result.checked.sizes)) == ("match", 5)
 
 
 def test_the_node_that_kept_the_first_size_is_named():
