@@ -1,19 +1,19 @@
 """`convert` on a folder of ONNX files, as optimum writes an encoder with its decoders."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from bisect_tool.convert.result import Conversion
 from bisect_tool.errors import UsageError
+from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.runs.opening import check_free
 from bisect_tool.text import listed, quoted
 
 
 def convert_folder(
     folder: Path, convert: Callable[..., Conversion], inputs: Sequence[str], out: Path | None, **settings: Any
-) -> Iterator[tuple[Path, Conversion | UsageError]]:
+) -> Iterator[tuple[Path, Conversion | Exception]]:
     """Each file in turn, into a folder of its own under `out`. One that cannot be run does not stop the others."""
     models = sorted(each for each in folder.iterdir() if each.suffix.lower() == ".onnx" and each.is_file())
     if not models:
@@ -21,15 +21,10 @@ def convert_folder(
     samples = _samples(models, inputs)
     if out is not None:
         check_free(out)
-    timeout, began = settings.pop("timeout", None), time.monotonic()
     for model in models:
-        left = timeout and max(timeout - (time.monotonic() - began), 1e-3)
         try:
-            yield (
-                model,
-                convert(model, inputs=samples.get(model), out=out and out / model.stem, timeout=left, **settings),
-            )
-        except UsageError as error:
+            yield model, convert(model, inputs=samples.get(model), out=out and out / model.stem, **settings)
+        except (UsageError, ReferenceFailure) as error:
             yield model, error
 
 

@@ -85,5 +85,10 @@ def convert(
 
     results = dict(convert_folder(model, converted, inputs or (), out, **settings))
     make_console().print(folder_summary(results))
-    codes = (2 if isinstance(each, UsageError) else int(not each.ship) for each in results.values())
-    raise typer.Exit(max(codes))
+    raise typer.Exit(max(map(_exit_code, results.values())))
+
+
+def _exit_code(result: "Conversion | Exception") -> int:
+    if isinstance(result, Exception):
+        return 2 if isinstance(result, UsageError) else 3
+    return 0 if result.ship else 1

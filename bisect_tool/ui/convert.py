@@ -8,7 +8,6 @@ from rich.text import Text
 
 from bisect_tool.convert.packing import TAIL
 from bisect_tool.convert.result import Conversion
-from bisect_tool.errors import UsageError
 from bisect_tool.report.ship_readme import accuracy_lines, before_and_after, held_out_text, limits_of, type_limits
 from bisect_tool.text import counted, printable, shape_text
 from bisect_tool.ui.fix import change_rows
@@ -33,9 +32,9 @@ def conversion_summary(result: Conversion) -> RenderableType:
     return Group(Text(), headline, grid([*rows, ("Folder", f"{result.ship or result.folder}{cost}")]))
 
 
-def folder_summary(results: Mapping[Path, Conversion | UsageError]) -> RenderableType:
-    def outcome(result: Conversion | UsageError) -> str:
-        return str(result) if isinstance(result, UsageError) else str(result.ship or f"not shipped: {result.folder}")
+def folder_summary(results: Mapping[Path, Conversion | Exception]) -> RenderableType:
+    def outcome(result: Conversion | Exception) -> str:
+        return str(result) if isinstance(result, Exception) else str(result.ship or f"not shipped: {result.folder}")
 
     count = sum(isinstance(each, Conversion) and bool(each.ship) for each in results.values())
     badge = ("shipped", "green") if count == len(results) else ("not shipped", "red")
