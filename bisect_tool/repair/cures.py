@@ -310,7 +310,8 @@ def _settings(old: Variant, converts: bool = True) -> Iterator[Variant]:
             len(switch.values) == 1
             and switch.ships
             and (converts or not switch.converts)
-            and switch.option not in (*old.target.options, old.target.free_dims_option)
+            and switch.option not in old.target.options
+            and (old.graph.has_dynamic_inputs or switch.option != old.target.free_dims_option)
         ):
             yield old.with_setting(switch.option, switch.values[0], switch.meaning)
 

@@ -29,9 +29,9 @@ from bisect_tool.targets.backends.base import Shapes
 
 
 def made_plain(variant: Variant) -> Variant | None:
-    """For a model that a target gets wrong as it is. They get no trial, since other faults hide that they help."""
+    """For a model that is wrong as it is. Most of these changes get no trial: other faults hide that they help."""
     shapes = variant.target.shapes
-    if shapes is Shapes.FOLLOWED or not variant.graph.has_dynamic_inputs or not variant.wrong:
+    if shapes is Shapes.FOLLOWED or not variant.task.has_free_lengths or not variant.wrong:
         return None
     cured, more = variant, (in_floats_alone, in_low_rank, within_capacity, in_full_ranks, with_axes_as_attributes)
     for change in (with_sizes_worked_out, *(more if shapes is Shapes.NO_TENSORS else ())):
@@ -48,12 +48,11 @@ def made_plain(variant: Variant) -> Variant | None:
     return None if cured is variant else cured
 
 
-def computes_with_its_batch(task: Task) -> bool:
-    """In a way that the target has no means for."""
-    graph = task.graph
-    if task.run.target.shapes is not Shapes.NO_TENSORS or SHAPE_OPS.isdisjoint(node.op_type for node in graph.nodes):
-        return False
-    return _can_fix_batch(task)
+def computes_with_its_batch(variant: Variant) -> bool:
+    """Whether it is wrong, and still reads sizes once made plain, on a target that keeps the batch outside of them."""
+    reads_sizes = not SHAPE_OPS.isdisjoint(node.op_type for node in variant.graph.nodes)
+    is_suspect = variant.target.shapes is Shapes.NO_TENSORS and reads_sizes and _can_fix_batch(variant.task)
+    return is_suspect and variant.wrong is not None
 
 
 def has_needless_batch(variant: Variant) -> bool:
@@ -62,8 +61,9 @@ def has_needless_batch(variant: Variant) -> bool:
 
 
 def _can_fix_batch(task: Task) -> bool:
+    """And still leave a dim free."""
     batches = Resizer(task.graph, task.extremes[0]).batches
-    return any(len(set(task.sizes_along(dim.axes[0]))) == 1 for dim in batches)
+    return task.has_free_lengths and any(len(set(task.sizes_along(dim.axes[0]))) == 1 for dim in batches)
 
 
 def in_full_ranks(variant: Variant) -> Variant | None:

@@ -25,7 +25,7 @@ from bisect_tool.search.result import Answer
 from bisect_tool.thresholds import MOST_KNOWN_OPSET, MOST_REPAIR_CONVERSIONS
 
 OUT_OF_TIME = "--timeout ran out."
-FREE_BATCH = "The model computes with its sizes, and this runtime keeps the batch outside of them."
+FREE_BATCH = Obstacle("The model computes with its sizes, and this runtime keeps the batch outside of them.")
 CUT_TAIL = "Only the model's last steps are affected: with --cut-tail it ships up to there, which was tried."
 
 # The command's last check of a variant that the judge finds right. It gives inputs on which the variant is wrong after
@@ -64,9 +64,6 @@ def _widest(task: Task, cured: Callable[[Task], Repaired]) -> Repaired:
         if stuck and stuck[-1].obstacle:
             because = stuck[-1].obstacle.text
             each = replace(each, narrowings=tuple(replace(change, reason=because) for change in each.narrowings))
-        if each is task and options.fixes_dims and computes_with_its_batch(task):
-            stuck.append(Repaired(None, Obstacle(FREE_BATCH)))
-            continue
         result = cured(each)
         if result.variant and not result.obstacle:
             ties = (label for tie in _ties(result.variant) for label in tie)
@@ -78,7 +75,7 @@ def _widest(task: Task, cured: Callable[[Task], Repaired]) -> Repaired:
         if result.obstacle and result.obstacle.is_noise:
             stuck = [result]
             break
-    stuck = [each for each in stuck if each.variant] or stuck
+    stuck = [each for each in stuck if each.obstacle != FREE_BATCH] or stuck
     widest, narrowest = stuck[0].obstacle, stuck[-1].obstacle
     assert widest and narrowest
     remarks = [f"With fixed inputs and sizes: {narrowest.text}"] if narrowest.nodes != widest.nodes else []
@@ -128,6 +125,8 @@ def _cured(task: Task, last_check: LastCheck, latest: list[Variant]) -> Repaired
             if first_changes:
                 variant = first_changes.pop(0)(variant) or variant
                 continue
+            if task.options.fixes_dims and computes_with_its_batch(variant):
+                raise Stuck(FREE_BATCH)
             variant.faults_alone  # noqa: B018  # These come first, so that the whole model's conversion is the latest.
             if wrong := variant.wrong:
                 journal.record("fix", f"whole model: {wrong.judgement or what_is_wrong(wrong.baseline)}", Answer.BAD)

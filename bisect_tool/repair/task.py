@@ -11,6 +11,7 @@ from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.limits import Limits, Range, sample_ranges, usual_limits
 from bisect_tool.inputs.samples import Arrays, Sample
+from bisect_tool.inputs.sizes import Resizer
 from bisect_tool.repair.result import Change, Cut
 from bisect_tool.rewrite.interface import Interface
 from bisect_tool.rewrite.invariants import Invariants
@@ -109,6 +110,12 @@ class Task:
         sizes = SymbolicSizes(Invariants(graph, self.run.reference(self.extremes[0], graph).values, self.limits))
         least = {axis: min(size, *self.sizes_along(axis)) for axis, size in least_sizes(sizes, [*graph.inputs]).items()}
         return {axis: size for axis, size in least.items() if size > 1}
+
+    @cached_property
+    def has_free_lengths(self) -> bool:
+        """Beside a batch, which converters keep free by other means."""
+        resizer = Resizer(self.graph, self.extremes[0]) if self.graph.has_dynamic_inputs else None
+        return bool(resizer and (resizer.lengths or resizer.caches))
 
     def capacity_of(self, axis: Axis) -> int:
         longest = max(self.sizes_along(axis))

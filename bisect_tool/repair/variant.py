@@ -57,7 +57,7 @@ class Variant:
         graph = graph if model is graph.model else Graph(model, graph.data_folder)
         variant = cls(task, graph, task.run.target, task.interface, task.limits, origins, task.narrowings)
         option, options = variant.target.free_dims_option, variant.target.options
-        if task.options.ships and graph.has_dynamic_inputs and option and option not in options:
+        if task.options.ships and option and option not in options and task.has_free_lengths:
             meaning = next(each.meaning for each in variant.target.switches if each.option == option)
             return variant.with_setting(option, "true", meaning)
         return variant
