@@ -160,9 +160,15 @@ class Body:
         found: set[Node] = set()
         for node in reversed(self.graph.nodes):
             after = (each for each in self.graph.consumers_of(node) if not self.graph.is_static(each))
-            if any(each.op_type in readers or (each in found and each.op_type not in stops) for each in after):
+            passing = (each for each in after if each.op_type in readers or each.op_type not in stops)
+            if any(each.op_type in readers or (each in found and not self._centres(each)) for each in passing):
                 found.add(node)
         return found
+
+    def _centres(self, node: Node) -> bool:
+        """x - mean(x), with which a normalisation that is written out makes NaN of an Inf, as the operator does."""
+        mean = self.graph.producer.get(node.reads[-1]) if node.op_type == "Sub" else None
+        return mean is not None and mean.op_type == "ReduceMean" and mean.reads[0] == node.reads[0]
 
     @cached_property
     def nan_spoils(self) -> set[str]:
