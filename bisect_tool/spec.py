@@ -20,6 +20,12 @@ MOST_STEPS = 100_000
 PathLike = str | os.PathLike[str]
 
 
+def program_path(given: PathLike) -> Path:
+    """`Path` drops the `./` by which a program here differs from one on the PATH."""
+    path = Path(given)
+    return path.absolute() if len(path.parts) == 1 and os.fspath(given) != path.name else path
+
+
 @dataclass(frozen=True)
 class RunSpec:
     """What is judged, on which inputs, and how. The fields are the keywords of `bisect_tool.bisect`."""
@@ -67,7 +73,9 @@ class RunSpec:
         if unknown := given.keys() - {each.name for each in fields(cls)}:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         for key, value in given.items():
-            if key in ("model", "python", "converted", "against", "dumps", "calibrate_on", "data", "labels"):
+            if key == "python":
+                given[key] = program_path(value)
+            elif key in ("model", "converted", "against", "dumps", "calibrate_on", "data", "labels"):
                 given[key] = Path(value)
             elif key in (*CHOICES, "calibration"):
                 given[key] = value.lower()

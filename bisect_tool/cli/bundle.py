@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from bisect_tool.cli.common import SameDevice, SameTarget, make_app
+from bisect_tool.cli.common import SameDevice, SameTarget, make_app, python_option
 from bisect_tool.text import printable, size_text
 
 app = make_app()
@@ -21,9 +21,7 @@ def bundle(
     scrub: Annotated[
         bool, Option("--scrub", help="Replace weights, inputs and names by random ones, if the fault survives that.")
     ] = False,
-    python: Annotated[
-        Path | None, Option(metavar="PATH", help="With --scrub, run the target in this environment of yours.")
-    ] = None,
+    python: Annotated[Path | None, python_option("With --scrub, run the target in this environment of yours.")] = None,
     target: SameTarget = None,
     device: SameDevice = None,
 ) -> None:

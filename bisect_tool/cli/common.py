@@ -5,9 +5,15 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from bisect_tool.spec import program_path
+
 # A run folder from another machine is never trusted to name these.
 SameTarget = Annotated[str | None, typer.Option(metavar="RECIPE", help="The run's recipe, for a run from elsewhere.")]
 SameDevice = Annotated[str | None, typer.Option(metavar="ADDRESS", help="The run's device, for a run from elsewhere.")]
+
+
+def python_option(text: str = "Run the target in this environment of yours.", panel: str | None = None) -> Any:
+    return typer.Option(metavar="PATH", help=text, parser=program_path, rich_help_panel=panel, show_default=False)
 
 
 class Grouped(TyperCommand):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from bisect_tool.cli.common import SameDevice, SameTarget, make_app
+from bisect_tool.cli.common import SameDevice, SameTarget, make_app, python_option
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.text import printable
 
@@ -19,9 +19,7 @@ def explore(
         Path | None, typer.Argument(metavar="[RUN]", help="A run folder. Default: the latest under bisect-runs/.")
     ] = None,
     model: Annotated[Path | None, typer.Option(metavar="PATH", help="The run's model, if it has moved.")] = None,
-    python: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Run the target in this environment of yours.")
-    ] = None,
+    python: Annotated[Path | None, python_option()] = None,
     target: SameTarget = None,
     device: SameDevice = None,
 ) -> None:

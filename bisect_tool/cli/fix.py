@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 import bisect_tool
-from bisect_tool.cli.common import SameDevice, SameTarget, make_app
+from bisect_tool.cli.common import SameDevice, SameTarget, make_app, python_option
 
 app = make_app()
 
@@ -20,7 +20,7 @@ def fix(
         bool, Option("--cut-ties", help="End the model before a node that ties. This changes its outputs.")
     ] = False,
     model: Annotated[Path | None, Option(metavar="FILE", help="The run's model, if it has moved.")] = None,
-    python: Annotated[Path | None, Option(metavar="PATH", help="Run the target in this environment of yours.")] = None,
+    python: Annotated[Path | None, python_option()] = None,
     target: SameTarget = None,
     device: SameDevice = None,
     timeout: Annotated[float | None, Option(metavar="S", help="Stop after this many seconds.")] = None,

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from bisect_tool.cli.common import python_option
 from bisect_tool.cli.values import (
     parse_feed,
     parse_memory,
@@ -64,7 +65,7 @@ def _settings(
     feed: Annotated[Texts, stepping("OUT=IN", "Give this output to the next call as that input.")] = None,
     steps: Annotated[int | None, stepping("N", "How many calls. Default: 8, or one for each sample.")] = None,
     option: Annotated[Texts, running("KEY=VALUE", "A setting of the converter or runtime.")] = None,
-    python: Annotated[Path | None, running("PATH", "Run it in this environment of yours.")] = None,
+    python: Annotated[Path | None, python_option("Run it in this environment of yours.", "The target")] = None,
     device: Annotated[str | None, running("adb[:ID]|ssh://HOST", "Convert here, and run there.")] = None,
     strategy: Annotated[str | None, limits("auto|bisect", "bisect skips the survey.")] = None,
     timeout: Annotated[float | None, limits("S", "Stop a search after this many seconds.")] = None,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from bisect_tool.cli.common import SameDevice, SameTarget, make_app
+from bisect_tool.cli.common import SameDevice, SameTarget, make_app, python_option
 
 app = make_app()
 
@@ -20,9 +20,7 @@ def show(
         bool, typer.Option("--measure", help="Run the target for all that the run did not keep.")
     ] = False,
     model: Annotated[Path | None, typer.Option(metavar="PATH", help="The run's model, if it has moved.")] = None,
-    python: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Run the target in this environment of yours.")
-    ] = None,
+    python: Annotated[Path | None, python_option()] = None,
     target: SameTarget = None,
     device: SameDevice = None,
 ) -> None:

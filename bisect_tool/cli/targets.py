@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from bisect_tool.cli.common import make_app
+from bisect_tool.cli.common import make_app, python_option
 from bisect_tool.errors import UsageError
 
 app = make_app("List the targets with their options, check a set-up, or install or remove a target.")
@@ -22,7 +22,7 @@ def show(
         str | None, Option("--target", "-t", metavar="NAME|RECIPE", help="What to check. Default: all installed.")
     ] = None,
     device: Annotated[str | None, Option(metavar="adb[:SERIAL]|ssh://HOST", help="Check it on this device.")] = None,
-    python: Annotated[Path | None, Option(metavar="PATH", help="Check it in this environment of yours.")] = None,
+    python: Annotated[Path | None, python_option("Check it in this environment of yours.")] = None,
     option: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Check it with this setting.")] = None,
     precision: Annotated[str | None, Option(metavar="fp32|fp16|int8", help="Default: the target's widest.")] = None,
     converted: Annotated[Path | None, Option(metavar="FILE", help="Check that this file is built for it.")] = None,

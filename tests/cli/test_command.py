@@ -13,6 +13,7 @@ import pytest
 from helpers import build, command, diagnose, noise, save
 
 from bisect_tool.runs.folder import read_run
+from bisect_tool.spec import RunSpec
 from bisect_tool.targets import environments
 from bisect_tool.targets.registry import parse_target
 
@@ -127,6 +128,16 @@ def test_python_runs_the_target_in_the_users_environment():
     assert "--python has MNN 3.6.1" in command(save(faulty()), "-t", "mnn==3.0.0", "--python", theirs).stderr
     lacking = command(save(faulty()), "-t", "mnn", "--python", sys.executable)
     assert (lacking.returncode, "No module named" in lacking.stdout) == (3, True)
+
+
+def test_a_python_in_this_folder_is_not_sought_on_the_path(monkeypatch):
+    model = save(faulty())
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
+    out, theirs = Path("run").absolute(), environments.install(parse_target("mnn"))
+    monkeypatch.chdir(theirs.parent)
+    assert command(model, "-t", "mnn", "--python", f"./{theirs.name}", "--out", out).returncode == 1
+    assert RunSpec.of(model=model, python="./python3").python == Path("python3").absolute()
+    assert RunSpec.of(model=model, python="python3").python == Path("python3")
 
 
 def test_a_subcommands_name_wins_over_a_files():
