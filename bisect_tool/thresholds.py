@@ -30,6 +30,7 @@ KEPT_SHARE_OF_ERROR = 0.1  # A reduced group must show this much of the error, s
 UNMISTAKABLE_ERROR = 0.03  # or this error, which no float rounding makes.
 KEPT_SHARE_OF_FAINT_ERROR = 0.25  # More, where the error is close to the noise to begin with.
 FAINTEST_SITE = 0.01  # Of the worst site's error. One formula errs far less where its inputs are small.
+FAINTEST_EDIT = 1e-6  # At a further site of a change in a twin model. Below it, the last bits drown a steady error.
 MOST_OF_IT = 0.75  # Of a difference. What explains this much is named, as no other cause can explain as much.
 BISECTED_ROUNDINGS = 5  # The finest error that bisection follows: a cut holds the rounding of many nodes.
 CLOSER = 0.5  # One reading of a tensor must halve its readers' error to be preferred, which noise does not do.
@@ -99,9 +100,11 @@ MOST_RANKED = 16  # Nodes whose int8 noise is weighed, each by a run of the refe
 NODES_NAMED = 5  # Of the contributors to drift or int8 noise. More than a handful points at nothing.
 MOST_HINTS = 4  # Nodes that a converter's message names, each converted alone before bisection begins.
 SMALL_ENOUGH = 4096  # Input values. A reproducer with no more is not worth a conversion to crop,
-MANY_WEIGHTS = 2**18  # nor one with fewer weights than this, which is 1 MB.
+FEW_WEIGHTS = 2**13  # nor one with no more weights than this, which is 32 kB.
+MANY_WEIGHTS = 2**18  # With more, cropping a failing group at once also pays for the experiments that follow.
 CROPPED_SIDE = 8  # Wider than the usual kernels, so that a border and an inside remain.
-MOST_CROPS = 2  # Of one reproducer, at a conversion each.
+MOST_CROPS = 2  # Of one reproducer's inputs, at a conversion each.
+KEPT_REMAINDERS = (2, 16)  # Of a cropped weight's sizes, in turn. A fault may need an odd size, or a kernel's packing.
 
 # Inputs of our own making
 MOST_SETTING_SIZE = 4  # A list of up to this many numbers, beside other inputs, is a size, a rate or a scale.

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from operator import attrgetter
 
 from bisect_tool.graph.model import Graph, Node
 
@@ -23,14 +24,14 @@ def signature_of(node: Node, tensor: Callable[[str], Hashable] | None = None, nu
     return proto.domain, node.op_type, *attributes, *((name and tensor(name) for name in names) if tensor else ())
 
 
-def repeats_of(graph: Graph, group: Sequence[Node], within: Collection[Node]) -> list[Site]:
-    """Groups of the same operators in the same modes, wired in the same way. No two share a node."""
+def repeats_of(graph: Graph, group: Sequence[Node], within: Collection[Node], any_mode: bool = False) -> list[Site]:
+    """Groups of the same operators, wired in the same way, and in the same modes or `any_mode`. No two share a node."""
     taken = set(group)
     sites = []
     for candidate in graph.operators:
         if candidate.op_type != group[-1].op_type or candidate in taken:
             continue
-        match = _match(graph, group, candidate)
+        match = _match(graph, group, candidate, attrgetter("op_type") if any_mode else _mode)
         if match and all(node in within and node not in taken for node in match):
             taken.update(match)
             sites.append(match)
@@ -42,8 +43,8 @@ def _mode(node: Node) -> Signature:
     return signature_of(node, numbers=False)
 
 
-def _match(graph: Graph, group: Sequence[Node], last: Node) -> Site | None:
-    if _mode(last) != _mode(group[-1]):
+def _match(graph: Graph, group: Sequence[Node], last: Node, mode: Callable[[Node], Hashable]) -> Site | None:
+    if mode(last) != mode(group[-1]):
         return None
     twins = {group[-1]: last}
     pending = [group[-1]]
@@ -51,7 +52,7 @@ def _match(graph: Graph, group: Sequence[Node], last: Node) -> Site | None:
         node = pending.pop()
         for neighbour, candidates in _neighbours(graph, node, twins[node]):
             if neighbour in group and neighbour not in twins:
-                fitting = (each for each in candidates if _mode(each) == _mode(neighbour))
+                fitting = (each for each in candidates if mode(each) == mode(neighbour))
                 twin = next((each for each in fitting if each not in twins.values()), None)
                 if twin is None:
                     return None

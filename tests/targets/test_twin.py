@@ -1,6 +1,7 @@
 """A twin model is sliced like a converter's."""
 
 import numpy as np
+import pytest
 from helpers import blamed, build, diagnose, noise, save
 
 HEAD = "g (float[8,6] x) => (float[8,6] y)"
@@ -40,6 +41,24 @@ def test_one_formula_that_errs_plainly_at_one_site_and_faintly_at_others_is_one_
     inputs = {"x": np.clip(noise(8, 6), -2, 0.6)}
     [finding] = against(steps, "none", "tanh", lambda _: weights, inputs=inputs, find_all=True).findings
     assert finding.sites == (("a",), ("d",), ("f",))
+
+
+@pytest.mark.parametrize("strategy", ["auto", "bisect"])
+def test_every_site_of_one_change_is_listed_however_faint_or_harmless(strategy):
+    """The first explains the outputs alone. The second hardly errs, the third is tiny, and the last is right."""
+    steps = """a = LeakyRelu <alpha=VALUE> (x)  high = Add (x, k)  b = LeakyRelu <alpha=VALUE> (high)
+        low = Mul (x, tiny)  c = LeakyRelu <alpha=VALUE> (low)  d = LeakyRelu <alpha=0.3> (x)  y = Sum (a, b, c, d)"""
+    weights, x = {"k": np.float32(0.998), "tiny": np.float32(1e-4)}, np.clip(noise(8, 6), -1, 1)
+    result = against(steps, 0.1, 0.2, lambda _: weights, inputs={"x": x}, strategy=strategy)
+    [finding] = result.causes
+    assert (finding.sites, finding.proved, result.harmless) == ((("a",), ("b",), ("c",)), True, ())
+
+
+def test_the_sites_of_one_change_need_not_have_the_same_attributes():
+    ours = "a = Elu (x)  b = Neg (a)  y = Elu <alpha=0.5> (b)"
+    theirs = build(f"{HEAD} {{ a = Relu (x)  b = Neg (a)  y = Relu (b) }}")
+    [finding] = diagnose(build(f"{HEAD} {{ {ours} }}"), None, against=save(theirs)).causes
+    assert finding.sites == (("a",), ("y",))
 
 
 def test_nodes_that_the_twin_fused_are_blamed_together():

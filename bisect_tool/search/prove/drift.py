@@ -7,7 +7,14 @@ from bisect_tool.graph.model import Node
 from bisect_tool.graph.tensors import LazyTensors
 from bisect_tool.search.evidence.facts import Fact
 from bisect_tool.search.probes.culprit import Culprit
-from bisect_tool.search.prove.proof import Shares, blame_by_replay, prove_by_own_errors, surveyed_repeats
+from bisect_tool.search.prove.proof import (
+    Shares,
+    blame_by_replay,
+    find_repeats,
+    is_edited_model,
+    prove_by_own_errors,
+    surveyed_repeats,
+)
 from bisect_tool.search.reduce.classify import changes_wholly, classify, is_rounding_noise, nudged
 from bisect_tool.search.reduce.nodes import reduce
 from bisect_tool.search.result import Contributor
@@ -70,7 +77,10 @@ def _faint_fault(replay: Replay, tensors: list[str]) -> Culprit | None:
         return None
     if prober.target.precision == "fp32" and not prober.graph.has_body(culprit.nodes[0]) and is_rounding_noise(culprit):
         return None
-    culprit.repeats, carriers = surveyed_repeats(replay, culprit, faintest)
+    if is_edited_model(prober):
+        carriers = find_repeats(replay.round, culprit, replay)
+    else:
+        culprit.repeats, carriers = surveyed_repeats(replay, culprit, faintest)
     prove_by_own_errors(replay, culprit, carriers)
     return culprit
 

@@ -12,12 +12,15 @@ from bisect_tool.search.evidence.facts import Fact
 from bisect_tool.search.probes.culprit import Culprit, named
 from bisect_tool.search.probes.halving import in_halves
 from bisect_tool.search.probes.probe import Probe, is_refused
+from bisect_tool.search.probes.prober import Prober
 from bisect_tool.search.probes.rounds import Round, changes_outputs, reaches_outputs, substituted
 from bisect_tool.search.probes.side_by_side import in_turn
+from bisect_tool.search.reduce.classify import error_changes, on_nudged_inputs
 from bisect_tool.search.result import Answer
 from bisect_tool.search.survey.replay import Replay
+from bisect_tool.targets.contract import Capability
 from bisect_tool.text import counted
-from bisect_tool.thresholds import MOST_OF_IT, MOST_SITE_PROBES, MOST_VARIANTS
+from bisect_tool.thresholds import FAINTEST_EDIT, MOST_OF_IT, MOST_SITE_PROBES
 
 
 def prove(round_: Round, culprit: Culprit, replay: Replay | None) -> bool:
@@ -35,7 +38,7 @@ def prove(round_: Round, culprit: Culprit, replay: Replay | None) -> bool:
         prober.journal.record("prove", f"the error of {named(culprit.nodes)} reaches no output")
         culprit.add(Fact.REACHES_NO_OUTPUT)
         return False
-    carriers = _find_repeats(round_, culprit, replay)
+    carriers = find_repeats(round_, culprit, replay)
     returns = not culprit.repeats and alone is not None and round_.reproduces(alone)
     ties = 0 if returns or replay is None else len(replay.fair_steps)
     if not returns and replay and tail and alone and not culprit.repeats and tail.isdisjoint(culprit.nodes):
@@ -125,11 +128,8 @@ def surveyed_repeats(replay: Replay, culprit: Culprit, threshold: float) -> tupl
     for name in wrong:
         for node in replay.behind(name):
             carriers.setdefault(node, []).append(name)
-    sites = [
-        site
-        for site in repeats_of(prober.graph, culprit.nodes, replay.round.active)
-        if any(node in carriers for node in site)
-    ]
+    similar = repeats_of(prober.graph, culprit.nodes, replay.round.active, is_edited_model(prober))
+    sites = [site for site in similar if any(node in carriers for node in site)]
     return sites, _carried_by(carriers, [culprit.nodes, *sites])
 
 
@@ -137,22 +137,25 @@ def _carried_by(carriers: dict[object, list[str]], sites: list[Site]) -> list[st
     return list(dict.fromkeys(name for site in sites for node in site for name in carriers.get(node, ())))
 
 
-def _find_repeats(round_: Round, culprit: Culprit, replay: Replay | None) -> list[str]:
-    """Fill in the sites that are wrong too and matter. Returns the surveyed tensors that carry their errors."""
-    prober = round_.prober
+def is_edited_model(prober: Prober) -> bool:
+    """Whether the target is another float model. An edit is made wherever its operator is, however little it shows."""
+    return prober.can(Capability.SLICES) and not prober.can(Capability.CONVERTS) and prober.target.precision == "fp32"
+
+
+def find_repeats(round_: Round, culprit: Culprit, replay: Replay | None) -> list[str]:
+    """Fill in the sites that are wrong too. Returns the surveyed tensors that carry their errors."""
+    prober, is_edited = round_.prober, is_edited_model(round_.prober)
     threshold = culprit.threshold or prober.tolerance.relative
+    faintest = FAINTEST_EDIT if is_edited and not (replay and replay.is_quantised) else threshold
     if replay:
-        candidates, carriers = surveyed_repeats(replay, culprit, threshold)
+        candidates, carriers = surveyed_repeats(replay, culprit, faintest)
     else:
-        candidates, carriers = repeats_of(prober.graph, culprit.nodes, round_.active), []
+        candidates, carriers = repeats_of(prober.graph, culprit.nodes, round_.active, is_edited), []
     if candidates:
         prober.journal.doing(f"Trying {counted(len(candidates), 'other site')} of the same pattern")
         sinks = {site: prober.graph.sinks(site) for site in candidates}
-        wrong, untried = _wrong_alone(round_, sinks, threshold)
+        wrong, untried = _wrong_alone(round_, sinks, threshold, faintest)
         sites = [site for site in candidates if any(name in wrong for name in sinks[site])]
-        if len(sites) <= MOST_VARIANTS:
-            own = {site: LazyTensors({name: wrong for name in sinks[site] if name in wrong}) for site in sites}
-            sites = [site for site in sites if reaches_outputs(prober, own[site])]
         rest = f"; {untried:,} could not be tried" if untried else ""
         prober.journal.record(
             "prove",
@@ -164,7 +167,7 @@ def _find_repeats(round_: Round, culprit: Culprit, replay: Replay | None) -> lis
     return [name for name in carriers if replay and not kept.isdisjoint(replay.behind(name))]
 
 
-def _wrong_alone(round_: Round, sinks: dict[Site, list[str]], threshold: float) -> tuple[Tensors, int]:
+def _wrong_alone(round_: Round, sinks: dict[Site, list[str]], threshold: float, faintest: float) -> tuple[Tensors, int]:
     """The sites' wrong outputs, and the number of sites that gave none. Many are converted at once."""
     prober = round_.prober
 
@@ -172,8 +175,18 @@ def _wrong_alone(round_: Round, sinks: dict[Site, list[str]], threshold: float) 
         return in_turn(prober, (prober.alone([node for site in batch for node in site]) for batch in batches))
 
     tried = list(in_halves(_batches_apart(prober.graph, sorted(sinks)), attempt, is_refused, MOST_SITE_PROBES))
-    wrong = [probe.wrong(threshold) for _, probe in tried if not probe.failure]
+    wrong = [_plainly_or_steadily(prober, probe, threshold, faintest) for _, probe in tried if not probe.failure]
     return layered(*wrong), sum(len(batch) for batch, probe in tried if probe.failure)
+
+
+def _plainly_or_steadily(prober: Prober, probe: Probe, threshold: float, faintest: float) -> Tensors:
+    """The outputs that are off by more than `threshold`, and the fainter ones whose error is no rounding."""
+    plain = probe.wrong(threshold)
+    faint = [name for name in probe.wrong(faintest) if name not in plain]
+    if not faint or not (moved := on_nudged_inputs(prober, probe, faint)):
+        return plain
+    steady = (name for name in faint if not error_changes([name], probe, moved))
+    return LazyTensors(dict.fromkeys([*plain, *steady], probe.actual))
 
 
 def _batches_apart(graph: Graph, sites: list[Site]) -> list[list[Site]]:

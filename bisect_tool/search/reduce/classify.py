@@ -117,22 +117,36 @@ def is_rounding_noise(culprit: Culprit) -> bool:
     prober, probe = culprit.prober, culprit.probe
     assert probe
     names = list(probe.wrong(culprit.threshold))
-    try:
-        moved = prober.vary(probe, feeds=nudged(probe.feeds, 2 * prober.rounding))
-    except ReferenceFailure:
+    if not (moved := on_nudged_inputs(prober, probe, names)):
         return False
-    if moved.failure or any(each.actual[n].shape != probe.expected[n].shape for each in (probe, moved) for n in names):
-        return False
-    noise = changes_wholly(*(error_vector(names, each.expected, each.actual) for each in (probe, moved)))
+    noise = error_changes(names, probe, moved)
     prober.journal.record("reduce", f"{named(probe.nodes)} on nudged inputs", Answer.of(noise))
     if not noise:
         culprit.add(Fact.ERROR_STAYS_WHEN_NUDGED)
     return noise
 
 
+def on_nudged_inputs(prober: Prober, probe: Probe, names: list[str]) -> Probe | None:
+    """None unless the errors of these outputs can then be compared."""
+    try:
+        moved = prober.vary(probe, feeds=nudged(probe.feeds, 2 * prober.rounding))
+    except ReferenceFailure:
+        return None
+    if moved.failure or any(each.actual[n].shape != probe.expected[n].shape for each in (probe, moved) for n in names):
+        return None
+    return moved
+
+
+def error_changes(names: list[str], probe: Probe, moved: Probe) -> bool:
+    return changes_wholly(*(error_vector(names, each.expected, each.actual) for each in (probe, moved)))
+
+
 def changes_wholly(first: np.ndarray, second: np.ndarray) -> bool:
+    """Where the model itself rounds, as in a cast to float16, a nudge moves a few values far and leaves the rest."""
     first, second = np.nan_to_num(first), np.nan_to_num(second)
-    return bool(np.linalg.norm(first - second) > NOISE_CHANGE * np.linalg.norm(first))
+    change, size = np.abs(first - second), np.linalg.norm(first)
+    changed = first[change > NOISE_CHANGE * np.abs(first)]
+    return bool(np.linalg.norm(change) > NOISE_CHANGE * size and np.linalg.norm(changed) >= NOISE_CHANGE * size)
 
 
 def error_vector(names: list[str], expected: Tensors, actual: Tensors) -> np.ndarray:

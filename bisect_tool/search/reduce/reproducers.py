@@ -7,15 +7,23 @@ from pathlib import Path
 import onnx
 
 from bisect_tool.compare.choices import choice_of
+from bisect_tool.compare.difference import differs
 from bisect_tool.graph.slicing import Tensors, cut
 from bisect_tool.reference.runtime import layered
 from bisect_tool.search.evidence.facts import Fact
-from bisect_tool.search.probes.culprit import Culprit
-from bisect_tool.search.probes.probe import Probe
+from bisect_tool.search.explain.failures import fails_like
+from bisect_tool.search.probes.culprit import Culprit, named
+from bisect_tool.search.probes.probe import Probe, is_refused
+from bisect_tool.search.probes.prober import Prober
+from bisect_tool.search.probes.rounds import substituted
+from bisect_tool.search.reduce.fewer_weights import with_fewer_weights
 from bisect_tool.search.reduce.nodes import grow
+from bisect_tool.search.reduce.shrink import shrunk
 from bisect_tool.search.result import Answer, Kind
 from bisect_tool.targets.contract import Capability, Failure
-from bisect_tool.thresholds import MOST_VARIANTS
+from bisect_tool.thresholds import FEW_WEIGHTS, KEPT_SHARE_OF_ERROR, MOST_VARIANTS, UNMISTAKABLE_ERROR
+
+FAINT = "The error is faint here, and grows in the whole model. bisect-model shows it with --tolerance {:.1g}."
 
 
 @dataclass(frozen=True)
@@ -38,8 +46,10 @@ def reproducer_for(culprit: Culprit) -> Reproducer | None:
     prober, probe = culprit.prober, culprit.probe
     if not prober.can(Capability.CONVERTS) or culprit.has(Fact.ONLY_INT8_NOISE):
         return None  # No script could make the same conversion.
-    if probe and culprit.threshold is None and probe.answer() is Answer.BAD:
+    if probe and probe.answer(culprit.threshold) is Answer.BAD:
         probe = _until_it_shows(culprit, probe)
+    if probe and culprit.is_fault and culprit.kind is not Kind.NONDETERMINISTIC:
+        probe = _with_few_weights(culprit, probe)
     if probe is None and culprit.kind is Kind.TIE:
         probe = _tie_with_its_noise(culprit)
         if probe is None and culprit.tie and culprit.tie.noise is not None:
@@ -50,7 +60,8 @@ def reproducer_for(culprit: Culprit) -> Reproducer | None:
         probe = culprit.outermost.prober.baseline()
     if probe is None:
         return None
-    threshold = culprit.threshold or prober.tolerance.relative
+    faint = None if _shows(prober, probe) else culprit.threshold
+    remark = FAINT.format(faint) if faint else ""
     first = probe.converted_at or prober.first_feeds(probe.model, probe.feeds)
     usage = {
         "CALLS": 2 if prober.earlier else 1,
@@ -63,23 +74,50 @@ def reproducer_for(culprit: Culprit) -> Reproducer | None:
         probe.expected,
         probe.actual,
         probe.failure,
-        threshold,
-        usage=usage,
+        faint or prober.tolerance.relative,
+        remark,
+        usage,
     )
 
 
+def _shows(prober: Prober, probe: Probe) -> bool:
+    """Whether it diverges when it is judged as a model of its own."""
+    return replace(probe, tolerance=prober.tolerance).answer() is Answer.BAD
+
+
 def _until_it_shows(culprit: Culprit, probe: Probe) -> Probe:
-    """Values near zero would pass as a model's outputs. Then the nodes that scale them up belong in it too."""
-    prober = culprit.prober
+    """A faint error, or one in values near zero, would pass. Then the nodes that magnify it belong in it too.
 
-    def as_outputs(each: Probe) -> Answer:
-        return replace(each, tolerance=prober.tolerance).answer()
-
-    if as_outputs(probe) is Answer.BAD or not culprit.nodes:
+    The reference chooses them, with only this error put in, so that no other fault or noise can take its place.
+    """
+    prober, graph = culprit.prober, culprit.prober.graph
+    if _shows(prober, probe) or not (culprit.nodes and culprit.seen):
         return probe
-    after = prober.graph.downstream(probe.expected, set(prober.graph.operators))
-    grown = grow(prober, culprit.nodes, {*culprit.nodes, *after}, as_outputs, (), len(culprit.nodes) + MOST_VARIANTS)
-    return grown[1] if grown else probe
+    after = graph.downstream(culprit.seen, set(graph.operators))[:MOST_VARIANTS]
+    for nodes in ({*probe.nodes, *after[:count]} for count in range(1, len(after) + 1)):
+        outputs = [name for name in graph.sinks(nodes) if name in prober.values]
+        due = substituted(prober, nodes, outputs, culprit.seen)
+        if due and any(differs(prober.values[name], due[name], prober.tolerance) for name in outputs):
+            grown = prober.probe(nodes, outputs)
+            prober.journal.record("reduce", f"{named(nodes)}, as a model of their own", grown.answer())
+            if _shows(prober, grown):
+                return shrunk(prober, grown, lambda each: Answer.of(not _shows(prober, each)))
+            break
+    return probe
+
+
+def _with_few_weights(culprit: Culprit, probe: Probe) -> Probe:
+    prober, failure = culprit.prober, probe.failure
+    if failure:
+        judge = fails_like(prober.graph, failure)
+        return with_fewer_weights(prober, probe, judge, FEW_WEIGHTS) if is_refused(probe) else probe
+    least = culprit.threshold or prober.tolerance.relative
+    kept = max(least, min(KEPT_SHARE_OF_ERROR * probe.error, UNMISTAKABLE_ERROR))
+
+    def as_wrong(each: Probe) -> Answer:
+        return each.answer(kept) if each.failure or _shows(prober, each) >= _shows(prober, probe) else Answer.GOOD
+
+    return with_fewer_weights(prober, probe, as_wrong, FEW_WEIGHTS)
 
 
 def _tie_with_its_noise(culprit: Culprit) -> Probe | None:

@@ -6,22 +6,22 @@ import numpy as np
 import onnx
 
 from bisect_tool.graph.protos import declare, declare_rank
-from bisect_tool.graph.slicing import DATA_DEPENDENT_OPS, Tensors, assemble
+from bisect_tool.graph.slicing import DATA_DEPENDENT_OPS, Tensors
 from bisect_tool.reference.runtime import ReferenceFailure, run_reference
 from bisect_tool.search.probes.probe import Probe
 from bisect_tool.search.probes.prober import Prober
+from bisect_tool.search.reduce.fewer_weights import with_fewer_weights
 from bisect_tool.search.reduce.nodes import Judge
 from bisect_tool.search.result import Answer
-from bisect_tool.targets.contract import Capability, weight_count
+from bisect_tool.targets.contract import Capability
 from bisect_tool.thresholds import CROPPED_SIDE, MANY_WEIGHTS, MOST_CROPS, SMALL_ENOUGH
 
 
 def shrunk(prober: Prober, probe: Probe, judge: Judge) -> Probe:
     if prober.dynamic_shapes is not None or not prober.can(Capability.CONVERTS):
         return probe
-    if probe.failure and weight_count(probe.model) > MANY_WEIGHTS and (small := _with_few_weights(prober, probe)):
-        prober.journal.record("reduce", f"the same with {weight_count(small.model):,} weights", judge(small))
-        probe = small if judge(small) is Answer.BAD else probe
+    if probe.failure:
+        probe = with_fewer_weights(prober, probe, judge, MANY_WEIGHTS)
     if _size(probe.feeds) <= SMALL_ENOUGH:
         return probe
     tried: list[int] = []
@@ -38,24 +38,6 @@ def shrunk(prober: Prober, probe: Probe, judge: Judge) -> Probe:
         if judge(smaller) is Answer.BAD:
             return smaller
     return probe
-
-
-def _with_few_weights(prober: Prober, probe: Probe) -> Probe | None:
-    """Whether something converts seldom depends on sizes. Integers may be indices into what is cut off."""
-    model = assemble(prober.graph, list(probe.model.graph.node), ())
-    model.graph.output.extend(probe.model.graph.output)
-    for tensor in probe.model.graph.initializer:
-        value = prober.reference.array_of(tensor)
-        value = _cropped(value, ()) if value.dtype.kind == "f" else value
-        model.graph.initializer.append(onnx.numpy_helper.from_array(value, tensor.name))
-    feeds = {
-        name: _cropped(value % CROPPED_SIDE if value.dtype.kind == "i" else value, ())
-        for name, value in probe.feeds.items()
-    }
-    try:
-        return prober.vary(probe, redeclared(prober, model, feeds), feeds)
-    except ReferenceFailure:
-        return None
 
 
 def redeclared(prober: Prober, source: onnx.ModelProto, feeds: Tensors) -> onnx.ModelProto:
