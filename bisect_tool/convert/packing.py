@@ -9,10 +9,11 @@ from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import onnx
 
-from bisect_tool.convert.result import FORMAT, Package
+from bisect_tool.convert.result import FORMAT, GpuDelegate, Package
 from bisect_tool.convert.templates.run import digest
 from bisect_tool.graph.inference import infer_types, types_in
 from bisect_tool.graph.metadata import without_metadata
@@ -86,7 +87,9 @@ def pack(
     }
     (folder / DESCRIPTION).write_text(json.dumps(described, indent=1, allow_nan=False) + "\n", encoding="utf-8")
     commands = tuple(map(shlex.join, shipping.commands))
-    return Package(files, commands, described, tuple(f"{beside.name}/{each}" for each in private), (*shipping.advice,))
+    private = tuple(f"{beside.name}/{each}" for each in private)
+    gpu_delegate = msgspec.convert(shipping.gpu_delegate, GpuDelegate | None)
+    return Package(files, commands, described, private, (*shipping.advice,), gpu_delegate)
 
 
 def _copy(source: Path, names: Iterable[str], folder: Path) -> tuple[str, ...]:

@@ -77,6 +77,18 @@ class Cost:
 
 
 @dataclass(frozen=True)
+class GpuDelegate:
+    """What LiteRT's GPU delegate for Android would make of a .tflite file, by rules read from its source."""
+
+    operators: int
+    on_cpu: int
+    fails: bool
+    """It cannot be applied at all, because of those that are `refused`."""
+    refused: tuple[tuple[str, str, int], ...]
+    """An operator's name, why, and how many of them."""
+
+
+@dataclass(frozen=True)
 class Package:
     """The converted files, and how to make and use them."""
 
@@ -89,6 +101,7 @@ class Package:
     """What the commands read of the user's data, from the folder that holds `ship/`."""
     advice: tuple[str, ...] = ()
     """What an application must mind with this model in this runtime."""
+    gpu_delegate: GpuDelegate | None = None
 
 
 @dataclass(frozen=True)

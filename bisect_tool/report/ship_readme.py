@@ -12,6 +12,7 @@ import numpy as np
 from bisect_tool.convert.packing import TAIL
 from bisect_tool.convert.result import Accuracy, Comparison, Conversion, Package
 from bisect_tool.convert.templates.run import whole_range
+from bisect_tool.report.gpu_delegate_text import gpu_delegate_section
 from bisect_tool.report.markdown_text import bullets, code, escaped, fenced, table
 from bisect_tool.report.redact import Redactor
 from bisect_tool.search.result import Result, Verdict
@@ -94,6 +95,7 @@ def _parts(result: Conversion, package: Package) -> Iterator[str]:
     yield "It was checked with these, and with no others."
     yield fenced(json.dumps(described["settings"], indent=1), "json")
     yield from package.advice
+    yield from gpu_delegate_section(package.gpu_delegate) if package.gpu_delegate else ()
     yield "## What was changed"
     yield bullets(f"{each.text} {each.reason}".strip() for each in result.changes) or "Nothing."
     yield "## How it was checked"

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from bisect_tool.convert.packing import TAIL
 from bisect_tool.convert.result import Conversion
+from bisect_tool.report.gpu_delegate_text import gpu_delegate_line
 from bisect_tool.report.ship_readme import accuracy_lines, before_and_after, held_out_text, limits_of, type_limits
 from bisect_tool.text import counted, printable, shape_text
 from bisect_tool.ui.fix import change_rows
@@ -61,6 +62,7 @@ def _shipped_rows(result: Conversion) -> Iterator[Row]:
     yield from [("Took", result.accuracy.step)] if result.accuracy and result.accuracy.step else []
     yield from _error_rows(result)
     yield from before_and_after(result)
+    yield from [("GPU", gpu_delegate_line(gpu))] if (gpu := result.package.gpu_delegate) else []
     yield from (("Note", note) for note in result.notes)
     yield "Files", ", ".join((*result.package.files, *[TAIL][: len(result.cuts)], "run.py", "README.md"))
 

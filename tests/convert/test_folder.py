@@ -4,31 +4,24 @@ import math
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from helpers import build, noise, save
 from hypothesis import given
 from hypothesis import strategies as st
+from shipped import SHIP, packed
 
 import bisect_tool
-from bisect_tool.convert.packing import matching_axes, pack
-from bisect_tool.convert.result import Conversion
-from bisect_tool.convert.running import Failed, Refused, run_folder
+from bisect_tool.convert.packing import matching_axes
+from bisect_tool.convert.running import Failed, Refused
 from bisect_tool.convert.templates import run as script
 from bisect_tool.errors import SetupError
 from bisect_tool.inputs.limits import Range
 from bisect_tool.reference.runtime import run_reference
-from bisect_tool.report.ship_readme import ship_readme
-from bisect_tool.rewrite.interface import Interface
-from bisect_tool.runs.opening import open_run
 from bisect_tool.search.probes.journal import OutOfTime
-from bisect_tool.spec import RunSpec
 
-SHIP = Path("ship")
 SUM = build(
     """g (float[N] x, int64[N] n, float[1] gain) => (float[N] y) {
         f = Cast <to=1> (n)  s = Add (x, f)  y = Mul (s, gain) }""",
@@ -36,19 +29,6 @@ SUM = build(
 )
 GOOD = {"x": np.float32([1, -2]), "n": np.array([3, 4])}
 TYPES = ["bool", "int8", "uint8", "int32", "int64", "uint64", "float16", "float32", "float64"]
-
-
-@contextmanager
-def packed(model, target, sample, limits=None, precision="fp32"):
-    with open_run(RunSpec.of(model=save(model), target=target, inputs=sample, precision=precision)) as run:
-        prober = run.prober(run.reference(sample))
-        package = pack(prober, Interface(), run.graph, sample, limits or {}, SHIP, Path("beside"))
-        yield SimpleNamespace(
-            package=package,
-            journal=run.journal,
-            readme=ship_readme(Conversion("m.onnx", target, precision, 1e-3, Path(), package=package)),
-            run=lambda *samples, timeout=60: run_folder(run.converter, SHIP, samples, timeout, run.journal),
-        )
 
 
 def test_what_is_outside_the_limits_is_refused_and_the_rest_is_still_run():

@@ -181,6 +181,8 @@ class Shipping:
     """What an application must mind with this model, in Markdown."""
     scripts: list[str] = field(default_factory=list)
     """What the commands need besides the model, and holds nothing of the user's."""
+    gpu_delegate: dict[str, Any] | None = None
+    """For a .tflite file, its `litert_gpu.placement`."""
 
 
 @dataclass(frozen=True)
@@ -208,6 +210,8 @@ class Backend:
     switches: tuple[Switch, ...] = ()
     reported: tuple[str, ...] = ()
     """More distributions whose versions belong in a report."""
+    runtime: str = ""
+    """Which of those runs the converted model, if `package` does not."""
     install_flags: tuple[str, ...] = ()
     reads_inner: bool = False
     converts_in_worker: bool = False

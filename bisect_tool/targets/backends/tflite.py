@@ -49,6 +49,7 @@ from .litert import (
     resized,
     with_inner_outputs,
 )
+from .litert_gpu import placement
 from .litert_quantiser import FLOAT_FILE
 from .litert_torch import is_from_torch, torch_runner
 from .scripts import FOLDER, part_of
@@ -70,11 +71,6 @@ SAMPLES = "calibration-{}.npy"
 OUTPUT_FOLDER = f"onnx2tf-{os.getpid()}"  # One a worker: it compiles its schema again for every new output folder.
 AS_IN_ONNX = "The .tflite file takes an input in the ONNX layout, though onnx2tf makes most channel-last."
 HAS_STATE = "Call `reset_all_variables()` before each run, or its LSTM or RNN goes on from the last state."
-ON_A_PHONE = (
-    "It was run on the CPU, which by default computes in float32 wherever it does not in int8. **On a phone, LiteRT's "
-    "GPU delegate computes in float16 by default**, which was not run, and can overflow. To keep float32 there, set "
-    "`is_precision_loss_allowed` to 0, or in Java `setPrecisionLossAllowed(false)`."
-)
 TRANSPOSED = "An output is channel-last in the .tflite file, and was transposed back to compare it."
 
 
@@ -214,8 +210,9 @@ def ship(task: Task) -> Shipping:
     settings = {"op_resolver_type": resolver, "num_threads": threads}
     samples = [SAMPLES.format(position) for position in range(len(task.inputs))]
     private = quantising.PRIVATE if _quantises_after(task) else samples
-    advice, scripts = [ON_A_PHONE, *[HAS_STATE] * has_state(content)], [NARROWER, quantising.SCRIPT]
-    return Shipping(settings, inputs, outputs, [ARTIFACT], _commands(task), private, advice, scripts)
+    advice, scripts = [HAS_STATE] * has_state(content), [NARROWER, quantising.SCRIPT]
+    gpu = placement(content, [detail["shape"] for detail in interpreter.get_input_details()])
+    return Shipping(settings, inputs, outputs, [ARTIFACT], _commands(task), private, advice, scripts, gpu)
 
 
 def _commands(task: Task) -> list[list[str]]:
@@ -284,6 +281,7 @@ BACKEND = Backend(
         Switch("input_layout", ("onnx",), "keeps the inputs in the ONNX layout: onnx2tf -kat NAME", for_free_dims=True),
     ),
     reported=("ai-edge-litert", "onnxsim", "onnx"),
+    runtime="ai-edge-litert",
     int8=Int8.OWN,
     calibrations=("minmax", WEIGHTS_ALONE),
     ships_with={"int8": {"quantiser": "litert"}},

@@ -1,0 +1,30 @@
+"""A folder packed from a model as it is, with no cures."""
+
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+from helpers import save
+
+from bisect_tool.convert.packing import pack
+from bisect_tool.convert.result import Conversion
+from bisect_tool.convert.running import run_folder
+from bisect_tool.report.ship_readme import ship_readme
+from bisect_tool.rewrite.interface import Interface
+from bisect_tool.runs.opening import open_run
+from bisect_tool.spec import RunSpec
+
+SHIP = Path("ship")
+
+
+@contextmanager
+def packed(model, target, sample, limits=None, precision="fp32"):
+    with open_run(RunSpec.of(model=save(model), target=target, inputs=sample, precision=precision)) as run:
+        prober = run.prober(run.reference(sample))
+        package = pack(prober, Interface(), run.graph, sample, limits or {}, SHIP, Path("beside"))
+        yield SimpleNamespace(
+            package=package,
+            journal=run.journal,
+            readme=ship_readme(Conversion("m.onnx", target, precision, 1e-3, Path(), package=package)),
+            run=lambda *samples, timeout=60: run_folder(run.converter, SHIP, samples, timeout, run.journal),
+        )
