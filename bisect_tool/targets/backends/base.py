@@ -210,8 +210,6 @@ class Backend:
     switches: tuple[Switch, ...] = ()
     reported: tuple[str, ...] = ()
     """More distributions whose versions belong in a report."""
-    runtime: str = ""
-    """Which of those runs the converted model, if `package` does not."""
     install_flags: tuple[str, ...] = ()
     reads_inner: bool = False
     converts_in_worker: bool = False

@@ -273,6 +273,5 @@ BACKEND = Backend(
     side_by_side=True,
     stock=Stock({}, "fp16=0 to pnnx, which stores float16 weights otherwise"),
     reported=("ncnn",),
-    runtime="ncnn",
     artifact=Artifact((".param",), _files),
 )
