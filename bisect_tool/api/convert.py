@@ -20,9 +20,10 @@ from bisect_tool.repair.result import Obstacle
 from bisect_tool.repair.task import Options, Task
 from bisect_tool.repair.variant import Variant
 from bisect_tool.repair.wording import as_the_user_knows
+from bisect_tool.report.conversion import write_conversion_reports
 from bisect_tool.report.ship_readme import ship_readme
 from bisect_tool.report.wording import finding_of
-from bisect_tool.runs.folder import new_folder
+from bisect_tool.runs.folder import LEFT, new_folder
 from bisect_tool.runs.open_run import OpenRun
 from bisect_tool.runs.opening import check_free, open_run
 from bisect_tool.search.checks.export import check_export
@@ -32,7 +33,7 @@ from bisect_tool.spec import PathLike, RunSpec
 from bisect_tool.targets.registry import BACKENDS, parse_target
 from bisect_tool.thresholds import LEFT_SECONDS, MOST_CAPACITY
 
-SHIP, BESIDE, PARTIAL, LEFT = "ship", "stock-inputs", "partly-cured.onnx", "left"
+SHIP, BESIDE, PARTIAL = "ship", "stock-inputs", "partly-cured.onnx"
 
 
 def convert(
@@ -73,7 +74,7 @@ def convert(
         name = f"{spec.model.stem}-{run.launched.choice.backend.name}"
         result = replace(result, folder=new_folder(None if out is None else Path(out), name, RESULT).absolute())
         if why_not:
-            write_conversion(result)
+            write_conversion_reports(result)
             return result
         check = (Int8Check if run.split else LabelledCheck)(result.folder / ".unchecked", result.folder / BESIDE)
         try:
@@ -82,7 +83,7 @@ def convert(
         finally:
             for unshipped in [check.folder] if result.ship else [check.folder, check.beside]:
                 shutil.rmtree(unshipped, ignore_errors=True)
-            write_conversion(result := replace(result, stats=run.journal.stats()))
+            write_conversion_reports(result := replace(result, stats=run.journal.stats()))
     return result
 
 

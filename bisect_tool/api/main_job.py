@@ -43,9 +43,8 @@ class MainJob:
         source, graph = run.source, run.graph
         self.sample = source.samples[0]
         self.feeds: Tensors = self.sample.load()
-        self.model = ModelInfo(
-            str(whole_path(source.path)), graph.file_sha256, len(graph.nodes), default_opset(graph.model)
-        )
+        counts = len(graph.nodes), default_opset(graph.model), len(graph.nodes) - len(graph.operators)
+        self.model = ModelInfo(str(whole_path(source.path)), graph.file_sha256, *counts)
         self.diagnosis: Diagnosis | None = None
         self.stopped: str | None = None
         self._export_fault: Result | None = None

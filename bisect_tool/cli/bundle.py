@@ -9,7 +9,8 @@ import typer
 from typer import Option
 
 from bisect_tool.cli.common import SameDevice, SameTarget, make_app, python_option
-from bisect_tool.text import printable, size_text
+from bisect_tool.errors import UsageError
+from bisect_tool.text import printable, quoted, size_text
 
 app = make_app()
 
@@ -17,7 +18,9 @@ app = make_app()
 @app.command(no_args_is_help=True)
 def bundle(
     output: Annotated[Path, Option(metavar="FILE.zip", help="The zip file to make. It must not exist yet.")],
-    run: Annotated[Path | None, typer.Argument(metavar="[RUN]", help="A run folder. Default: the latest.")] = None,
+    run: Annotated[
+        Path | None, typer.Argument(metavar="[RUN]", help="A run's or convert's folder. Default: the latest.")
+    ] = None,
     scrub: Annotated[
         bool, Option("--scrub", help="Replace weights, inputs and names by random ones, if the fault survives that.")
     ] = False,
@@ -31,10 +34,20 @@ def bundle(
     Example: bisect-model bundle --output bundle.zip
     """
     from bisect_tool.report.bundle import check_output, write_bundle
-    from bisect_tool.runs.folder import latest_run, read_run
+    from bisect_tool.runs.folder import LEFT, conversion_folder, latest_run, read_run
 
     check_output(output)
-    result = read_run(run or latest_run())
+    run = run or latest_run(or_conversion=True)
+    if (folder := conversion_folder(run)) and not scrub:
+        from bisect_tool.report.conversion_bundle import write_conversion_bundle
+
+        made = write_conversion_bundle(folder, output)
+        print(made.description)
+        print(f"Wrote {printable(str(output))}, {size_text(made.size)}.")
+        return
+    if folder and not (run := folder / LEFT).is_dir():
+        raise UsageError(f"--scrub makes a private reproducer of a fault, and {quoted(str(folder))} has none left.")
+    result = read_run(run)
     if scrub:
         from bisect_tool.api.bisect import diagnose
         from bisect_tool.report.scrub.rediagnose import scrub as scrubbed_run

@@ -13,7 +13,7 @@ app = make_app()
 
 @app.command(no_args_is_help=True)
 def show(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or an unpacked bundle.")],
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's or convert's folder, or an unpacked bundle.")],
     node: Annotated[str | None, typer.Argument(metavar="[NODE]", help="A node's name, as the list gives it.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     measure: Annotated[
@@ -26,8 +26,14 @@ def show(
 ) -> None:
     """Print a run's verdict and every node's error, or all that is known of one node."""
     from bisect_tool.runs.drilldown.session import Session
-    from bisect_tool.ui.show import show_node, show_run
+    from bisect_tool.runs.folder import LEFT, conversion_folder
+    from bisect_tool.ui.show import show_conversion, show_node, show_run
 
+    if folder := conversion_folder(run):
+        if node is None and not measure:
+            show_conversion(folder, as_json)
+            return
+        run = folder / LEFT if (folder / LEFT).is_dir() else folder
     session = Session(run, python, model, target, device)
     with closing(session.target):
         if node is None:

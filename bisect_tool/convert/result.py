@@ -1,6 +1,8 @@
 """What `convert` returns, and stores as convert.json."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -10,11 +12,12 @@ import msgspec
 from bisect_tool.compare.judge import Judgement
 from bisect_tool.errors import UsageError
 from bisect_tool.repair.result import Change, Cut
+from bisect_tool.runs.folder import CONVERSION
 from bisect_tool.search.result import Finding, Stats
 from bisect_tool.text import printable, quoted
 
 FORMAT = 1
-RESULT = "convert.json"
+RESULT = CONVERSION
 
 
 @dataclass(frozen=True)
@@ -149,10 +152,20 @@ class Conversion:
     after: Cost | None = None
 
 
-def write_conversion(result: Conversion) -> None:
+def write_conversion(result: Conversion, folder: Path | None = None) -> None:
+    """Into its own folder, unless another is given."""
     fields = msgspec.to_builtins(result, enc_hook=str)
     text = json.dumps({"format": FORMAT, **fields}, indent=1, allow_nan=False)
-    (result.folder / RESULT).write_text(text + "\n", encoding="utf-8")
+    ((folder or result.folder) / RESULT).write_text(text + "\n", encoding="utf-8")
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[None]:
+    """Around whatever reads a stored `Conversion`, since nothing checks what its `Package` has `described`."""
+    try:
+        yield
+    except (KeyError, IndexError, TypeError, AssertionError) as error:
+        raise UsageError(f"{quoted(str(folder))} has a damaged {RESULT}: {printable(repr(error), 200)}") from None
 
 
 def read_conversion(folder: Path) -> Conversion:

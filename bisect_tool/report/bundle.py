@@ -11,14 +11,15 @@ from pathlib import Path
 from bisect_tool.errors import UsageError
 from bisect_tool.graph.model import Graph
 from bisect_tool.report import phrases
-from bisect_tool.report.files import HTML, MARKDOWN, write_reports
+from bisect_tool.report.files import MARKDOWN, write_reports
+from bisect_tool.report.pages import HTML
 from bisect_tool.report.redact import Redactor
 from bisect_tool.report.staging import Part, Staging
 from bisect_tool.runs.error_folder import ERROR_FOLDER
 from bisect_tool.runs.folder import INPUTS, LOG, REPORT
 from bisect_tool.runs.reproducer import SCRIPT
 from bisect_tool.runs.stored import model_if_present, script_of
-from bisect_tool.search.result import Result
+from bisect_tool.search.result import Finding, Result
 from bisect_tool.text import counted, printable, quoted, size_text
 
 GITHUB_BYTES = 25_000_000
@@ -68,8 +69,8 @@ def write_bundle(result: Result, output: Path, kept: Sequence[str] | None = None
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         staging = Staging(result, folder, redact)
-        places = {n: f"reproducers/{n}" for n, each in enumerate(result.findings, 1) if each.reproducer}
-        parts = [staging.reproducer(result.findings[number - 1], place) for number, place in places.items()]
+        placed = [*_placed(result.findings), *_placed(result.latent, "latent-")]
+        parts = [staging.reproducer(finding, place) for place, finding in placed if finding.reproducer]
         exact, texts = staging.tensors()
         parts += [*exact, *staging.log()]
         shared = replace(redact.result(result), folder=folder)
@@ -81,12 +82,11 @@ def write_bundle(result: Result, output: Path, kept: Sequence[str] | None = None
 
         def report(present: Iterable[Part]) -> Result:
             titles = {part.title for part in present}
-            findings = (
-                replace(each, reproducer=places[number] if f"{places.get(number)}/" in titles else None)
-                for number, each in enumerate(shared.findings, 1)
+            findings, latent = (
+                tuple(replace(each, reproducer=place if f"{place}/" in titles else None) for place, each in group)
+                for group in (_placed(shared.findings), _placed(shared.latent, "latent-"))
             )
-            latent = tuple(replace(each, reproducer=None) for each in shared.latent)
-            write_reports(final := replace(shared, findings=tuple(findings), latent=latent), graph)
+            write_reports(final := replace(shared, findings=findings, latent=latent), graph)
             return final
 
         staged = [part for part in parts if part.staged]
@@ -100,7 +100,11 @@ def write_bundle(result: Result, output: Path, kept: Sequence[str] | None = None
         listed = None if kept is None else [redact(line) for line in kept]
         description = _description(final, files, [part for part in parts if part not in taken], listed)
         (folder / README).write_text(description, encoding="utf-8")
-        return Bundle(_zip(folder, [README, *files], output, limit), description)
+        return Bundle(write_zip(folder, [README, *files], output, limit), description)
+
+
+def _placed(findings: Sequence[Finding], prefix: str = "") -> list[tuple[str, Finding]]:
+    return [(f"reproducers/{prefix}{number}", each) for number, each in enumerate(findings, 1)]
 
 
 def _files(parts: Iterable[Part]) -> list[str]:
@@ -128,7 +132,7 @@ def _packed_size(folder: Path, files: Iterable[str], enough: int) -> int:
     return size
 
 
-def _zip(folder: Path, files: Sequence[str], output: Path, limit: int) -> int:
+def write_zip(folder: Path, files: Sequence[str], output: Path, limit: int) -> int:
     draft = folder / "bundle.zip"
     with zipfile.ZipFile(draft, "w") as archive:
         for name in files:
@@ -164,7 +168,8 @@ def _description(result: Result, files: Sequence[str], left_out: Sequence[Part],
         lines += ["", "Left out, to stay under the size limit:"]
         lines += [f"  {printable(part.title, 200)}" for part in left_out[:MOST_LISTED]]
         lines += [f"  and {len(left_out) - MOST_LISTED:,} more"] * (len(left_out) > MOST_LISTED)
-    scripts = {each.reproducer: script for each in result.findings[:MOST_LISTED] if (script := script_of(result, each))}
+    listed = (*result.findings, *result.latent)[:MOST_LISTED]
+    scripts = {each.reproducer: script for each in listed if (script := script_of(result, each))}
     if scripts:
         installs = (
             line.strip() for script in scripts.values() for line in script.splitlines() if "pip install" in line

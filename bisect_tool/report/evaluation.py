@@ -13,8 +13,7 @@ from bisect_tool.evaluate.outputs import CLASSES, VALUES
 from bisect_tool.evaluate.result import Evaluation, SampleResult
 from bisect_tool.evaluate.run import Evaluator
 from bisect_tool.inputs.images import fitted_image
-from bisect_tool.report.files import HTML
-from bisect_tool.report.pages import render_page
+from bisect_tool.report.pages import HTML, render_page
 from bisect_tool.runs.folder import replace_file
 from bisect_tool.text import counted, printable
 

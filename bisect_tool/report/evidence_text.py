@@ -1,6 +1,7 @@
 """Each fact of the search's evidence, as a sentence."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from bisect_tool.report.mistake_text import mistakes_text
 from bisect_tool.search.evidence.facts import Evidence, Fact
@@ -25,6 +26,10 @@ EXPERIMENTS: dict[str, dict[Fact, tuple[Support, str]]] = {
         Fact.WRONG_AT_EDGE: (YES, "Converted alone and given {detail}, it is wrong: {difference}."),
         Fact.FAILS_AT_EDGE: (YES, "Converted alone and given {detail}, it fails: {failure}."),
         Fact.FAILS_ALONE: (YES, "Converted alone, it fails as the whole model does: {failure}."),
+        Fact.CRASHES_AT_OTHER_STAGE: (
+            YES,
+            "Alone and in the whole model, it crashes in different steps, as a fault that corrupts memory does.",
+        ),
         Fact.SAME_CHOICE_ALONE: (YES, "Converted alone and given the same inputs, it chooses as the reference does."),
         Fact.BREAKS_TIES_OTHERWISE: (YES, "Converted alone, it breaks ties between equal values in another way."),
         Fact.NOT_TRIED_ALONE: (NOT_RUN, "It cannot be tried alone: {failure}."),
@@ -232,7 +237,10 @@ class _Count(int):
 
 def experiments_of(evidence: Iterable[Evidence], target: str = "") -> tuple[Experiment, ...]:
     """`target` is its title."""
-    entries = ((each, *_BY_FACT[each.fact]) for each in evidence if each.fact in _BY_FACT)
+    known = [each for each in evidence if each.fact in _BY_FACT]
+    if any(each.fact is Fact.CRASHES_AT_OTHER_STAGE for each in known):  # Neither step alone is to blame.
+        known = [replace(each, failure=each.failure and replace(each.failure, stage="either")) for each in known]
+    entries = ((each, *_BY_FACT[each.fact]) for each in known)
     return tuple(dict.fromkeys(Experiment(name, how, _filled(text, e, target)) for e, name, how, text in entries))
 
 

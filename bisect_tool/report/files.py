@@ -3,12 +3,12 @@
 from bisect_tool.graph.model import Graph
 from bisect_tool.report.html import render_html
 from bisect_tool.report.markdown import render_markdown
+from bisect_tool.report.pages import HTML
 from bisect_tool.runs.folder import replace_file, write_report
 from bisect_tool.runs.stored import model_if_present
 from bisect_tool.search.result import Result
 
 MARKDOWN = "report.md"
-HTML = "report.html"
 
 
 def write_reports(result: Result, graph: Graph | None = None) -> None:

@@ -13,7 +13,7 @@ from bisect_tool.report import locations, phrases
 from bisect_tool.report.environment import environment_rows
 from bisect_tool.report.heat_maps import heat_maps
 from bisect_tool.report.markdown import worst_rows
-from bisect_tool.report.node_rows import as_script_text, node_data
+from bisect_tool.report.node_rows import as_script_text, count_text, node_data
 from bisect_tool.report.pages import render_page
 from bisect_tool.report.redact import Redactor
 from bisect_tool.runs.stored import script_of
@@ -22,7 +22,7 @@ from bisect_tool.text import shape_text
 
 MOST_FINDINGS = 20
 MOST_STEPS = 600
-SCRIPTS = ("elements.js", "chart.js", "drawing.js", "dialog.js", "table.js", "main.js")
+SCRIPTS = ("elements.js", "touch.js", "chart.js", "drawing.js", "dialog.js", "table.js", "main.js")
 PHASES = {
     "prepare": "Install the target, or export the model.",
     "export": "Compare torch with its own ONNX export.",
@@ -63,6 +63,7 @@ def render_html(result: Result, graph: Graph | None) -> str:
         environment=environment_rows(result),
         data=data,
         has_model=graph is not None,
+        count_text=count_text(graph, data["count"]) if graph else "",
         json=Markup(as_script_text(data)),
         style=Markup(_asset("vendor/uPlot.min.css") + _asset("page.css")),
         script=Markup(script),

@@ -53,12 +53,16 @@ def sources_of(finding: Finding) -> list[Source]:
 
 
 def sites_text(finding: Finding) -> str:
-    """As in `12 sites: in all 12 of layers.*.attn.` Empty for a finding with one site."""
+    """As in `12 sites: in all 12 modules layers.*.attn. Also at ...` Empty for a finding with one site."""
     if len(finding.sites) < 2:
         return ""
+    others = (f"'{printable(site[-1], 60)}'" for site in finding.sites if site and site != finding.nodes)
+    return f"{site_count_text(finding)} Also at {listed(others, most=3)}."
+
+
+def site_count_text(finding: Finding) -> str:
     if not finding.modules:
-        others = (f"'{printable(site[-1], 60)}'" for site in finding.sites if site and site != finding.nodes)
-        return f"{counted(len(finding.sites), 'site')}: also at {listed(others, most=3)}."
+        return f"{counted(len(finding.sites), 'site')}."
     elsewhere = len(finding.sites) - sum(each.sites for each in finding.modules)
     places = [*map(_group_text, finding.modules), *[f"{elsewhere:,} elsewhere"] * (elsewhere > 0)]
     return f"{counted(len(finding.sites), 'site')}: {listed(places, most=MOST_PLACES)}."

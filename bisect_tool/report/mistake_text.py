@@ -1,21 +1,26 @@
 """Each mistake of an application as a sentence, and what to change in the application."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from bisect_tool.search.evidence.mistakes import Mistake
 from bisect_tool.text import quoted
 
-FIT = "Fit the image as the model was trained, which is this run's --fit"
-PAD = "Fill the bars of the letterbox with the colour that they have in this run, before normalising. YOLO's is 114."
-SCALE = "Normalise as this run does: (pixel / 255 - mean) * scale, with its --mean and --scale."
-# What the application does to the tensor `{}`, and what it should do.
+FIT = "{}"
+RIGHT_FITS = {
+    "resize": "Stretch the whole image to the input's size, with no padding and no crop.",
+    "letterbox": "Letterbox the image: scale both sides by one factor until it fits, centre it, and pad the rest.",
+    "crop": "Scale both sides of the image by one factor until it covers the input, and crop its centre.",
+}
+PAD = "Fill the bars of the letterbox with the pixel value {}, before normalising."
+SCALE = "Normalise each pixel as {}."
+# What the application does to the tensor `{}`, and what it should do, with the right setting for `{}`.
 TEXTS = {
     Mistake.STRETCHES: (
         "It stretches the image to the size of {}, and so loses its aspect ratio.",
-        f"{FIT}: scale both sides by one factor, then pad (letterbox) or crop the rest.",
+        FIT,
     ),
-    Mistake.LETTERBOXES: ("It letterboxes the image for {}: it keeps the aspect ratio and pads.", f"{FIT}."),
-    Mistake.CROPS: ("It crops the centre of the image for {}.", f"{FIT}."),
+    Mistake.LETTERBOXES: ("It letterboxes the image for {}: it keeps the aspect ratio and pads.", FIT),
+    Mistake.CROPS: ("It crops the centre of the image for {}.", FIT),
     Mistake.PADS_AT_THE_END: (
         "It puts the image at the top left of {}, with all the padding below it or to its right.",
         "Centre the image, with half of the padding on either side.",
@@ -75,8 +80,10 @@ def application_summary(mistakes: Sequence[Mistake]) -> str:
     return "Your application gets other outputs than the converted model gives."
 
 
-def application_advice(mistakes: Sequence[Mistake]) -> tuple[str, ...]:
+def application_advice(mistakes: Mapping[Mistake, str]) -> tuple[str, ...]:
+    """`mistakes` has the right setting for each."""
     check = "Save the tensor that your application feeds, and compare it with inputs.npz in the run folder."
     if not mistakes:
         return (f"{check} If they agree, run this on the device, with --device.",)
-    return (*dict.fromkeys(TEXTS[each][1] for each in mistakes), "Then save its output again, and repeat this run.")
+    cures = (TEXTS[each][1].format(RIGHT_FITS.get(right, right)) for each, right in mistakes.items())
+    return (*dict.fromkeys(cures), "Then save its output again, and repeat this run.")

@@ -10,11 +10,11 @@ from bisect_tool.graph.model import Graph
 from bisect_tool.graph.nested import Entry
 from bisect_tool.graph.source import Source
 from bisect_tool.report.locations import place_text
-from bisect_tool.runs.drilldown.node_errors import Errors, reported_errors
+from bisect_tool.runs.drilldown.node_errors import SHOWN_ALONE, Errors, reported_errors
 from bisect_tool.runs.drilldown.ports import Port, ports_of
 from bisect_tool.runs.drilldown.reported_graph import OUTPUT, nested_graph_of
 from bisect_tool.search.result import NOBODYS_FAULT, Operator, Result
-from bisect_tool.text import NAME_LIMIT, printable
+from bisect_tool.text import NAME_LIMIT, counted, printable
 
 MOST_ROWS = 3_000
 MOST_BYTES = 1_200_000
@@ -52,12 +52,24 @@ def node_data(result: Result, graph: Graph | None) -> Json:
             "fault": finding.kind not in NOBODYS_FAULT,
             "rows": [rows[label] for label in finding.nodes if label in rows],
             "wrong": [printable(each.tensor, NAME_LIMIT) for each in finding.differences[:MOST_PORTS] if each.differs],
+            "summary": printable(finding.summary, 1_000),
+            "alone": next((str(e) for e in finding.differences if e.differs and finding.kind in SHOWN_ALONE), None),
+            "others": [rows[site[-1]] for site in finding.sites if site != finding.nodes and site and site[-1] in rows],
             "sites": [rows[label] for site in finding.sites for label in site if label in rows],
         }
         for finding in result.causes
     ]
     tolerance = result.setup.tolerance
     return {"nodes": nodes, "sources": listed, "count": len(entries), "findings": findings, "tolerance": tolerance}
+
+
+def count_text(graph: Graph, count: int) -> str:
+    """How the counts on a page add up. `count` is of the nodes that the table can list."""
+    nodes = len(graph.operators)
+    computed = sum(not graph.is_static(node) for node in graph.operators)
+    searched = f" The search goes through the {computed:,} that depend on the inputs' values." * (computed < nodes)
+    inner = f" Their bodies hold {count - nodes:,} more." * (count > nodes)
+    return f"The model has {counted(nodes, 'node')}.{inner}{searched}"
 
 
 def as_script_text(data: object) -> str:

@@ -1,11 +1,16 @@
 """HTML from our templates, in which every value stays text."""
 
+import re
+from itertools import zip_longest
+
 import jinja2
 from markupsafe import Markup
 
 from bisect_tool.text import counted, printable
 
+HTML = "report.html"
 TEXT_LIMIT = 1_000
+CODE = re.compile(r"(?<![^\s(])(?:('[^']*')|`([^`]+)`)")
 
 
 def render_page(template: str, **values: object) -> str:
@@ -18,7 +23,15 @@ def render_page(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters["prose"] = _prose
     return environment.get_template(template).render(counted=counted, **values)
+
+
+def _prose(text: str) -> Markup:
+    """A sentence of ours, with what it has in backticks as code. A quoted name stays as it is."""
+    parts = CODE.split(printable(text, TEXT_LIMIT))
+    codes = [Markup("<code>{}</code>").format(each) if each else "" for each in parts[2::3]]
+    return Markup().join(each or "" for three in zip_longest(parts[::3], parts[1::3], codes) for each in three)
 
 
 def _plain(value: object) -> object:

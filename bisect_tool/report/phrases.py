@@ -66,11 +66,16 @@ def headline(result: Result) -> str:
     }[result.verdict]
 
 
+def _application(result: Result) -> Finding | None:
+    """The finding that the headline is about, if that is the application's."""
+    return next((each for each in result.findings[:1] if each.kind is Kind.APPLICATION), None)
+
+
 def output_lines(result: Result, most: int = 4) -> list[str]:
-    ranked = sorted(result.outputs, key=lambda each: not each.differs)
+    application = _application(result)
+    ranked = sorted(application.differences if application else result.outputs, key=lambda each: not each.differs)
     rest = [f"and {counted(len(ranked) - most, 'more output')}"] if len(ranked) > most else []
-    # Beside an application's mistake, a bare "agrees" would seem to contradict the verdict.
-    whose = " from the converted model here" if any(each.kind is Kind.APPLICATION for each in result.findings) else ""
+    whose = " in your application, against the converted model's" if application else ""
     return [f"{quoted(each.tensor)}{whose}: {each}" for each in ranked[:most]] + rest
 
 
@@ -78,6 +83,12 @@ def metrics_line(result: Result) -> str:
     """The error and limit under each of the settings, then other measures of the output that is furthest off."""
     judged = result.checked.worst if result.checked else {}
     parts = [f"With {printable(settings, 80)}: {each}." for settings, each in judged.items()]
+    if _application(result):
+        return (
+            " ".join(["These figures are of the converted model itself, against the reference.", *parts])
+            if parts
+            else ""
+        )
     worst = max(result.outputs, key=lambda each: (each.differs, each.error), default=None)
     if worst is None or not (worst.metrics and 0 < worst.error < UNBOUNDED):
         return " ".join(parts)
@@ -116,6 +127,23 @@ def next_commands(result: Result) -> list[str]:
 
 def checked_line(result: Result) -> str:
     return printable(result.checked.summary, 600) if result.checked else ""
+
+
+def match_limits(result: Result) -> list[str]:
+    """What a match does not speak of, whatever the run."""
+    if result.verdict is not Verdict.MATCH:
+        return []
+    if result.target.name == "dumps":
+        return ["Any input but the one that the dumps were made with."]
+    here = "the device that it ran on" if result.target.device else "the machine that it ran on"
+    lines = [
+        "Inputs with other values or sizes than those that were checked. `bisect-model convert` covers those.",
+        f"Other processors than {here}. A phone's CPU, GPU or NPU can compute otherwise: `--device` runs it there.",
+        "How your application prepares the input and reads the output, unless `--observed` gave its outputs.",
+    ]
+    return lines + ["Files that you convert with other releases or flags: `--converted` judges yours."] * (
+        not result.target.converted
+    )
 
 
 def samples_line(result: Result) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx
 from google.protobuf.message import Message
@@ -18,6 +18,7 @@ from bisect_tool.report.sample_names import without_file_names
 from bisect_tool.search.result import Result
 from bisect_tool.targets.folders import cache_home
 
+T = TypeVar("T")
 USER = "USER"
 SHORTEST_USER = 3  # A shorter name is also a word, a letter or a unit in most texts.
 # PyTorch names nodes like `/features/Conv`, so a leading slash does not make a path. One of these does.
@@ -77,11 +78,15 @@ class Redactor:
         """Samples' files, and paths in text that may quote one: a node's name that looks like a path stays as it is."""
         return self._value(without_file_names(result), self.paths, lambda field: field in MESSAGE_FIELDS)
 
+    def throughout(self, value: T, users: bool) -> T:
+        """Of any other dataclass: paths, and if asked `users`, in all but its fixed words."""
+        return self._value(value, self if users else self.paths, lambda field: field not in FIXED_FIELDS)
+
     def _value(self, value: Any, change: Callable[[str], str], is_free: Callable[[str], bool], field: str = "") -> Any:
         if type(value) is str:
             return change(value) if is_free(field) else value
-        if isinstance(value, tuple):
-            return tuple(self._value(each, change, is_free, field) for each in value)
+        if isinstance(value, tuple | list):
+            return type(value)(self._value(each, change, is_free, field) for each in value)
         if isinstance(value, dict):
             return {key: self._value(each, change, is_free, field) for key, each in value.items()}
         if not is_dataclass(value) or isinstance(value, type):

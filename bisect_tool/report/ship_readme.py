@@ -107,7 +107,7 @@ def _parts(result: Conversion, package: Package) -> Iterator[str]:
             "`run.py` ran these in one process, and its outputs were compared with the original's in onnxruntime. "
             f"The error is {escaped(result.measure or USUAL_MEASURE)}, and the limit was {result.tolerance:g}."
         )
-        yield table(("Inputs", "Sizes", "Error"), map(_check_row, result.checks))
+        yield table(("Inputs", "Sizes", "Error"), map(check_row, result.checks))
     for heading, lines in (("Covered", result.covered), ("Not covered", result.uncovered), ("Notes", result.notes)):
         yield from (f"{heading}:", bullets(lines)) if lines else ()
     if package.commands:
@@ -206,6 +206,6 @@ def _layout(described: dict[str, Any]) -> str:
     return "channel-last" if described["channel_last"] else "as in ONNX"
 
 
-def _check_row(check: Comparison) -> tuple[str, str, str]:
+def check_row(check: Comparison) -> tuple[str, str, str]:
     sizes = ", ".join(f"{name} {shape_text(shape)}" for name, shape in check.shapes.items())
     return check.inputs, sizes, f"{check.error:.2g}"

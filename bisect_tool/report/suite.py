@@ -6,8 +6,7 @@ from xml.etree import ElementTree
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from bisect_tool.errors import UsageError
-from bisect_tool.report.files import HTML
-from bisect_tool.report.pages import render_page
+from bisect_tool.report.pages import HTML, render_page
 from bisect_tool.runs.folder import replace_file
 from bisect_tool.suite.matrix import Matrix
 from bisect_tool.suite.result import Entry, Status

@@ -99,7 +99,7 @@ def _subject(nodes: tuple[Node, ...]) -> str:
 def _summary(culprit: Culprit) -> str:
     again = f" The same happens at {counted(len(culprit.repeats), 'more site')}." if culprit.repeats else ""
     if culprit.kind is Kind.APPLICATION:
-        return application_summary(_mistakes(culprit))
+        return application_summary([*_mistakes(culprit)])
     if culprit.has(Fact.STATE_ADDS_UP) and not culprit.nodes:
         return "No node is at fault. The rounding of each call adds up in the state."
     if not culprit.nodes and culprit.kind is Kind.NONDETERMINISTIC:
@@ -148,6 +148,7 @@ def _summary(culprit: Culprit) -> str:
         case Kind.UNSUPPORTED | Kind.CRASH:
             assert failure
             who = "The converter" if failure.stage == "convert" else "The runtime"
+            who = "The target" if culprit.has(Fact.CRASHES_AT_OTHER_STAGE) else who
             verb = {"refused": "refuses", "crashed": "crashes on", "hung": "hangs on"}[failure.how]
             text = f"{who} {verb} {subject}{' together' if several else ''}."
         case Kind.REFERENCE:
@@ -163,8 +164,10 @@ def _summary(culprit: Culprit) -> str:
     return text + again
 
 
-def _mistakes(culprit: Culprit) -> list[Mistake]:
-    return [mistake for each in culprit.evidence if each.fact is Fact.MISTAKE for mistake, _ in each.mistakes]
+def _mistakes(culprit: Culprit) -> dict[Mistake, str]:
+    """Each with what is right instead."""
+    made = (each for each in culprit.evidence if each.fact is Fact.MISTAKE)
+    return {mistake: each.detail for each in made for mistake, _ in each.mistakes}
 
 
 def _contributors(culprit: Culprit) -> str:

@@ -19,6 +19,8 @@ from bisect_tool.text import printable, quoted
 
 FORMAT = 1
 REPORT = "report.json"
+CONVERSION, LEFT = "convert.json", "left"
+"""What `convert` writes in place of a report, and its run of what nothing cured."""
 INPUTS = "inputs.npz"
 LOG = "target.log"
 RUNS = Path("bisect-runs")
@@ -83,6 +85,9 @@ def read_run(path: Path) -> Result:
     """`path` is a run folder, or its `report.json`."""
     file = path if path.is_file() else path / REPORT
     shown = quoted(str(path))
+    if not file.is_file() and conversion_folder(path):
+        left = f" What is left there is a run: {quoted(str(path / LEFT))}." if (path / LEFT).is_dir() else ""
+        raise UsageError(f"{shown} is from `bisect-model convert`, and holds no search. `show` prints it.{left}")
     if not file.is_file():
         raise UsageError(f"{shown} is not a run. Expected a folder with a {REPORT}, such as one under {RUNS}/.")
     if file.stat().st_size > MAX_REPORT_BYTES:
@@ -94,6 +99,12 @@ def read_run(path: Path) -> Result:
         return replace(msgspec.convert({**fields, "folder": None}, Result, dec_hook=_path), folder=file.parent)
     except (OSError, ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
         raise UsageError(f"{shown} has no readable {REPORT}: {printable(str(error), 200)}") from None
+
+
+def conversion_folder(path: Path) -> Path | None:
+    """The folder, if `path` is one that `convert` wrote, or its convert.json."""
+    folder = path.parent if path.name == CONVERSION and path.is_file() else path
+    return folder if (folder / CONVERSION).is_file() else None
 
 
 def tolerance_of(result: Result) -> Tolerance:
@@ -109,8 +120,9 @@ def place_in(result: Result, relative: str) -> Path:
     return path
 
 
-def latest_run() -> Path:
-    reports = sorted(RUNS.glob(f"*/{REPORT}"), key=lambda report: report.stat().st_mtime)
+def latest_run(or_conversion: bool = False) -> Path:
+    reports = [*RUNS.glob(f"*/{REPORT}"), *(RUNS.glob(f"*/{CONVERSION}") if or_conversion else ())]
+    reports.sort(key=lambda report: report.stat().st_mtime)
     if not reports:
         raise UsageError(
             f"There is no run under {RUNS}/. Name a run folder, or make one: bisect-model MODEL --target T"

@@ -268,6 +268,8 @@ class ModelInfo:
     sha256: str = ""
     nodes: int = 0
     opset: int = 0
+    constants: int = 0
+    """How many of the `nodes` are Constant nodes, which reports count as weights."""
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,7 @@ class Failure:
     def __str__(self) -> str:
         if self.is_unavailable:
             return "the target cannot be given it"
-        who = "the converter" if self.stage == "convert" else "the runtime"
+        who = {"convert": "the converter", "run": "the runtime"}.get(self.stage, "the target")
         return f"{who} { {'refused': 'refuses it', 'crashed': 'crashes', 'hung': 'hangs'}[self.how] }"
 
 

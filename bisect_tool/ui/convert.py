@@ -8,28 +8,25 @@ from rich.text import Text
 
 from bisect_tool.convert.packing import TAIL
 from bisect_tool.convert.result import Conversion
+from bisect_tool.report.conversion import conversion_headline, error_lines
 from bisect_tool.report.gpu_delegate_text import gpu_delegate_line
-from bisect_tool.report.ship_readme import accuracy_lines, before_and_after, held_out_text, limits_of, type_limits
+from bisect_tool.report.pages import HTML
+from bisect_tool.report.ship_readme import before_and_after, held_out_text, limits_of, type_limits
 from bisect_tool.text import counted, printable, shape_text
 from bisect_tool.ui.fix import change_rows
 from bisect_tool.ui.tables import Row, badge_line, grid
 
 
 def conversion_summary(result: Conversion) -> RenderableType:
-    if result.ship:
-        claims = {
-            "fp32": f"gives the same outputs on {result.target}",
-            "fp16": f"with float16 weights stays within the tolerance on {result.target}",
-            "int8": f"in int8 stays close to the original on {result.target}, for inputs like your samples",
-        }
-        headline = badge_line("shipped", "green", f"{result.model} {claims[result.precision]}")
-    else:
-        headline = badge_line("not shipped", "red", f"{result.model} could not be made right on {result.target}")
+    headline = badge_line(
+        *(("shipped", "green") if result.ship else ("not shipped", "red")), conversion_headline(result)
+    )
     changes = change_rows(each for each in result.changes if each.kind != "narrowing")
     rows = [*_limit_rows(result), *changes, *(_shipped_rows(result) if result.ship else _obstacle_rows(result))]
     cost = (
         f"  ({counted(result.stats.conversions, 'conversion')}, {result.stats.seconds:.1f} s)" if result.stats else ""
     )
+    rows += [("Page", str(result.folder / HTML))] if (result.folder / HTML).is_file() else []
     return Group(Text(), headline, grid([*rows, ("Folder", f"{result.ship or result.folder}{cost}")]))
 
 
@@ -60,20 +57,11 @@ def _shipped_rows(result: Conversion) -> Iterator[Row]:
     yield from [("Covered", "; ".join(result.covered))] if result.covered else []
     yield from (("Not covered", line) for line in result.uncovered)
     yield from [("Took", result.accuracy.step)] if result.accuracy and result.accuracy.step else []
-    yield from _error_rows(result)
+    yield from (("Error", line) for line in error_lines(result))
     yield from before_and_after(result)
     yield from [("GPU", gpu_delegate_line(gpu))] if (gpu := result.package.gpu_delegate) else []
     yield from (("Note", note) for note in result.notes)
     yield "Files", ", ".join((*result.package.files, *[TAIL][: len(result.cuts)], "run.py", "README.md"))
-
-
-def _error_rows(result: Conversion) -> Iterator[Row]:
-    if result.accuracy:
-        yield from (("Error", line) for line in accuracy_lines(result.accuracy))
-        return
-    granted = ", with the choices at ties granted" if any(each.reordered for each in result.checks) else ""
-    worst = max(each.error for each in result.checks)
-    yield "Error", f"{worst:.2g} at most{granted}, where the limit is {result.tolerance:g}. It is {result.measure}."
 
 
 def _obstacle_rows(result: Conversion) -> Iterator[Row]:

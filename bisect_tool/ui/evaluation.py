@@ -7,7 +7,7 @@ from rich.text import Text
 
 from bisect_tool.evaluate.result import Evaluation
 from bisect_tool.report.evaluation import conclusions, headline, tables
-from bisect_tool.report.files import HTML
+from bisect_tool.report.pages import HTML
 from bisect_tool.text import counted, listed, printable, quoted
 from bisect_tool.ui.console import make_console
 from bisect_tool.ui.tables import table

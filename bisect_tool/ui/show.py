@@ -5,12 +5,14 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
 from rich.console import RenderableType
 from rich.text import Text
 
+from bisect_tool.convert.result import read_conversion, reading
 from bisect_tool.errors import BisectError, SetupError, UsageError
 from bisect_tool.graph.nested import Entry
 from bisect_tool.runs.drilldown.facts import NodeFacts, facts_of
@@ -19,6 +21,7 @@ from bisect_tool.runs.drilldown.session import Session
 from bisect_tool.search.result import Kind
 from bisect_tool.text import printable
 from bisect_tool.ui.console import make_console
+from bisect_tool.ui.convert import conversion_summary
 from bisect_tool.ui.node import charts, explanation, tables
 from bisect_tool.ui.node.formatting import DISTURBED, error_text, name_text, tensor_heading
 from bisect_tool.ui.summary import summary
@@ -36,6 +39,15 @@ def show_run(session: Session, measure: bool, as_json: bool) -> None:
         return
     notes = (Text(note, "yellow") for note in run_notes(session))
     _print([*_rendered([summary(session.result), *notes]), "", *node_lines(session)])
+
+
+def show_conversion(folder: Path, as_json: bool) -> None:
+    result = read_conversion(folder)
+    if as_json:
+        _print([_json(msgspec.to_builtins(result, enc_hook=str))])
+        return
+    with reading(folder):
+        _print(_rendered([conversion_summary(result)]))
 
 
 def show_node(session: Session, entry: Entry, measure: bool, as_json: bool) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from bisect_tool.report.files import HTML
+from bisect_tool.report.pages import HTML
 from bisect_tool.suite.matrix import Matrix
 from bisect_tool.suite.result import Entry, Status
 from bisect_tool.text import counted, listed, printable

@@ -148,7 +148,7 @@ def test_what_cannot_be_cured_leaves_the_rest_cured_and_a_tail_can_be_cut():
     model = save(build(text, 19, w=noise(1, 2, 1, 1)))
     done = command("convert", model, "-t", "mnn", "--out", "out")
     assert (done.returncode, "--cut-tail" in done.stdout) == (1, True)
-    assert sorted(each.name for each in Path("out").iterdir()) == ["convert.json", "left", "partly-cured.onnx"]
+    assert {each.name for each in Path("out").iterdir()} == {"convert.json", "left", "partly-cured.onnx", "report.html"}
     assert "Hardmax" not in {node.op_type for node in onnx.load("out/partly-cured.onnx").graph.node}
     assert [node.op_type for node in onnx.load("out/left/reproducers/1/model.onnx").graph.node] == ["DeformConv"]
     result = bisect_tool.convert(model, "mnn", cut_tail=True)

@@ -32,9 +32,9 @@ def visit(tab):
         ),
     }
 
-    def open_page(result, width=1100, color_scheme="light", fragment=""):
+    def open_page(result, width=1100, color_scheme="light", fragment="", height=800):
         opened.add(address := (result.folder / "report.html").absolute().as_uri())
-        tab.set_viewport_size({"width": width, "height": 800})
+        tab.set_viewport_size({"width": width, "height": height})
         tab.emulate_media(color_scheme=color_scheme)
         tab.goto("about:blank")
         tab.goto(address + fragment)

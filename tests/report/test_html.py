@@ -135,4 +135,4 @@ def test_a_page_of_40_000_nodes_is_small_and_keeps_its_peaks(visit):
     assert (result.folder / "report.html").stat().st_size < 2_000_000
     page = visit(result)
     assert (names_in_table(page)[:2], len(boxes(page)) >= 3) == (["rest", "peak"], True)
-    expect(page.locator("#nodes")).to_contain_text("of 40,000 nodes")
+    expect(page.locator("#nodes")).to_contain_text("The model has 40,000 nodes.")

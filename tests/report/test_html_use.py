@@ -62,6 +62,39 @@ def test_the_address_follows_the_node_so_that_links_and_back_work(visit):
     expect(visit(result, fragment="#node=%E0%A4%A").locator("dialog")).to_be_hidden()
 
 
+@pytest.mark.parametrize("fragment", ["", "#node=added"])
+def test_back_after_close_leaves_the_page(visit, fragment):
+    page = visit(run_of(two_faults_with_all), fragment=fragment)
+    if not fragment:
+        row(page, "added").locator(".op").click()
+    page.locator("dialog .link", has_text="moved").click()
+    page.click("dialog .close")
+    expect(page.locator("h1") if fragment else row(page, "added").locator("button")).to_be_focused()
+    assert "#" not in page.url
+    page.go_back()
+    assert page.url == "about:blank"
+
+
+def test_two_fingers_zoom_the_chart_and_a_drawing(visit):
+    page = visit(run_of(two_faults_with_all), width=360)
+    session = page.context.new_cdp_session(page)
+
+    def spread(part):
+        part.scroll_into_view_if_needed()
+        box = part.bounding_box()
+        x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+        for kind, gap in (("touchStart", 15), ("touchMove", 35), ("touchMove", 60), ("touchEnd", 0)):
+            fingers = [{"x": x - gap, "y": y}, {"x": x + gap, "y": y}] if gap else []
+            session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+        return box["width"]
+
+    spread(page.locator("#chart .u-over"))
+    expect(page.get_by_text("Zoom out")).to_be_visible()
+    drawing = page.locator("#where svg").first
+    assert 2 * spread(drawing) < drawing.bounding_box()["width"]
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
 def test_wrong_small_values_are_drawn_as_wrong_beside_large_ones(visit):
     address = visit(run_of(scores_beside_boxes)).locator(".maps img").nth(2).get_attribute("src")
     opacity = np.asarray(Image.open(io.BytesIO(base64.b64decode(address.split(",")[1]))).convert("RGBA"))[..., 3]
@@ -116,6 +149,7 @@ def test_the_filter_finds_tensors(visit):
     page = visit(run_of(two_faults_with_all))
     page.fill("#filter", "magnitudes")
     assert sorted(names(page)) == ["added", "moved"]
+    expect(page.locator("#nodes tbody tr")).to_contain_text(["magnitudes"] * 2)
 
 
 def test_the_dialog_stays_open_through_a_double_click_a_selection_and_a_held_key(visit):

@@ -49,7 +49,7 @@ CASES = {
     "NC4HW4": (packed(RIGHT), ["NC4HW4"], "copyToHostTensor"),
     "NC4HW4, cut short": (packed(RIGHT).ravel()[: RIGHT.size], ["NC4HW4"], "copyToHostTensor"),
     "cstep": (np.pad(RIGHT.reshape(6, -1), [(0, 0), (0, 3)]), ["gap after each channel"], "cstep"),
-    "cropped": (output(ImageOps.fit(PHOTO, SIZE, SMOOTH)), ["crops"], "--fit"),
+    "cropped": (output(ImageOps.fit(PHOTO, SIZE, SMOOTH)), ["crops"], "Letterbox the image"),
     "white": (output(letterboxed("white")), ["white"], "114"),
     "black, at the end": (output(letterboxed("black", (0, 0))), ["top left", "black"], "Centre"),
     "stretched and swapped": (output(STRETCHED[..., ::-1]), ["stretches", "red and blue"], "one factor"),

@@ -104,3 +104,37 @@ def one_branch():
     text = """g (float[4] x, bool flag) => (float[4] y) { y = If(flag) <
         then_branch = t () => (float[4] a) { a = Sin(x) }, else_branch = e () => (float[4] b) { b = Cos(x) }> }"""
     return build(text), "onnxruntime", {"precision": "fp32"}
+
+
+def two_kinds():
+    """MNN lacks Hardmax, and its fmod is wrong at two sites."""
+    text = """g (float[4,6] x) => (float[4,6] y) { a = Sin(x) hard = Hardmax(a) sum = Add(hard, a)
+        m = Constant<value=float {0.3}>() first = Mod<fmod=1>(sum, m) b = Neg(first) y = Mod<fmod=1>(b, n) }"""
+    return build(text, n=np.float32(0.07)), "mnn", {"find_all": True}
+
+
+def crash():
+    text = "g (float[2,6] x) => (float[2,6] y) { a = Sin(x) b = LogSoftmax(a) y = Cos(b) }"
+    return build(text), "mnn", {}
+
+
+def outlier_in_int8():
+    """One channel is scaled up and back, which leaves the others no steps of 8 bits."""
+    text = "g (float[1,3,12,16] x) => (float[1,3,12,16] y) { wide = Mul(x, up) back = Mul(wide, down) y = Tanh(back) }"
+    up = np.float32([1, 1, 300]).reshape(3, 1, 1)
+    return build(text, up=up, down=1 / up), "onnxruntime", {"precision": "int8"}
+
+
+def long_chain():
+    chain = " ".join(f"h{step + 1} = Neg(h{step})" for step in range(3_200))
+    text = f"g (float[4] h0) => (float[4] y) {{ {chain} y = Mod<fmod=1>(h3200, d) }}"
+    return build(text, d=np.float32(0.3)), "mnn", {"inputs": {"h0": np.float32([1, -1, 2, -2])}}
+
+
+def black_bars():
+    """The application pads its letterbox with black, where the input has grey."""
+    model = build("g (float[1,3,8,8] x) => (float[1,3,8,8] y) { y = Sin(x) }")
+    right, black = (np.full((1, 3, 8, 8), level / 255, np.float32) for level in (114, 0))
+    right[:, :, 2:6] = black[:, :, 2:6] = np.random.default_rng(0).integers(1, 256, (3, 4, 8)) / 255
+    np.save("app.npy", np.sin(black))
+    return model, "onnxruntime", {"inputs": {"x": right}, "observed": "app.npy"}

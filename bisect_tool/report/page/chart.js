@@ -90,7 +90,16 @@ function drawChart(holder) {
   chart.over.addEventListener("click", (event) => {
     const { left, top } = chart.over.getBoundingClientRect();
     const node = nodeNear(chart, event.clientX - left, event.clientY - top);
-    if (node && Math.abs(event.clientX - pressedAt) < 4) openNode(node);
+    if (node && Math.abs(event.clientX - pressedAt) < 4) openNode(node, holder);
+  });
+  onPinch(chart.over, (start) => {
+    const { min, max } = chart.scales.x;
+    const held = chart.posToVal(start, "x");
+    return (spread, now) => {
+      const span = clamped((max - min) / spread, Math.min(2, last - 1), last - 1);
+      const from = clamped(held - (span * now) / chart.over.clientWidth, 1, last - span);
+      chart.setScale("x", { min: from, max: from + span });
+    };
   });
   // A click opens a node, so a double click cannot be the way back from a zoom.
   const whole = html("button", { class: "link", hidden: "", click: () => chart.setData(chart.data) }, "Zoom out");

@@ -11,18 +11,38 @@ function addressedNode() {
   return name === null ? undefined : nodesByAddress.get(addressOf({ name }));
 }
 
-function openNode(node) {
-  if (node !== addressedNode()) history.pushState(null, "", addressOf(node));
+// Each node that is opened adds an entry to the history, which knows how many lie between it and the plain page.
+const depth = () => history.state?.depth ?? 0;
+let opener = null;
+let afterRewinding = null;
+
+function openNode(node, from) {
+  if (afterRewinding) return void (afterRewinding = () => openNode(node, from));
+  if (!dialog.open) opener = from;
+  if (node !== addressedNode()) history.pushState({ depth: depth() + 1 }, "", addressOf(node));
   showNode(node);
+}
+
+// Closing takes those entries back, so that Back then leaves the page and does not open the dialog again.
+function leaveNode() {
+  if (addressedNode() && depth()) {
+    afterRewinding = () => {};
+    return history.go(-depth());
+  }
+  if (addressedNode()) history.replaceState(null, "", location.href.split("#")[0]);
+  (opener?.isConnected ? opener : document.querySelector("h1")).focus({ preventScroll: true });
 }
 
 // A click beside the dialog does not close it: that is also where a double click or a text selection ends.
 function setUpDialog() {
   const follow = () => (addressedNode() ? showNode(addressedNode()) : dialog.close());
-  addEventListener("popstate", follow);
-  dialog.addEventListener("close", () => {
-    if (!dialog.open && addressedNode()) history.pushState(null, "", location.href.split("#")[0]);
+  addEventListener("popstate", () => {
+    const pending = afterRewinding;
+    afterRewinding = null;
+    if (pending) leaveNode(), pending();
+    else follow();
   });
+  dialog.addEventListener("close", () => dialog.open || leaveNode());
   follow();
 }
 
@@ -38,10 +58,14 @@ function showNode(node) {
       each.returned && " (an output of the model)",
       "from" in each && [" from ", link(nodes[each.from])],
     );
+  // A finding says more of its node than that the survey could not read it.
+  const { finding } = node;
+  const error = (key) => (key in node || !finding) && [errorElement(node, key), html("span", { class: "dim" }, errorMeaning(node[key]))];
   const facts = [
+    ["Finding", finding && [line(finding.summary), finding.alone && finding.rows.includes(nodes.indexOf(node)) && line(`On right inputs, ${finding.alone}.`)]],
     ["Source", node.source && [line(node.source.place), node.source.code && html("pre", { class: "dim" }, node.source.code)]],
-    ["Own error", [errorElement(node, "own"), html("span", { class: "dim" }, errorMeaning(node.own))]],
-    ["Total error", [errorElement(node, "total"), html("span", { class: "dim" }, errorMeaning(node.total))]],
+    ["Own error", error("own")],
+    ["Total error", error("total")],
     ["Inside", "within" in node && [link(nodes[node.within])]],
     ["Attributes", node.attributes.map(([name, value]) => line(html("code", {}, `${name}=${value}`)))],
     ["Inputs", node.reads.map(port)],

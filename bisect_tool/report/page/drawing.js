@@ -4,6 +4,7 @@ const MOST_NEIGHBOURS = 4;
 const LETTER_WIDTH = 6.8;
 const SMALLEST_SCALE = 0.8;
 const MARGIN = 4;
+const MOST_ZOOM = 5;
 
 function drawNeighbourhood(holder, marked, reach) {
   marked = marked.slice(0, MOST_MARKED);
@@ -12,9 +13,23 @@ function drawNeighbourhood(holder, marked, reach) {
     const layout = laidOut(marked, neighbourhood(marked, steps), direction);
     if (direction === "TB" || layout.graph().width * SMALLEST_SCALE <= holder.clientWidth) {
       holder.replaceChildren(picture(layout));
+      zoomByPinch(holder, holder.firstChild);
       return fitToContents(holder.firstChild);
     }
   }
+}
+
+function zoomByPinch(holder, drawing) {
+  onPinch(drawing, (start) => {
+    const { width, left } = drawing.getBoundingClientRect();
+    const least = Math.min(drawing.width.baseVal.value, holder.clientWidth);
+    const inView = start + left - holder.getBoundingClientRect().left;
+    return (spread) => {
+      const wanted = clamped(width * spread, least, least * MOST_ZOOM);
+      Object.assign(drawing.style, { maxWidth: "none", width: `${wanted}px` });
+      holder.scrollLeft = (start * wanted) / width - inView;
+    };
+  });
 }
 
 // dagre's own size leaves out bends, arrowheads and text that is wider than was guessed.
@@ -100,8 +115,8 @@ function edgeOf({ points, shape, state, x, y }) {
 }
 
 function boxOf({ x, y, width, height, lines, node, marked }) {
-  const click = (event) => event.detail < 2 && openNode(node);
-  const keydown = (event) => ["Enter", " "].includes(event.key) && (event.preventDefault(), openNode(node));
+  const click = (event) => event.detail < 2 && openNode(node, event.currentTarget);
+  const keydown = (event) => ["Enter", " "].includes(event.key) && (event.preventDefault(), openNode(node, event.currentTarget));
   const behaviour = node ? { role: "button", tabindex: 0, click, keydown } : {};
   const state = marked ? `marked ${toneOf(node.finding)}` : node && !isMeasured(node) ? "unmeasured" : "";
   const classOf = (line, at) => (!at ? "title" : at > 1 && isOff(node[line.split(" ")[0]]) ? "off" : "");

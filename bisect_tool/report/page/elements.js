@@ -36,6 +36,7 @@ function errorText(error) {
 }
 
 function errorElement(node, key) {
+  if (node.finding && !(key in node)) return html("span", { class: "unmeasured" }, "see finding");
   return html("span", { class: !(key in node) ? "unmeasured" : isOff(node[key]) ? "off" : "" }, errorText(node[key]));
 }
 

@@ -21,9 +21,9 @@ function setUpTable(section) {
     const isOpen = (path) => words.length > 0 || opened.has(path);
     const rows = fold?.checked ? foldedRows(matching, isOpen, 0) : matching.map((node) => ({ node, depth: 0 }));
     const listed = rows.slice(0, fold?.checked ? shown + MORE_ROWS : shown);
-    const rowOf = (row) => (row.node ? nodeRow(row, measured) : moduleRow(row, measured, () => toggle(row.path)));
+    const rowOf = (row) => (row.node ? nodeRow(row, measured, words) : moduleRow(row, measured, () => toggle(row.path)));
     section.querySelector("tbody").replaceChildren(...listed.map(rowOf));
-    section.querySelector("#matches").textContent = `${matching.length} of ${nodes.length}`;
+    section.querySelector("#matches").textContent = words.length ? `${matching.length.toLocaleString("en")} found` : "";
     more.hidden = listed.length === rows.length;
   }
 
@@ -51,9 +51,17 @@ function setUpTable(section) {
   show();
 }
 
+const shownText = (node) => [node.name, node.op, node.finding?.kind].join(" ").toLowerCase();
+const furtherTexts = (node) => [node.source?.place ?? "", ...[...node.reads, ...node.writes].map((port) => port.name)];
+
 function searchedText(node) {
-  const tensors = [...node.reads, ...node.writes].map((port) => port.name);
-  return (node.searched ??= [node.name, node.op, node.finding?.kind, node.source?.place, ...tensors].join(" ").toLowerCase());
+  return (node.searched ??= [shownText(node), ...furtherTexts(node)].join(" ").toLowerCase());
+}
+
+// The tensors or the source by which the filter found a node, where its row would not show why.
+function reasonsFor(node, words) {
+  const unseen = words.filter((word) => !shownText(node).includes(word));
+  return [...new Set(unseen.map((word) => furtherTexts(node).find((text) => text.toLowerCase().includes(word))))];
 }
 
 // The modules around a node, the outermost first: a, a.0, a.0.b.
@@ -77,9 +85,11 @@ function foldedRows(members, isOpen, depth) {
   });
 }
 
-function nodeRow({ node, depth }, measured) {
+function nodeRow({ node, depth }, measured, words) {
   const name = html("button", {}, node.name);
-  return tableRow(node, depth, name, node.op, measured, () => openNode(node));
+  const row = tableRow(node, depth, name, node.op, measured, () => openNode(node, name));
+  name.parentElement.append(...reasonsFor(node, words).map((text) => html("p", { class: "dim" }, text)));
+  return row;
 }
 
 function moduleRow({ path, inside, open, depth }, measured, toggle) {

@@ -64,7 +64,8 @@ def check_application(prober: Prober, baseline: Probe, observed: Observed) -> Cu
     differences = tuple(compare(name, actual[name], value, tolerance) for name, value in seen.items())
     wrong = next(each for each in differences if each.differs)
     culprit = Culprit(prober, differences=differences).add(Fact.APPLICATION_DIFFERS, difference=wrong)
-    trials = _MistakeSearch(prober, baseline, observed).trials()
+    search = _MistakeSearch(prober, baseline, observed)
+    trials = search.trials()
     least = min(each.distance for each in trials)
     near = [each for each in trials if each.agrees] or [
         each for each in trials if each.distance <= MISTAKE_GAIN * least + tolerance.relative / 10
@@ -77,7 +78,7 @@ def check_application(prober: Prober, baseline: Probe, observed: Observed) -> Cu
     if not best.mistakes or not (best.agrees or explained >= MOST_OF_IT):
         return culprit.add(Fact.NO_MISTAKE_FITS, count=len(trials))
     for made in best.mistakes:
-        culprit.add(Fact.MISTAKE, mistakes=(made,))
+        culprit.add(Fact.MISTAKE, mistakes=(made,), detail=search.instead_of(*made))
     culprit.add(Fact.MISTAKES_REPRODUCE_IT if best.agrees else Fact.MISTAKES_EXPLAIN_SHARE, value=explained)
     for rival in rivals[:MOST_RIVALS]:
         culprit.add(Fact.RIVAL_MISTAKE, mistakes=rival.mistakes)
@@ -120,6 +121,9 @@ class _MistakeSearch:
                 outcomes = zip(batch, self._prober.run_many(baseline, list(batch.values())), strict=True)
                 trials += [self._judged(made, outcome.values) for made, outcome in outcomes if not outcome.failure]
         return trials
+
+    def instead_of(self, mistake: Mistake, tensor: str) -> str:
+        return self._pipelines[tensor].instead_of(mistake) if tensor in self._pipelines else ""
 
     def _wrong_inputs(self, count: int, extending: list[set[Mistake]]) -> Iterator[tuple[Made, Tensors]]:
         """An input that fewer mistakes, or more usual ones, have led to is not made again."""

@@ -27,6 +27,7 @@ class Fact(Enum):
     FAILS_ALONE = auto()
     FAILS_ONLY_TOGETHER = auto()
     CRASHES_ITS_NEIGHBOURS = auto()
+    CRASHES_AT_OTHER_STAGE = auto()
     FAILS_LATER_NODES = auto()
     OPSET_REFUSED = auto()
     NO_INPUTS_REFUSED = auto()

@@ -1,7 +1,7 @@
 """The usual mistakes of an application around a model: in preparing an image, and in reading an output."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from enum import Enum, auto
 from functools import partial
 
@@ -60,14 +60,16 @@ class ImagePipeline:
         image = np.moveaxis(value, self._axis, -1)
         usual = {key: each for key, each in USUAL_SCALINGS.items() if len(each.mean) in (1, image.shape[-1])}
         may_be_padded = right is None or right.fit == "letterbox"
+        self._fit = right.fit if right else "resize"
         if right is None or value.dtype.kind != "f":
             right = next((each for each in usual.values() if _are_pixels(_pixels(image, each))), Preprocessing())
         self._pixels = _pixels(image, right)
-        self._right = partial(_scaled, 1, right)
+        self._right, self._preprocessing = partial(_scaled, 1, right), right
         fitted = {FITS[fit]: _pixels(np.moveaxis(each, self._axis, -1), right) for fit, each in other_fits.items()}
         fits: dict[Mistake, Change] = {key: partial(_replaced, each) for key, each in fitted.items()}
         colours: dict[Mistake, Change] = {}
         if may_be_padded and (window := _inside_bars(self._pixels)):
+            self._fit = "letterbox"
             fits = {Mistake.STRETCHES: partial(_stretched, window), **fits}
             fits[Mistake.PADS_AT_THE_END] = partial(_moved_to_the_corner, window)
             values: dict[Mistake, tuple[float, ...]] = {key: (level / 255,) for key, level in PADDINGS.items()}
@@ -83,6 +85,15 @@ class ImagePipeline:
             {Mistake.WRITES_CHANNEL_LAST: _as_if_planar, Mistake.WRITES_CHANNEL_FIRST: _planar} if has_colour else {},
         ]
 
+    def instead_of(self, mistake: Mistake) -> str:
+        """The right setting of the step that it is made in: a fit, the bars' colour, or a mean and a scale."""
+        if mistake in FITS.values():
+            return self._fit
+        if mistake in self._scalings:
+            return f"(pixel / 255 - {_numbers(self._preprocessing.mean)}) * {_numbers(self._preprocessing.scale)}"
+        is_padding = mistake in (*PADDINGS, Mistake.PADS_AFTER_NORMALISING)
+        return _numbers((255 * self._pixels.reshape(-1, self._pixels.shape[-1])[-1]).round() + 0) if is_padding else ""
+
     def made_with(self, mistakes: Collection[Mistake]) -> np.ndarray:
         image = self._pixels
         for step in self.steps:
@@ -90,6 +101,11 @@ class ImagePipeline:
             image = next((step[each] for each in mistakes if each in step), right)(image)
         image = np.moveaxis(image, -1, self._axis)
         return (image if self._dtype.kind == "f" else image.round()).astype(self._dtype, order="C")
+
+
+def _numbers(channels: Iterable[float]) -> str:
+    texts = [f"{each:.4g}" for each in channels]
+    return texts[0] if len(set(texts)) == 1 else f"[{', '.join(texts)}]"
 
 
 def output_orders(shape: tuple[int, ...]) -> Iterator[tuple[Mistake | None, np.ndarray]]:

@@ -50,6 +50,12 @@ def fails_like(graph: Graph, symptom: Failure, strictly: bool = True) -> Judge:
     return judge
 
 
+def at_stage(judge: Judge, like: Probe) -> Judge:
+    """A smaller form of a failing probe must fail in the same step: the converter, or the runtime."""
+    stage = like.failure and like.failure.stage
+    return lambda each: Answer.UNTESTABLE if each.failure and each.failure.stage != stage else judge(each)
+
+
 def _vocabulary(graph: Graph, words: str) -> set[str]:
     """A message without the names and numbers that change from slice to slice."""
     parts = (part.strip(".:") for part in re.split(r"""[\s'"`(),=\[\]{}|;<>]+""", words))
@@ -83,7 +89,10 @@ class FailureSearch:
             probe = prober.vary(probe)  # With the full time, in case it was merely slow.
         if probe is None or judge(probe) is not Answer.BAD:
             return Culprit(prober, tuple(self.suspects())).add(Fact.NO_PART_FAILS)
-        return self._wrong_shape_in(probe) or self._culprit(probe, judge)
+        culprit = self._wrong_shape_in(probe) or self._culprit(probe, judge)
+        if culprit.probe and culprit.probe.failure and culprit.probe.failure.stage != symptom.stage:
+            culprit.add(Fact.CRASHES_AT_OTHER_STAGE)
+        return culprit
 
     def _from_hints(self, hinted: list[Node], topology: Topology, judge: Judge) -> Probe | None:
         """Converters often name the node or its operator, and then a few small conversions settle it."""
@@ -154,7 +163,7 @@ class FailureSearch:
             culprit.repeats = self._repeats(
                 probe, judge, others or repeats_of(prober.graph, probe.nodes, self.round.active)
             )
-            culprit.probe = shrunk(prober, probe, judge)
+            culprit.probe = shrunk(prober, probe, at_stage(judge, probe))
         return culprit
 
     def _only_broken_node(self, group: Probe) -> Probe | None:

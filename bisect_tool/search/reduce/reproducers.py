@@ -11,7 +11,7 @@ from bisect_tool.compare.difference import differs
 from bisect_tool.graph.slicing import Tensors, cut
 from bisect_tool.reference.runtime import layered
 from bisect_tool.search.evidence.facts import Fact
-from bisect_tool.search.explain.failures import fails_like
+from bisect_tool.search.explain.failures import at_stage, fails_like
 from bisect_tool.search.probes.culprit import Culprit, named
 from bisect_tool.search.probes.probe import Probe, is_refused
 from bisect_tool.search.probes.prober import Prober
@@ -109,7 +109,7 @@ def _until_it_shows(culprit: Culprit, probe: Probe) -> Probe:
 def _with_few_weights(culprit: Culprit, probe: Probe) -> Probe:
     prober, failure = culprit.prober, probe.failure
     if failure:
-        judge = fails_like(prober.graph, failure)
+        judge = at_stage(fails_like(prober.graph, failure), probe)
         return with_fewer_weights(prober, probe, judge, FEW_WEIGHTS) if is_refused(probe) else probe
     least = culprit.threshold or prober.tolerance.relative
     kept = max(least, min(KEPT_SHARE_OF_ERROR * probe.error, UNMISTAKABLE_ERROR))
