@@ -30,6 +30,7 @@ from bisect_tool.search.checks.export import check_export
 from bisect_tool.search.probes.journal import OutOfTime
 from bisect_tool.search.result import Finding
 from bisect_tool.spec import PathLike, RunSpec
+from bisect_tool.targets.processor import Processor
 from bisect_tool.targets.registry import BACKENDS, parse_target
 from bisect_tool.thresholds import LEFT_SECONDS, MOST_CAPACITY
 
@@ -63,7 +64,7 @@ def convert(
     if out is not None:
         check_free(Path(out))
     with open_run(spec, progress) as run:
-        run.options = {**run.launched.choice.backend.ships_with.get(run.precision, {}), **run.options}
+        run.options = {**_usual_options(run), **run.options}
         options = Options(
             ships=True, fixes_dims=not keep_dynamic, cuts_tail=cut_tail, cuts_ties=cut_tail, capacity=capacity
         )
@@ -88,11 +89,8 @@ def convert(
 
 
 def _check(spec: RunSpec) -> None:
-    if spec.given or spec.observed or spec.device:
-        raise UsageError(
-            "convert makes files of its own, and checks them on this machine. To judge them elsewhere, "
-            "give them to the main command with --converted and --device."
-        )
+    if spec.given or spec.observed:
+        raise UsageError("convert makes files of its own. To judge yours, give them to the main command.")
     if (name := parse_target(spec.target or "").backend.name) not in (
         shipped := [n for n in BACKENDS if BACKENDS[n].ship]
     ):
@@ -102,6 +100,18 @@ def _check(spec: RunSpec) -> None:
         )
     if (name, spec.precision) == ("onnxruntime", "fp16"):
         raise UsageError("onnxruntime only simulates fp16, so there is no file to ship. Give --precision fp32 or int8.")
+
+
+def _usual_options(run: OpenRun) -> dict[str, str]:
+    """Float16 arithmetic is off, unless the device that was asked for really runs it."""
+    backend, is_narrow = run.launched.choice.backend, run.precision == "fp16"
+    is_run = (
+        is_narrow and run.spec.device and Processor.of(run.launched.pool(run.announce).first.environment()).has_float16
+    )
+    return {
+        **backend.ships_with.get(run.precision, {}),
+        **(backend.float32_arithmetic if is_narrow and not is_run else {}),
+    }
 
 
 def _repaired(task: Task, check: ShipCheck) -> Repaired:

@@ -23,7 +23,7 @@ app = make_app()
     no_args_is_help=True,
     epilog="Exit codes: 0 ship/ was written, 1 it was not, 2 bad arguments, 3 the target or the reference cannot run.",
 )
-@spec_options(without=("converted", "observed", "against", "dumps", "device"))
+@spec_options(without=("converted", "observed", "against", "dumps"))
 def convert(
     model: Annotated[
         Path, typer.Argument(metavar="MODEL", help="An .onnx, a folder of them, a MACE .yml, or a torch .pt.")

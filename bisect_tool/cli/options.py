@@ -66,7 +66,9 @@ def _settings(
     steps: Annotated[int | None, stepping("N", "How many calls. Default: 8, or one for each sample.")] = None,
     option: Annotated[Texts, running("KEY=VALUE", "A setting of the converter or runtime.")] = None,
     python: Annotated[Path | None, python_option("Run it in this environment of yours.", "The target")] = None,
-    device: Annotated[str | None, running("adb[:ID]|ssh://HOST", "Convert here, and run there.")] = None,
+    device: Annotated[
+        str | None, running("arm|adb|ssh://HOST", "Convert here, and run there. arm is emulated.")
+    ] = None,
     strategy: Annotated[str | None, limits("auto|bisect", "bisect skips the survey.")] = None,
     timeout: Annotated[float | None, limits("S", "Stop a search after this many seconds.")] = None,
     probe_timeout: Annotated[float | None, limits("S", "Call a probe hung after this. Default: 60 or more.")] = None,

@@ -21,7 +21,7 @@ def show(
     target: Annotated[
         str | None, Option("--target", "-t", metavar="NAME|RECIPE", help="What to check. Default: all installed.")
     ] = None,
-    device: Annotated[str | None, Option(metavar="adb[:SERIAL]|ssh://HOST", help="Check it on this device.")] = None,
+    device: Annotated[str | None, Option(metavar="arm|adb|ssh://HOST", help="Check it on this device.")] = None,
     python: Annotated[Path | None, python_option("Check it in this environment of yours.")] = None,
     option: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Check it with this setting.")] = None,
     precision: Annotated[str | None, Option(metavar="fp32|fp16|int8", help="Default: the target's widest.")] = None,

@@ -16,8 +16,9 @@ from bisect_tool.graph.tensors import TemporaryFolder
 from bisect_tool.runs.arrays import save_npz
 from bisect_tool.search.probes.journal import Journal
 from bisect_tool.targets.converter import Converter
+from bisect_tool.targets.devices.emulated_worker import EmulatedWorker
 from bisect_tool.targets.worker import log_excerpt
-from bisect_tool.targets.worker.process import OUTSIDE_DEATHS, OVER_THE_CAP, WorkerProcess
+from bisect_tool.targets.worker.process import OUTSIDE_DEATHS, OVER_THE_CAP
 from bisect_tool.text import printable
 
 ERROR_LINE = re.compile(r"^Error: '[^'\n]*in(\d+)\.npz': (.*)$", re.M)
@@ -50,7 +51,7 @@ def run_folder(
     killed from outside twice.
     """
     worker = converter.worker
-    assert isinstance(worker, WorkerProcess)
+    worker = worker.local if converter.on_host and isinstance(worker, EmulatedWorker) else worker
     scratch = TemporaryFolder(worker.scratch)
     for at, sample in enumerate(samples):
         save_npz(scratch.path / f"in{at}.npz", sample)

@@ -26,6 +26,7 @@ from bisect_tool.repair.variant import Variant
 from bisect_tool.repair.wording import finding_of
 from bisect_tool.rewrite.equivalence import compare_models
 from bisect_tool.search.checks.coverage import Sought
+from bisect_tool.search.checks.float16 import is_slow_to_emulate
 from bisect_tool.search.diagnosis import EarnedTie
 from bisect_tool.search.result import Answer
 from bisect_tool.targets.contract import LEAST_TIMEOUT, allowance_for
@@ -106,14 +107,18 @@ class ShipCheck:
         self.folder.mkdir()
         sample, original = _given(variant, variant.task.extremes[0]), variant.task.original
         where = (self.folder, self.beside)
-        return pack(variant.prober, variant.enforced, original, sample, variant.limits, *where, _losing_inf(variant))
+        return pack(
+            variant.prober, variant.enforced, original, sample, variant.enforced_limits, *where, _losing_inf(variant)
+        )
 
     def _ran(self, variant: Variant, cases: list[Case]) -> list[tuple[Case, Tensors]]:
         """Without the made-up inputs that run.py refuses, which lie outside its promise."""
         run, target, ran = variant.task.run, variant.target, list[tuple[Case, Tensors]]()
         assert isinstance(target, Converter)
         timeout = run.spec.probe_timeout or LEAST_TIMEOUT + allowance_for(variant.graph.model)
-        results = run_folder(target, self.folder, [_given(variant, each.feeds) for each in cases], timeout, run.journal)
+        feeds, most = [_given(variant, each.feeds) for each in cases], 1 if is_slow_to_emulate(variant.prober) else None
+        results = run_folder(target, self.folder, feeds[:most], timeout, run.journal)
+        results += run_folder(target.changed(on_host=True), self.folder, feeds[len(results) :], timeout, run.journal)
         for case, result in zip(cases, results, strict=True):
             if not isinstance(result, Failed | Refused):
                 ran.append((case, result))

@@ -13,6 +13,7 @@ from bisect_tool.thresholds import (
     DARKER,
     FRESH_NOISE,
     LARGER,
+    LARGEST_EDGE,
     LARGEST_MADE_UP_ID,
     LEAST_MASK,
     ORDINARY_MAGNITUDE,
@@ -65,6 +66,7 @@ class Values:
         if any(self._allowed(name).low < 0 for name, role in self.roles.items() if role is Role.DATA):
             yield "values of both signs", self._noise(1)
         yield "larger values", self._with([Role.DATA], lambda _, x: np.flip(x) * LARGER)
+        yield "values at the limits", self._with(ANY_DATA, self._at_the_limits)
         yield "NaN or Inf", self._with([Role.DATA], self._not_finite)
         yield "other ids", self._with([Role.IDS], lambda name, x: self._uniform(x, *self._span(name)))
         yield "the whole range of ids", self._with([Role.IDS], lambda name, x: self._ids(name, x, is_negative=False))
@@ -96,6 +98,10 @@ class Values:
                     other = self._fitted(name, change(name, np.where(_is_ordinary(x), x, 0).astype(np.float64)))
                 result[name] = np.where(_is_ordinary(x), other, x)
         return result
+
+    def _at_the_limits(self, name: str, x: np.ndarray) -> np.ndarray:
+        most, peak = self._allowed(name).peak, np.abs(x).max()
+        return x * (most / peak) if peak and most <= LARGEST_EDGE and self.sample[name].dtype.kind == "f" else x
 
     def _fitted(self, name: str, values: np.ndarray) -> np.ndarray:
         dtype = self.sample[name].dtype

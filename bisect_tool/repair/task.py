@@ -10,6 +10,7 @@ import onnx
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.limits import Limits, Range, sample_ranges, usual_limits
+from bisect_tool.inputs.roles import ANY_DATA, roles_of
 from bisect_tool.inputs.samples import Arrays, Sample
 from bisect_tool.inputs.sizes import Resizer
 from bisect_tool.repair.result import Change, Cut
@@ -23,7 +24,7 @@ from bisect_tool.search.operators.check import OperatorChecks
 from bisect_tool.search.probes.culprit import Culprit
 from bisect_tool.search.result import Finding
 from bisect_tool.targets.contract import Capability
-from bisect_tool.thresholds import SPARE_CAPACITY, USUAL_CAPACITY
+from bisect_tool.thresholds import FLOAT16_ROOM, SPARE_CAPACITY, USUAL_CAPACITY
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,14 @@ class Task:
     @cached_property
     def limits(self) -> Limits:
         return usual_limits(self.graph, self.extremes)
+
+    @cached_property
+    def float16_limits(self) -> Limits:
+        """Of a state that starts as zeros, the samples do not show how large it gets."""
+        sample, roles = self.extremes[0], roles_of(self.graph, self.extremes[0])
+        floats = (name for name, value in sample.items() if value.dtype.kind == "f" and roles[name] in ANY_DATA)
+        peaks = {name: self.must_accept[name].peak * FLOAT16_ROOM for name in floats}
+        return {name: Range(-(most := 2.0 ** math.ceil(math.log2(max(x, 1)))), most) for name, x in peaks.items() if x}
 
     @cached_property
     def least_sizes(self) -> dict[Axis, int]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -82,9 +81,7 @@ class Variant:
         )
 
     def with_target(self, change: Change, **settings: Any) -> "Variant":
-        target = copy(self.target)
-        vars(target).update(settings)
-        return self.noting(change, target=target)
+        return self.noting(change, target=self.target.changed(**settings))
 
     def with_setting(self, option: str, value: str, meaning: str) -> "Variant":
         change = Change("setting", f"{option}={value} {meaning}.")
@@ -96,6 +93,13 @@ class Variant:
         least = self.interface.least
         fitting = {axis: max(size, least.get(axis, 1)) for axis, size in self.task.least_sizes.items()}
         return replace(self.interface, least={**least, **fitting})
+
+    @property
+    def enforced_limits(self) -> Limits:
+        """Float16 overflows on any float input that is large enough, so those get a limit, and are tried at it."""
+        if not self.target.computes_in_float16:
+            return self.limits
+        return {**self.limits, **{name: self.limits.get(name, x) & x for name, x in self.task.float16_limits.items()}}
 
     def origin_of(self, place: Place) -> Origin:
         return self.origins[self.invariants.scope(place[0]).nodes[place[1]]]
@@ -120,7 +124,7 @@ class Variant:
     @cached_property
     def sought(self) -> Sought:
         """An input at the least sizes takes the place of smaller ones."""
-        sought, least, most = self.task.sought(self.limits), self.interface.least, self.interface.most.items()
+        sought, least, most = self.task.sought(self.enforced_limits), self.interface.least, self.interface.most.items()
         within = (x for x in sought.inputs if all(x.load()[name].shape[axis] <= size for (name, axis), size in most))
         sought = replace(sought, inputs=tuple(within))
         if not least:
@@ -208,8 +212,7 @@ class Variant:
     def exact_prober(self) -> Prober:
         """Operators are tried in the widest type, since rounding would hide their faults."""
         if (target := self.target.fresh or self.target).precision != target.widest:
-            target = copy(target)
-            target.precision = target.widest
+            target = target.changed(precision=target.widest)
         if target is self.target:
             return self.prober
         return replace(self.prober.on(target), tolerance=Tolerance.of(target.precision))

@@ -64,7 +64,7 @@ def rewrite_change(variant: Variant, plan: Plan, sites: Sequence[Site], count: i
 def limit_lines(variant: Variant) -> tuple[str, ...]:
     """One for all the inputs that have the same limits."""
     names: dict[str, list[str]] = {}
-    for name, allowed in variant.limits.items():
+    for name, allowed in variant.enforced_limits.items():
         names.setdefault(allowed.described(variant.task.extremes[0][name].dtype), []).append(quoted(name))
     axes: dict[tuple[int, str], list[str]] = {}
     for words, bounds in (("at least", variant.enforced.least), ("at most", variant.interface.most)):

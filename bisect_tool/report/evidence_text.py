@@ -70,6 +70,11 @@ EXPERIMENTS: dict[str, dict[Fact, tuple[Support, str]]] = {
         Fact.RIGHT_IN_WIDER_TYPE: (YES, "Converted in {name}, it is right."),
         Fact.WRONG_IN_WIDER_TYPE: (YES, "It is wrong in {name} too."),
         Fact.OVERFLOWS_FLOAT16: (YES, "It is wrong only where the right value is too large for float16."),
+        Fact.WOULD_OVERFLOW_FLOAT16: (
+            YES,
+            "It meets values of {value:,.3g}, and float16 ends at 65,504. With that overflow put into the reference, "
+            "the outputs go wrong. This is simulated: the run here did not compute in float16.",
+        ),
         Fact.WRAPS_TO_32_BITS: (YES, "Its result is the right one, forced into 32 bits."),
         Fact.RUNS_IN_FLOAT: (YES, "In float, it runs."),
         Fact.FAILS_IN_FLOAT_TOO: (YES, "It fails in float too, so quantising is not the cause."),
@@ -223,6 +228,10 @@ NOTES = {
     Fact.MADE_UP_INPUT_SET_ASIDE: "With {name}: the outputs differ ({detail}), and no node was shown to be wrong.",
     Fact.MAY_CARRY_STATE: "Its state, carried from call to call. Add {detail} to check that.",
     Fact.NOT_ALL_SEARCHED: "The cause in each sample that diverges: the search stopped after {count}.",
+    Fact.TOO_SLOW_TO_EMULATE: (
+        "The emulated CPU on {count} of {total:made-up input}, which ran on this machine's own: the model is large."
+    ),
+    Fact.NO_FLOAT16_HERE: "Float16 arithmetic, which {name} on {detail}. Only its overflow was simulated.",
     Fact.EXPORT_AGREES: "The export to ONNX gives torch's outputs{order}.",
 }
 _BY_FACT = {fact: (name, *entry) for name, entries in EXPERIMENTS.items() for fact, entry in entries.items()}

@@ -16,6 +16,9 @@ ADVICE = "`bisect-model convert` rewrites it, or states which inputs it is safe 
 
 
 def latent_finding(culprit: Culprit) -> Finding:
+    if culprit.has(Fact.WOULD_OVERFLOW_FLOAT16):
+        finding, target = finding_of(culprit), printable(culprit.prober.target.name, 60)
+        return replace(finding, summary=f"{finding.summary} With its stock settings, {target} does so on a phone.")
     [node], evidence = culprit.nodes, culprit.has(Fact.WRONG_AT_EDGE, Fact.FAILS_AT_EDGE)
     assert evidence
     subject = f"its {printable(node.op_type, 60)} {quoted(node.label)}"

@@ -1,6 +1,7 @@
 """Sentences that the terminal and the reports share. They are plain text: each renderer escapes them."""
 
 import math
+import re
 import shlex
 from pathlib import PurePath
 
@@ -41,6 +42,7 @@ def model_name(result: Result) -> str:
 def target_name(result: Result) -> str:
     precision = "" if result.target.precision == "fp32" else f" in {result.target.precision}"
     device = f" at {result.target.device.partition(',')[0]}" if result.target.device else ""
+    device = re.sub("^ at arm:?", " on ARM ", device, flags=re.I).rstrip()
     return printable(f"{result.target.name} {result.target.version}".strip() + precision + device, 120)
 
 

@@ -79,7 +79,10 @@ def _checked(diagnosis: Diagnosis) -> Checked:
     options = "".join(f", {printable(f'{key}={value}', 60)}" for key, value in spec.options.items())
     settings = (own + options, *["the stock settings"] * covered.stock)
     samples = covered.samples.run if covered.samples else min(len(diagnosis.samples), max(covered.steps, 1))
-    parts = [" and ".join(settings), counted(samples, "sample")]
+    parts = [
+        " and ".join(settings) + (f" on {target.processor}" if target.processor else ""),
+        counted(samples, "sample"),
+    ]
     if covered.sizes:
         shown = "; ".join([*covered.sizes][:3]) + "; ..." * (len(covered.sizes) > 3)
         parts.append(f"{counted(len(covered.sizes), 'size')} ({shown})")

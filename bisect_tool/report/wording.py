@@ -122,6 +122,8 @@ def _summary(culprit: Culprit) -> str:
         case Kind.PRECISION if stock := culprit.has(Fact.ONLY_WITH_STOCK_SETTINGS):
             narrow = "compute in bfloat16 on this CPU" if stock.name == "bf16" else "use float16"
             text = f"{subject} {'lose' if several else 'loses'} too much with the stock settings, which {narrow}."
+        case Kind.PRECISION if culprit.has(Fact.WOULD_OVERFLOW_FLOAT16):
+            text = f"{subject} overflows on a processor that computes in float16."
         case Kind.OPERATOR:
             shape = any(each.shape != each.target_shape for each in culprit.differences)
             text = f"{subject} gives {'the wrong shape' if shape else 'wrong values'} on right inputs."
@@ -197,6 +199,8 @@ def _meaning(culprit: Culprit) -> str:
         case Kind.PRECISION if culprit.has(Fact.ONLY_INT8_NOISE):
             verb = "is" if culprit.has(Fact.RESTORED_IN_FLOAT) else "would be"
             return f"Quantisation noise is expected. With these nodes in float, this input {verb} within the tolerance."
+        case Kind.PRECISION if culprit.has(Fact.WOULD_OVERFLOW_FLOAT16):
+            return "The outputs are then wrong, unless the runtime fuses this node away or keeps it in float32."
         case Kind.UNEXPLAINED:
             return "The difference is real. Its cause is not known."
     if not culprit.proved:
@@ -236,7 +240,9 @@ def _advice(culprit: Culprit) -> tuple[str, ...]:
             wider = [] if culprit.prober.target.precision == "fp32" else ["Keep the largest contributors in float32."]
             return (*cures, *wider, "Judge it by accuracy on real data. If that holds, raise --tolerance.")
         case Kind.PRECISION:
-            return (*cures, "Keep these nodes in a wider type, or rescale their inputs to fit.")
+            is_simulated = culprit.has(Fact.WOULD_OVERFLOW_FLOAT16) and culprit.prober.target.float32_arithmetic
+            real = ["Add --device arm, to run it in float16 on an emulated phone CPU."] if is_simulated else []
+            return (*cures, *real, "Keep these nodes in a wider type, or rescale their inputs to fit.")
         case Kind.REFERENCE:
             return ("Report it to onnxruntime, and check which result the model was trained with.",)
         case Kind.NONDETERMINISTIC if culprit.has(Fact.DRAWS_RANDOM_NUMBERS):

@@ -15,6 +15,7 @@ from bisect_tool.search.reduce.reproducers import Reproducer
 from bisect_tool.search.result import Experiment, Support
 from bisect_tool.targets.contract import FailureMode, Job
 from bisect_tool.targets.converter import Converter
+from bisect_tool.targets.devices.emulated_worker import EmulatedWorker
 from bisect_tool.targets.devices.remote_worker import RemoteWorker
 from bisect_tool.targets.script import script_for
 from bisect_tool.targets.worker.process import Worker
@@ -57,6 +58,8 @@ def write_reproducer(folder: Path, reproducer: Reproducer, converter: Converter)
 
 def _places(worker: Worker) -> dict[str, Worker]:
     """A device may have no converter, and this machine may not have the fault."""
+    if isinstance(worker, EmulatedWorker):
+        return {"without the emulator": worker.local}
     if not isinstance(worker, RemoteWorker):
         return {"in a fresh process": worker}
     there: dict[str, Worker] = {} if worker.backend.recipe else {"on the device": worker}

@@ -12,6 +12,7 @@ from bisect_tool.targets.backends.base import Backend
 from bisect_tool.targets.conformance import Requirement, trials
 from bisect_tool.targets.devices.device import Device
 from bisect_tool.targets.launch import Launch, launch
+from bisect_tool.targets.processor import Processor
 from bisect_tool.targets.registry import BACKENDS, TargetChoice
 from bisect_tool.text import quoted
 
@@ -61,8 +62,10 @@ def ready_targets() -> list[str]:
 def check_device(device: str) -> Iterator[Requirement]:
     with launch("onnxruntime", None, device) as launched:
         try:
-            assert launched.device
-            yield Requirement(f"reaches {launched.address}, which is {launched.device.machine}")
+            there = (
+                launched.device.machine if launched.device else Processor.of(launched.pool(print).first.environment())
+            )
+            yield Requirement(f"reaches {device if launched.address is None else launched.address}, which is {there}")
         except SetupError as error:
             yield Requirement(f"reaches {launched.address}", str(error))
 

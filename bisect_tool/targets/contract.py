@@ -3,11 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from enum import Flag, StrEnum, auto
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
+from typing import Self
 
 import numpy as np
 import onnx
@@ -15,6 +17,7 @@ import onnx
 from bisect_tool.graph.serialised import Serialised
 from bisect_tool.targets.backends.base import Fallback, Shapes, Switch, TensorSpec
 from bisect_tool.targets.background import Background
+from bisect_tool.targets.processor import Processor
 from bisect_tool.thresholds import LEAST_TIMEOUT, NODES_A_SECOND, WEIGHTS_A_SECOND
 
 __all__ = [
@@ -166,6 +169,16 @@ class Target(ABC):
     cure = ""
     """Of a stock target: the flags that make it exact."""
 
+    processor: Processor | None = None
+    """Where it runs, if that is known."""
+    on_host = False
+    """For an emulated processor, whether to run on this machine's own in its place."""
+    computes_in_float16 = False
+    float32_arithmetic: Mapping[str, str] = MappingProxyType({})
+    """The options that end that."""
+    hides_float16 = False
+    """Whether its settings have float16 activations on a phone or board, and not in our runs."""
+
     converts_quickly = False
     """Whether dozens of conversions of small models take only seconds."""
 
@@ -180,6 +193,12 @@ class Target(ABC):
     @property
     def is_stock(self) -> bool:
         return bool(self.cure)
+
+    def changed(self, **settings: object) -> Self:
+        """It shares its workers and its converted files."""
+        other = copy(self)
+        vars(other).update(settings)
+        return other
 
     def convert_ahead(self, job: Job) -> bool:
         """A hint that this job is coming, though its outputs are not known yet. Says whether it is converted now."""

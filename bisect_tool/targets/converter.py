@@ -17,13 +17,14 @@ from bisect_tool.graph.protos import declared_shape, with_weights
 from bisect_tool.graph.serialised import Serialised
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import RESULTS, FileTensors, TemporaryFolder, save_tensors
-from bisect_tool.targets.backends.base import MODEL_FILE, YES_OR_NO, Backend, Fallback, Int8, Shipping
+from bisect_tool.targets.backends.base import MODEL_FILE, YES_OR_NO, Backend, Fallback, Int8, Shipping, Switch
 from bisect_tool.targets.cache import ProbeCache
 from bisect_tool.targets.contract import Capability, Failure, FailureMode, Job, Latency, Outcome, Target
 from bisect_tool.targets.conversions import Conversion, Conversions
 from bisect_tool.targets.environments import install_quantiser
 from bisect_tool.targets.keys import hash_of, identity_of, weights_hash
 from bisect_tool.targets.packages import reported_packages
+from bisect_tool.targets.processor import Processor
 from bisect_tool.targets.quantise.calibration import Calibration, QuantiserRefusal
 from bisect_tool.targets.quantise.weights import marks_of, with_int8_weights, with_weights_rounded_to_float16
 from bisect_tool.targets.tracing import two_sizes
@@ -58,12 +59,12 @@ class Converter(Target):
         self.backend, self.pool, self.cache = backend, pool, cache
         self.worker, self.background = pool.first, pool.background
         self.options, self.precision, self.calibration = dict(options), precision, calibration
-        self.switches, self.widest = backend.switches, backend.precisions[0]
+        self.processor, self.widest = Processor.of(self.worker.environment()), backend.precisions[0]
         self.capabilities = Capability.SLICES | Capability.CONVERTS | Capability.RUNS_AGAIN
         if backend.reads_inner or (precision == "int8" and backend.keeps_names):
             self.capabilities |= Capability.READS_INNER
-        self.name, self.converts_quickly = backend.name, pool.can_have_spares
-        self.reset = backend.reset or self.reset
+        self.name, self.converts_quickly = backend.name, pool.can_have_spares or bool(self.processor.emulated)
+        self.reset, self.float32_arithmetic = backend.reset or self.reset, backend.float32_arithmetic
         self.reload_option = "reload" if "reload" in backend.options else ""
         self.reset_option = "reset" if "reset" in backend.options else ""
         self.free_dims_option, self.shapes = backend.two_sizes, backend.shapes
@@ -84,6 +85,25 @@ class Converter(Target):
         self._rounded: tuple[onnx.ModelProto, object, Serialised] | None = None
         self._overflows: bool | None = None
         self._conversions_of_checks = 0
+
+    @property
+    def switches(self) -> Sequence[Switch]:  # type: ignore[override]
+        return [each for each in self.backend.switches if self.computes_in_float16 or not each.for_float16]
+
+    @property
+    def computes_in_float16(self) -> bool:  # type: ignore[override]
+        is_able = self.processor and self.processor.has_float16 and self.backend.float32_arithmetic
+        return bool(is_able) and self._asks_for_float16 and not self.on_host
+
+    @property
+    def hides_float16(self) -> bool:  # type: ignore[override]
+        """A device that the user named is the real one, unless the target only simulates another."""
+        is_named = self.processor and self.processor.is_device and self.backend.float32_arithmetic
+        return self._asks_for_float16 and not (self.computes_in_float16 or is_named)
+
+    @property
+    def _asks_for_float16(self) -> bool:
+        return self.precision == "fp16" and self.backend.in_float16(self.options)
 
     @cached_property
     def packages(self) -> dict[str, str]:
@@ -288,8 +308,9 @@ class Converter(Target):
             "inner": [vars(spec) for spec in job.inner],
             "settings": settings,
             "warmups": job.warmups,
+            "on_host": self.on_host,
         }
-        at_run = {switch.option for switch in self.switches if not switch.converts}
+        at_run = {switch.option for switch in self.backend.switches if not switch.converts}
         return request, hash_of(
             job.content.sha256,
             [weights_hash(file) for file in job.content.external_files(job.data_folder)],

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from packaging.version import Version
@@ -77,19 +78,38 @@ def install(choice: TargetChoice, announce: Callable[[str], None] = lambda _: No
         return python_of(choice)
     if why := obstacle(choice):
         raise SetupError(why)
-    from filelock import FileLock  # It imports asyncio, which most runs have no use for.
-
-    folder = folder_of(choice)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    announce(f"Installing {choice} into its own environment (first use only)")
-    with FileLock(f"{folder}.lock"):
-        if not is_installed(choice):  # Another run may have made it while we waited.
-            try:
-                _build(choice, folder)
-            except BaseException:
-                shutil.rmtree(folder, ignore_errors=True)
-                raise
+    words = f"Installing {choice} into its own environment (first use only)"
+    made_once(folder_of(choice), partial(_build, choice), words, announce, partial(is_installed, choice))
     return python_of(choice)
+
+
+def made_once(
+    folder: Path,
+    build: Callable[[Path], None],
+    words: str,
+    announce: Callable[[str], None],
+    is_whole: Callable[[], bool] = lambda: True,
+) -> Path:
+    """The folder's real path, which installed scripts may hold, since a link on the way to it may not last."""
+
+    def is_made() -> bool:
+        return (folder / FINISHED).exists() and is_whole()
+
+    if not is_made():
+        from filelock import FileLock  # It imports asyncio, which most runs have no use for.
+
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        announce(words)
+        with FileLock(f"{folder}.lock"):
+            if not is_made():  # Another run may have made it while we waited.
+                shutil.rmtree(folder, ignore_errors=True)
+                try:
+                    build(folder.resolve())
+                    (folder / FINISHED).touch()
+                except BaseException:
+                    shutil.rmtree(folder, ignore_errors=True)
+                    raise
+    return folder.resolve()
 
 
 def install_quantiser(backend: Backend, announce: Callable[[str], None] = lambda _: None) -> Path:
@@ -115,16 +135,18 @@ def remove(choice: TargetChoice) -> bool:
 
 def _build(choice: TargetChoice, folder: Path) -> None:
     backend = choice.backend
-    shutil.rmtree(folder, ignore_errors=True)
-    folder = folder.resolve()  # Installed scripts hold this path, and a link on the way to it may not last.
-    _uv(choice, "venv", "--no-project", "--python", backend.python, str(folder))
+    cure = (
+        f"It needs Python {backend.python}, that release, and access to a package index. With those, run: "
+        f"bisect-model targets install {choice}\nOr name an environment that has it: --python PATH"
+    )
+    uv = partial(run_uv, what=str(choice), cure=cure)
+    uv("venv", "--no-project", "--python", backend.python, str(folder))
     # Without compiled bytecode, every start takes seconds longer where Python may not write it.
     flags = ["--compile-bytecode", "--only-binary", backend.package, *backend.install_flags]
-    _uv(choice, "pip", "install", "--python", str(folder), *flags, *backend.requirements(choice.version))
-    (folder / FINISHED).touch()
+    uv("pip", "install", "--python", str(folder), *flags, *backend.requirements(choice.version))
 
 
-def _uv(choice: TargetChoice, *arguments: str) -> None:
+def run_uv(*arguments: str, what: str, cure: str) -> None:
     from uv import find_uv_bin
 
     environment = {"UV_SYSTEM_CERTS": "1", **os.environ, "PATH": _search_path()}
@@ -132,7 +154,7 @@ def _uv(choice: TargetChoice, *arguments: str) -> None:
     done = subprocess.run(
         [find_uv_bin(), "--quiet", "--color", "never", *arguments],
         env=environment,
-        cwd=folder_of(choice).parent,  # Away from the settings of whichever project the user is in.
+        cwd=cache_home() / "environments",  # Away from the settings of whichever project the user is in.
         stdin=subprocess.DEVNULL,
         capture_output=True,
         encoding="utf-8",
@@ -140,11 +162,7 @@ def _uv(choice: TargetChoice, *arguments: str) -> None:
     )
     if done.returncode:
         said = printable(" ".join(done.stderr.split()), 500)
-        raise SetupError(
-            f"{choice} could not be installed. uv said: {said}\n"
-            f"It needs Python {choice.backend.python}, that release, and access to a package index. With those, run: "
-            f"bisect-model targets install {choice}\nOr name an environment that has it: --python PATH"
-        )
+        raise SetupError(f"{what} could not be installed. uv said: {said}\n{cure}")
 
 
 def _search_path() -> str:

@@ -13,11 +13,13 @@ from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.targets import environments
 from bisect_tool.targets.backends.base import Int8, Unfit
 from bisect_tool.targets.cache import ProbeCache
-from bisect_tool.targets.devices.address import Address, parse_address
+from bisect_tool.targets.devices.address import ARM_CPUS, Address, parse_address
 from bisect_tool.targets.folders import scratch_folder
-from bisect_tool.targets.registry import TargetChoice, parse_target
+from bisect_tool.targets.packages import runtime_requirements
+from bisect_tool.targets.registry import BACKENDS, TargetChoice, parse_target
 from bisect_tool.targets.worker.pool import WorkerPool
 from bisect_tool.targets.worker.process import LOG, Worker, WorkerProcess
+from bisect_tool.targets.worker.serve import RUNS_ONLY
 from bisect_tool.text import quoted
 
 if TYPE_CHECKING:
@@ -40,6 +42,7 @@ class Launch:
     ) -> None:
         self.choice, self.python, self.scratch, self._cleanup = choice, python, scratch, cleanup
         self.address, self._all_there = address, bool(address and choice.backend.converts_on_device)
+        self._is_remote = bool(address and not address.is_emulated)
         ready = python or (environments.is_installed(choice) and environments.python_of(choice))
         self._local = self._start(ready) if ready and not self._all_there else None
         self._pool: WorkerPool | None = None
@@ -51,7 +54,7 @@ class Launch:
     @cached_property
     def device(self) -> "Device | None":
         """Connects on first use."""
-        if not self.address:
+        if not (self.address and self._is_remote):
             return None
         from bisect_tool.targets.devices.device import Device
 
@@ -77,16 +80,20 @@ class Launch:
             from bisect_tool.targets.recipes import checked_options
 
             options = checked_options(backend, options)
-        probes = ProbeCache() if cache and backend.cached and not self.address else None
+        probes = ProbeCache() if cache and backend.cached and not self._is_remote else None
         if probes:
             self._cleanup.callback(probes.trim)
-        self._pool = self._pool or self._pooled(self._finish_starting(announce))
-        converter = Converter(backend, self._pool, options, precision, probes, calibration)
+        converter = Converter(backend, self.pool(announce), options, precision, probes, calibration)
         version = converter.version  # Also shows that the worker starts.
         if (self.python or self._all_there) and self.choice.asked_version not in (None, version):
             owner = "the device" if self._all_there else "--python"
             raise UsageError(f"--target asks for {self.choice}, but {owner} has {backend.package} {version}.")
         return converter
+
+    def pool(self, announce: Callable[[str], None]) -> WorkerPool:
+        """Installs whatever its first worker needs."""
+        self._pool = self._pool or self._pooled(self._finish_starting(announce))
+        return self._pool
 
     def calibration(
         self,
@@ -155,13 +162,27 @@ class Launch:
                 backend.preflight()
             except Unfit as fault:
                 raise SetupError(str(fault)) from None
-            return self.worker(announce)
+            return self._emulated(self.address, announce) if self.address else self.worker(announce)
         from bisect_tool.targets.devices.remote_worker import RemoteWorker
 
         if not self._all_there:
             self.worker(announce)
         python = self._local.python if self._local else Path(sys.executable)
         return RemoteWorker(backend, device, self._local, python, self.scratch / LOG)
+
+    def _emulated(self, address: Address, announce: Callable[[str], None]) -> Worker:
+        from bisect_tool.targets.devices.emulated_worker import EmulatedWorker
+        from bisect_tool.targets.devices.emulator import emulated_python
+
+        backend, local, cpu = self.choice.backend, self.worker(announce), address.host or next(iter(ARM_CPUS))
+        if address.python == Address.python:
+            python = emulated_python(cpu, runtime_requirements(backend, local.environment()), announce)
+        else:
+            python = _interpreter(Path(address.python).expanduser().absolute())
+        variables = {**backend.environment, RUNS_ONLY: "1", "QEMU_CPU": cpu}
+        emulated = WorkerProcess(python, backend.name, self.scratch, backend.source, variables)
+        self._cleanup.callback(emulated.stop)
+        return EmulatedWorker(local, emulated, cpu)
 
     def _start(self, python: Path) -> WorkerProcess:
         backend, source = self.choice.backend, self.choice.backend.source
@@ -178,6 +199,9 @@ def launch(target: str, python: Path | None = None, device: str | None = None) -
     """On leaving, the worker is ended and its scratch files are gone."""
     choice = parse_target(target)
     address = None if device is None else parse_address(device)
+    if address and address.is_emulated and not choice.backend.runtime:
+        emulated = ", ".join(name for name, each in BACKENDS.items() if each.runtime)
+        raise UsageError(f"--device arm has no runtime for {choice.backend.name}. It runs {emulated}.")
     interpreter = _interpreter(python) if python else None
     with ExitStack() as cleanup:
         yield Launch(choice, interpreter, cleanup.enter_context(scratch_folder()), cleanup, address)

@@ -1,4 +1,4 @@
-"""The versions that a report names."""
+"""The versions of a target's packages."""
 
 from bisect_tool.targets.backends.base import Backend
 from bisect_tool.targets.worker.process import Json
@@ -17,6 +17,15 @@ def reported_packages(backend: Backend, environment: Json) -> dict[str, str]:
         for name in wanted
         if _key(name) in place["packages"]
     }
+
+
+def runtime_requirements(backend: Backend, environment: Json) -> list[str]:
+    """For another processor, the releases that this environment has. numpy must suit the Python there."""
+    present = environment["packages"]
+    return [
+        *(f"{name}=={present[_key(name)]}" if _key(name) in present else name for name in backend.runtime),
+        "numpy<3",
+    ]
 
 
 def _key(package: str) -> str:

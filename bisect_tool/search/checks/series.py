@@ -1,7 +1,7 @@
 """What a match promises, as a series: every sample, a second call, sought inputs, steps and stock settings."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
@@ -19,6 +19,7 @@ from bisect_tool.reference.runtime import ReferenceFailure, Session
 from bisect_tool.search.checks.check import Check, Stage
 from bisect_tool.search.checks.coverage import Sought, SoughtInput, seek_inputs
 from bisect_tool.search.checks.distribution import wrong_distribution
+from bisect_tool.search.checks.float16 import first_overflow, is_slow_to_emulate, most_at_risk
 from bisect_tool.search.checks.later_checks import LaterChecks
 from bisect_tool.search.checks.sampling import rank_samples
 from bisect_tool.search.checks.steps import first_parting
@@ -106,6 +107,7 @@ class Checks:
             later.start([later.second_call])  # It is needed if the search finds only a tie, or rounding.
             yield first
         later.start([later.stock])
+        yield from self._simulated_float16(first)
         if self.first.can(Capability.RUNS_AGAIN):
             self._stage = Stage.SECOND_CALL
             yield from self._second_call(first, later.second_call, "a second call")
@@ -158,6 +160,17 @@ class Checks:
         if from_stock * SAME_FILE < min(from_exact, baseline.error):
             self.is_stock_file, self.judge = True, self._stock_judge(stock)[1]
             prober.journal.note(Evidence(Fact.FILE_IS_STOCK, name=prober.target.title))
+
+    def _simulated_float16(self, first: Check) -> Iterator[Check]:
+        target = self.first.target
+        if target.hides_float16 or (target.stock and target.stock.hides_float16):
+            whose = "these settings use" if target.hides_float16 else "the stock settings use"
+            where = "a phone (--device arm runs that)" if target.float32_arithmetic else "the real processor"
+            self.coverage.skipped.append(Evidence(Fact.NO_FLOAT16_HERE, name=whose, detail=where))
+        if target.hides_float16 and (overflow := first_overflow(first.prober)):
+            self.first.journal.record("baseline", "the reference, with float16's overflow put in", Answer.BAD)
+            self.record(check := self._settled(replace(first, baseline=overflow[1]), overflow[0]))
+            yield check
 
     def _settled(self, check: Check, culprit: Culprit) -> Check:
         return replace(check, loop=SearchLoop(self.spec, [culprit]))
@@ -229,8 +242,15 @@ class Checks:
         self.judge = replace(own, skips_nan=True)
         inputs = [each for each in sought.inputs if values or each.is_resized]
         session = prober.reference.session() if self.sought and inputs else None
-        for _, group in groupby(inputs, lambda each: shapes_of(each.load())):
-            yield from self._of_one_size(first, [ready for each in group for ready in self._expecting(each, session)])
+        ready: Iterable[SoughtInput] = (x for each in inputs for x in self._expecting(each, session))
+        if inputs and is_slow_to_emulate(prober):
+            ready = list(ready)
+            chosen = most_at_risk(prober, ready) if prober.target.computes_in_float16 else None
+            yield from self._of_one_size(first, prober, [chosen] if chosen else [])
+            ready, prober = [x for x in ready if x is not chosen], prober.on(prober.target.changed(on_host=True))
+            self.coverage.skipped.append(Evidence(Fact.TOO_SLOW_TO_EMULATE, count=len(ready), total=len(inputs)))
+        for _, group in groupby(ready, lambda each: shapes_of(each.load())):
+            yield from self._of_one_size(first, prober, list(group))
         self.judge = own
 
     def _expecting(self, made_up: SoughtInput, session: Session | None) -> list[SoughtInput]:
@@ -241,7 +261,7 @@ class Checks:
             self.coverage.skipped.append(Evidence(Fact.REFERENCE_REFUSES_INPUT, name=made_up.name))
             return []
 
-    def _of_one_size(self, first: Check, inputs: list[SoughtInput]) -> Iterator[Check]:
+    def _of_one_size(self, first: Check, prober: Prober, inputs: list[SoughtInput]) -> Iterator[Check]:
         """All run on one loaded model. One that disagrees is then run alone."""
         if not inputs:
             return
@@ -249,7 +269,7 @@ class Checks:
         size = size_text(batch[0], self._specs)
         journal.doing(f"Running the target with {listed(each.name for each in inputs)}")
         like = replace(first.baseline, feeds=batch[0], expected=inputs[0].expected)
-        outcomes = self.first.on_sample(batch[0]).run_many(like, batch, caches=True)
+        outcomes = prober.on_sample(batch[0]).run_many(like, batch, caches=True)
         for place, (each, feeds, outcome) in enumerate(zip(inputs, batch, outcomes, strict=True)):
             if outcome.failure and each.is_resized and not self.first.can(Capability.CONVERTS):
                 # The user may have meant their file for one size.
@@ -264,7 +284,7 @@ class Checks:
                 self.record(check)
                 journal.record("baseline", f"{title}: {check.judgement}", Answer.GOOD)
                 continue
-            check = self._on_sample(self.first.on_sample(feeds), f"made up, with {each.name}", title)
+            check = self._on_sample(prober.on_sample(feeds), f"made up, with {each.name}", title)
             check.context.append(Evidence(Fact.ON_MADE_UP_INPUT, name=each.name))
             yield from self._wrong_after(check, batch[place - 1]) if check.agrees else [check]
 

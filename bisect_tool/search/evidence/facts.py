@@ -40,6 +40,7 @@ class Fact(Enum):
     RIGHT_IN_WIDER_TYPE = auto()
     WRONG_IN_WIDER_TYPE = auto()
     OVERFLOWS_FLOAT16 = auto()
+    WOULD_OVERFLOW_FLOAT16 = auto()
     WRAPS_TO_32_BITS = auto()
     BEYOND_INT8_ROUNDING = auto()
     ONLY_SMALL_ERRORS = auto()
@@ -156,6 +157,8 @@ class Fact(Enum):
     MADE_UP_INPUT_SET_ASIDE = auto()
     MAY_CARRY_STATE = auto()
     NOT_ALL_SEARCHED = auto()
+    TOO_SLOW_TO_EMULATE = auto()
+    NO_FLOAT16_HERE = auto()
 
 
 @dataclass(frozen=True)

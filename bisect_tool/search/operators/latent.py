@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from bisect_tool.graph.model import Node
 from bisect_tool.inputs.limits import usual_limits
 from bisect_tool.rewrite.invariants import Invariants
+from bisect_tool.search.checks.float16 import first_overflow
 from bisect_tool.search.evidence.facts import Fact
 from bisect_tool.search.operators.check import OperatorChecks, OperatorFault
 from bisect_tool.search.operators.edges import Family
@@ -39,6 +40,8 @@ def latent_faults(prober: Prober) -> Latent:
     covered = check.summary(prober, invariants)
     prober.journal.record("operators", f"{covered}: {counted(len(alike), 'latent fault')}", Answer.of(not alike))
     culprits = [_culprit(prober, faults) for faults in alike.values()]
+    if prober.target.stock and prober.target.stock.hides_float16 and (overflow := first_overflow(prober)):
+        culprits.append(overflow[0])
     return Latent(culprits, covered, check.unchecked(prober, invariants))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -109,6 +110,8 @@ class Switch:
     """False for an option that only `start` reads, so that the same converted files serve for every value."""
     for_free_dims: bool = False
     """Without it, nodes with free dims go wrong alone for no fault of their own."""
+    for_float16: bool = False
+    """It is worth trying only where the runtime computes in float16."""
 
 
 @dataclass(frozen=True)
@@ -257,6 +260,12 @@ class Backend:
     """Describes what `convert` made, in the worker. Only a built-in target with a file in `runtimes/` has it."""
     ships_with: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """By precision, the options that a shipped model has unless the user gives others."""
+    runtime: tuple[str, ...] = ()
+    """The distributions that run a converted model, if those have wheels for ARM."""
+    in_float16: Callable[[Mapping[str, str]], bool] = lambda options: False
+    """Whether, in fp16, these options have float16 activations on a phone or board, which a run here may lack."""
+    float32_arithmetic: Mapping[str, str] = field(default_factory=dict)
+    """The options that turn those off, for a runtime that has them wherever its CPU has."""
     keeps_names: bool = True
     """Whether the converted model knows tensors by their names in ONNX."""
 
@@ -304,8 +313,14 @@ def never_run(setting: str) -> Unfit:
     """For a back end's `ship`."""
     return Unfit(
         f"convert ships only what it has run, and a phone may compute in a type that was not run here with {setting}. "
-        "Leave that --option out. To judge it on a phone, give the main command --converted and --device."
+        "Leave that --option out, or add --device arm, which runs it."
     )
+
+
+def has_float16() -> bool:
+    """Whether this is an ARM CPU that computes in float16, as those of phones since about 2018 do."""
+    core = sys.modules.get("numpy._core._multiarray_umath") or sys.modules["numpy.core._multiarray_umath"]
+    return bool(core.__cpu_features__.get("ASIMDHP"))
 
 
 def source_of(*functions: Callable[..., Any]) -> str:

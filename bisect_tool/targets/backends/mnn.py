@@ -29,6 +29,7 @@ from .base import (
     Switch,
     Task,
     choose,
+    has_float16,
     named,
     never_run,
     others,
@@ -44,6 +45,10 @@ NEW_GLIBC = "On glibc 2.41 or newer, MNN's Python package loads only with `GLIBC
 ON_A_PHONE = (
     "Keep MNN's precision at its default, `Precision_Normal`, or at `Precision_High`. With `Precision_Low`, a phone "
     "computes in float16, which was not run, and which can overflow. No GPU back end was run either."
+)
+IN_FLOAT16 = (
+    "Set MNN's precision to `Precision_Low`. Without that, a phone computes in float32, which is slower. "
+    "No GPU back end was run."
 )
 QUANTISER = {"path": "samples/", "input_type": "sequence", "feature_quantize_method": "KL"}
 OPTIONS = {
@@ -92,8 +97,8 @@ def _op_names(outputs: Iterable[str]) -> list[str]:
 
 
 def load() -> None:
+    import MNN  # noqa: F401, I001  # First, since a device may have no converter.
     import _tools  # noqa: F401
-    import MNN  # noqa: F401
 
 
 def convert(task: Task) -> None:
@@ -158,10 +163,10 @@ def start(task: Task) -> Runner:
     ends = {"inputs": named(task.inputs), "outputs": named(spec.name for spec in wanted)}
     settings = _settings(task.options, task.precision)
     runtime = Runtime(Path(), {"settings": settings, **ends})
-    if "precision" in settings["runtime_manager"]:
+    if "precision" in settings["runtime_manager"] and not has_float16():
         task.notes.append(
             "MNN stores convolution weights in fp16, and computes in fp16 only on CPUs that can, such as ARMv8.2. "
-            "On x86 this run checks the weights' rounding alone."
+            "On this one, the run checks the weights' rounding alone."
         )
 
     def run(inputs: Inputs) -> Readings:
@@ -174,7 +179,8 @@ def start(task: Task) -> Runner:
 
 
 def ship(task: Task) -> Shipping:
-    if "precision" in (settings := _settings(task.options, task.precision))["runtime_manager"]:
+    settings = _settings(task.options, task.precision)
+    if (is_low := "precision" in settings["runtime_manager"]) and not has_float16():
         raise never_run("arithmetic=float16")
     return Shipping(
         settings,
@@ -183,7 +189,7 @@ def ship(task: Task) -> Shipping:
         [ARTIFACT, f"{ARTIFACT}.weight"],
         _commands(task),
         ["config.json", "samples"],
-        [ON_A_PHONE, NEW_GLIBC],
+        [IN_FLOAT16 if is_low else ON_A_PHONE, NEW_GLIBC],
         [BITS],
     )
 
@@ -212,7 +218,10 @@ BACKEND = Backend(
     side_by_side=True,
     int8=Int8.OWN_SELECTIVE,
     calibrations=("entropy", WEIGHTS_ALONE),
-    ships_with={"fp16": {"arithmetic": "float32", "rounding": "nearest"}},
+    ships_with={"fp16": {"rounding": "nearest"}},
+    runtime=("MNN",),
+    in_float16=lambda options: "precision" in _settings(options, "fp16")["runtime_manager"],
+    float32_arithmetic={"arithmetic": "float32"},
     artifact=Artifact((".mnn",), lambda file: {ARTIFACT: file, f"{ARTIFACT}.weight": Path(f"{file}.weight")}),
     switches=(
         Switch("winograd", ("false",), "avoids large Winograd tiles: RuntimeManager.set_hint(3, 0)", converts=False),

@@ -35,21 +35,28 @@ from .base import (
     Task,
     TensorSpec,
     choose,
+    has_float16,
     never_run,
     others,
     typed,
 )
 from .runtimes.ncnn import Runtime, extract, feed
-from .scripts import part_of
+from .scripts import FOLDER, part_of
+from .scripts.ncnn_float32 import keep_in_float32
 from .scripts.ncnn_int8 import FLOAT_FILES
 
 OPTIONS = {
     "optlevel": "0, 1 or 2 (default): how much pnnx optimises",
     "two_sizes": "true gives pnnx a second size, as inputshape2, so that free dims stay free",
     "use_vulkan_compute": "true runs it on the GPU, through Vulkan",
+    "float32_layers": "in fp16, the types or names of the layers that stay in float32, with commas between them",
     "any other": "a field of ncnn.Option, such as use_winograd_convolution=false",
 }
 PARAM, WEIGHTS, USAGE = "model.ncnn.param", "model.ncnn.bin", "model_ncnn.py"
+KEEPER = "ncnn_float32.py"
+# Those that can hold or pass on a square or a sum, and then those with weights, which cost most in float32.
+LAYERS = """BinaryOp Reduction UnaryOp Split Reshape Permute Eltwise CumulativeSum Pooling Softmax LayerNorm RMSNorm
+InstanceNorm GroupNorm MemoryData MatMul MultiHeadAttention SDPA InnerProduct Gemm Convolution1D Deconvolution"""
 COMPUTE_NOTHING = ("Input", "MemoryData", "Noop", "Split")
 NO_BATCH_AXIS = 233
 COMPLAINT = re.compile(r"^(?:todo .*|.*(?:unsupported|not supported).*)$", re.M)
@@ -58,6 +65,10 @@ HALF = ("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic")
 ON_A_PHONE = (
     "**On a phone, ncnn's defaults differ from these.** It then stores and computes in float16, which was not run, and "
     "which can overflow or lose several per cent. Set these fields of `net.opt` before `load_param`."
+)
+IN_FLOAT16 = (
+    "Set these fields of `net.opt` before `load_param`. The float16 ones are ncnn's defaults on a phone. Any other "
+    "that is off here is on by default, and the outputs were too far off with it."
 )
 NO_WINOGRAD_43 = "Keep `use_winograd43_convolution` off: in int8 it needs weights of 6 bits, and these have 8."
 Blob = dict[str, Any]
@@ -107,6 +118,9 @@ def convert(task: Task) -> None:
         raise RuntimeError("The converter wrote no model.")
     if task.precision == "int8":
         ncnn_quantiser.quantise(task, (PARAM, WEIGHTS), _blobs(task)[0])
+    if layers := task.options.get("float32_layers"):
+        keep_in_float32(PARAM, layers)
+        shutil.copyfile(FOLDER / KEEPER, KEEPER)
 
 
 def _traces(task: Task) -> dict[str, dict[str, np.ndarray]]:
@@ -156,10 +170,10 @@ def start(task: Task) -> Runner:
     net = Runtime(Path(), {"settings": fields_for(task.options, "fp32" if is_theirs else task.precision)}).net
     if _on_vulkan(task.options):
         _note_vulkan(net, task)
-    elif task.precision == "fp16" and net.opt.use_fp16_storage:
+    elif task.precision == "fp16" and net.opt.use_fp16_storage and not has_float16():
         task.notes.append(
             "pnnx stores the weights in fp16, and ncnn computes in fp16 only on CPUs that can, such as ARMv8.2. "
-            "On x86 this run checks the weights' rounding alone."
+            "On this one, the run checks the weights' rounding alone."
         )
     has_names = task.given and "in0" not in net.input_names()
     fed, read = _blobs(task, {blob.name for blob in net.blobs()} if has_names else ())
@@ -180,14 +194,18 @@ def start(task: Task) -> Runner:
 
 def ship(task: Task) -> Shipping:
     settings, (inputs, outputs) = fields_for(task.options, task.precision), _blobs(task)
-    if not _on_vulkan(task.options) and (half := [key for key in HALF if settings[key]]):
+    if not (_on_vulkan(task.options) or has_float16()) and (half := [key for key in HALF if settings[key]]):
         raise never_run(half[0])
     values = Runtime(Path(), {"settings": settings, "inputs": inputs, "outputs": outputs})([*task.inputs.values()])
     for blob, spec, value in zip(outputs, task.outputs, values):
         is_float = spec.dtype.startswith("float") or (value.any() and not _holds_integer_bits(value))
         blob |= {"file_dtype": "float32" if is_float else "int32", "file_shape": value.shape}
+    on_a_phone = IN_FLOAT16 if settings["use_fp16_storage"] else ON_A_PHONE
     commands, private = [["pnnx", *_arguments(task)]], [*_traced_inputs(task)]
-    shipping = Shipping(settings, inputs, outputs, [PARAM, WEIGHTS], commands, private, [ON_A_PHONE])
+    shipping = Shipping(settings, inputs, outputs, [PARAM, WEIGHTS], commands, private, [on_a_phone])
+    if layers := task.options.get("float32_layers"):
+        commands.append(["python", KEEPER, PARAM, layers])
+        shipping.scripts.append(KEEPER)
     if task.precision == "int8":
         commands += [*(["mv", *pair] for pair in zip((PARAM, WEIGHTS), FLOAT_FILES)), ["python", quantising.SCRIPT]]
         private += quantising.PRIVATE
@@ -255,13 +273,23 @@ BACKEND = Backend(
     start=start,
     script=script,
     ship=ship,
-    ships_with={"fp16": dict.fromkeys(HALF, "false")},
+    runtime=("ncnn",),
+    in_float16=lambda options: fields_for(options, "fp16")["use_fp16_storage"] and not _on_vulkan(options),
+    float32_arithmetic=dict.fromkeys(HALF, "false"),
     int8=Int8.OWN_SELECTIVE,
     calibrations=("minmax", "mse", WEIGHTS_ALONE),
     keeps_names=False,
     options=OPTIONS,
     switches=(
         Switch("use_vulkan_compute", ("false",), "runs it on the CPU", ships=False, if_given=True, converts=False),
+        Switch(
+            "use_winograd63_convolution",
+            ("false",),
+            "turns off the largest Winograd tiles, which lose most in float16",
+            converts=False,
+            for_float16=True,
+        ),
+        Switch("float32_layers", tuple(LAYERS.split()), "keeps those layers in float32, by 31=3", for_float16=True),
         Switch("use_winograd_convolution", ("false",), "turns ncnn's Winograd convolutions off", converts=False),
         Switch("use_packing_layout", ("false",), "turns ncnn's packed layouts off", converts=False),
         Switch("two_sizes", ("true",), "gives pnnx a second size, as inputshape2, so that free dims stay free"),
@@ -271,7 +299,9 @@ BACKEND = Backend(
     shapes=Shapes.NO_TENSORS,
     two_sizes="two_sizes",
     side_by_side=True,
-    stock=Stock({}, "fp16=0 to pnnx, which stores float16 weights otherwise"),
+    stock=Stock(
+        {}, f"fp16=0 to pnnx, which stores float16 weights otherwise, and on a phone turn off {', '.join(HALF)}"
+    ),
     reported=("ncnn",),
     artifact=Artifact((".param",), _files),
 )

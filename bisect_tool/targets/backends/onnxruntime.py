@@ -155,4 +155,5 @@ BACKEND = Backend(
     calibrations=("minmax", "entropy", WEIGHTS_ALONE),
     ships_with={"int8": {"weight_bits": "8"}},
     bundled=True,
+    runtime=("onnxruntime",),
 )

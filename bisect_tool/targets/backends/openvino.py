@@ -40,6 +40,7 @@ ON_A_PHONE = (
     f"**OpenVINO's defaults differ from these.** Without `{HINT}`, an ARM CPU or a GPU computes in float16, and some "
     "x86 CPUs in bfloat16. That was not run, and float16 can overflow."
 )
+IN_FLOAT16 = f"`{HINT}=f16` is OpenVINO's default on an ARM CPU that has float16. Other CPUs compute in another type."
 
 
 def properties_for(options: Mapping[str, str], precision: str) -> dict[str, str]:
@@ -123,7 +124,7 @@ def ship(task: Task) -> Shipping:
         named(spec.name for spec in task.outputs),
         [ARTIFACT, "model.bin"],
         [["python", "-c", f"import openvino as ov; {save}"]],
-        advice=[ON_A_PHONE],
+        advice=[IN_FLOAT16 if hint == "f16" else ON_A_PHONE],
     )
 
 
@@ -154,6 +155,9 @@ BACKEND = Backend(
     ),
     int8=Int8.QDQ,
     calibrations=("minmax", "entropy", WEIGHTS_ALONE),
-    ships_with={"fp16": {HINT: "f32"}, "int8": {"weight_bits": "8"}},
+    ships_with={"int8": {"weight_bits": "8"}},
+    runtime=("openvino",),
+    in_float16=lambda options: options.get(HINT, "f16") in ("f16", "default") and options.get("device", "CPU") == "CPU",
+    float32_arithmetic={HINT: "f32"},
     artifact=Artifact((".xml",), lambda file: {ARTIFACT: file, "model.bin": file.with_suffix(".bin")}),
 )

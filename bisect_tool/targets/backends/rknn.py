@@ -82,6 +82,7 @@ BACKEND = Backend(
     options=OPTIONS,
     switches=(Switch("optimization_level", ("0",), "turns the toolkit's graph optimisations off"),),
     precisions=("fp16", "int8"),  # The NPU has no float32.
+    in_float16=lambda options: True,  # The simulator computes in float32.
     int8=Int8.OWN,
     no_wheels=("macOS x86-64", "macOS ARM", "Windows x86-64", "Windows ARM"),
 )

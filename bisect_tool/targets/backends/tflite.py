@@ -281,6 +281,7 @@ BACKEND = Backend(
         Switch("input_layout", ("onnx",), "keeps the inputs in the ONNX layout: onnx2tf -kat NAME", for_free_dims=True),
     ),
     reported=("ai-edge-litert", "onnxsim", "onnx"),
+    runtime=("ai-edge-litert", "flatbuffers"),
     int8=Int8.OWN,
     calibrations=("minmax", WEIGHTS_ALONE),
     ships_with={"int8": {"quantiser": "litert"}},

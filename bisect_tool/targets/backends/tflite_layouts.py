@@ -50,7 +50,7 @@ def settled_outputs(
     ambiguous: dict[str, list[np.ndarray]], inputs: Inputs, task: Task, convert: Convert
 ) -> Iterator[tuple[str, int]]:
     """For each output, which of its two readings the converter meant."""
-    twin_values = _twin_outputs(inputs, task, convert, needed=True)
+    twin_values = _twin_outputs(inputs, task, convert)
     for name, readings in ambiguous.items():
         meant = twin_values.get(name, np.empty(0))
         exact = not task.given and task.precision == "fp32"
@@ -102,13 +102,13 @@ def _gap(got: np.ndarray, want: np.ndarray) -> float:
     return float(np.linalg.norm(got - want) / (np.linalg.norm(want) or 1))
 
 
-def _twin_outputs(inputs: Inputs, task: Task, convert: Convert, needed: bool = False) -> dict[str, np.ndarray]:
+def _twin_outputs(inputs: Inputs, task: Task, convert: Convert) -> dict[str, np.ndarray]:
     """Its inputs stay in the ONNX layout, and each output whose shape could be channel-last too is flattened."""
     kept = replace(task, options={**task.options, "input_layout": "onnx"})
     try:
-        import onnx
-
         if not Path(TWIN).exists():
+            import onnx
+
             model = onnx.load(MODEL_FILE)
             model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([-1], np.int64), "flat_shape__"))
             shapes = {spec.name: spec.shape for spec in task.outputs if not spec.optional}
@@ -124,9 +124,8 @@ def _twin_outputs(inputs: Inputs, task: Task, convert: Convert, needed: bool = F
         interpreter, as_onnx = interpreter_for(Path(TWIN).read_bytes(), kept), dict.fromkeys(inputs, False)
         invoke(resized(interpreter, inputs, as_onnx), inputs, as_onnx)
         return {spec.name: value for spec, value in outputs_of(interpreter, task)}
-    except ImportError:  # A device with no converter. Either layout of an output would be a guess.
-        if needed:
-            raise
+    except ImportError:  # On a device. The twin is then made beside the converter, and the run repeated.
+        raise
     except (Exception, SystemExit) as error:
         print(f"The twin for settling layouts failed: {error}")
     return {}

@@ -84,7 +84,7 @@ class Device:
         def attempt(connection: Connection) -> CommandResult:
             self._push(connection, call)
             ending = self._execute(connection, call)
-            if ending.code == 0 and call.results:
+            if ending.code is not None and call.results:  # A script that refuses one input has answered the others.
                 self._pull(connection, call)
             return ending
 

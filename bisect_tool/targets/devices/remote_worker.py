@@ -1,7 +1,7 @@
 """A worker that converts here and runs on a device: our own worker there, or a recipe's command."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from shlex import quote
@@ -14,7 +14,16 @@ from bisect_tool.targets.backends.commands import Commands
 from bisect_tool.targets.devices.abi import wrong_abi
 from bisect_tool.targets.devices.device import TOOLS, CommandResult, Device, DeviceCommand
 from bisect_tool.targets.worker import serve
-from bisect_tool.targets.worker.process import BACKENDS_FOLDER, QUIET, START_SECONDS, WORKER, Json, WorkerProcess
+from bisect_tool.targets.worker.process import (
+    BACKENDS_FOLDER,
+    QUIET,
+    START_SECONDS,
+    WORKER,
+    Json,
+    WorkerProcess,
+    ask_beside_converter,
+    lacks_a_package,
+)
 from bisect_tool.text import printable, quoted
 
 REQUEST, RESULTS, PLUGIN = "request.json", "results.bin", "plugin.py"
@@ -51,8 +60,8 @@ class RemoteWorker:
             return self.local.ask(request, timeout)
         if self.backend.recipe:
             return self._follow(self.backend.recipe, request, timeout)
-        answer = self._serve(request, timeout + self._there["seconds"])
-        if answer.get("refused", "").startswith(("ModuleNotFoundError", "ImportError")):
+        answer = ask_beside_converter(self._serve, self.local, request, timeout + self._there["seconds"])
+        if lacks_a_package(answer):
             packages = " ".join(self.backend.requirements(self.backend.version))
             raise SetupError(
                 f"{self._python} on {self.device.address} lacks a package: {printable(answer['refused'], 300)}. "
@@ -60,12 +69,17 @@ class RemoteWorker:
             )
         return answer
 
-    def run_script(self, script: Path, seconds: float) -> tuple[int | None, str]:
-        folder = TemporaryFolder(self.scratch)
-        files = {file.name: file for file in script.parent.iterdir() if file.is_file()}
-        ending = self.device.run(
-            DeviceCommand([self._python, script.name], folder.path, files, {}, [], seconds, self._variables)
-        )
+    def run_script(
+        self, script: Path, seconds: float, arguments: Sequence[str] = (), progress: Callable[[], int] = int
+    ) -> tuple[int | None, str]:
+        """No progress can be seen from here, so it gets the `seconds` for each file that it is to write."""
+        folder, given = TemporaryFolder(self.scratch), {Path(each).name: self.scratch / each for each in arguments}
+        files = {file.name: file for file in (*script.parent.iterdir(), *given.values()) if file.is_file()}
+        made, command = [name for name in given if name not in files], [self._python, script.name, *given]
+        seconds *= max(len(made), 1)
+        ending = self.device.run(DeviceCommand(command, folder.path, files, {}, made, seconds, self._variables))
+        for name in (each for each in made if (folder.path / each).exists()):
+            (folder.path / name).replace(given[name])
         return ending.code, ending.said
 
     @cached_property
@@ -98,7 +112,7 @@ class RemoteWorker:
         folder = Path(request["folder"])
         sent = {**request, "folder": ".", "results": RESULTS}
         files = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*") if file.is_file()}
-        for key in ("inputs", "calibration"):
+        for key in ("inputs", "calibration", "traced"):
             sent[key] = [{name: Path(file).name for name, file in sample.items()} for sample in request.get(key, ())]
             files |= {Path(file).name: Path(file) for sample in request.get(key, ()) for file in sample.values()}
         (folder / REQUEST).write_text(json.dumps(sent), encoding="utf-8")

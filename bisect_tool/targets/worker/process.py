@@ -57,8 +57,27 @@ class Worker(Protocol):
 
     def stop(self) -> None: ...
 
-    def run_script(self, script: Path, seconds: float) -> tuple[int | None, str]:
-        """A stand-alone script's exit code, or None if it hung, and what it printed."""
+    def run_script(
+        self, script: Path, seconds: float, arguments: Sequence[str] = (), progress: Callable[[], int] = int
+    ) -> tuple[int | None, str]:
+        """A stand-alone script's exit code, or None if it hung, and what it printed.
+
+        `arguments` are files in the scratch folder, which it reads or writes.
+        """
+
+
+def lacks_a_package(answer: Json) -> bool:
+    return answer.get("refused", "").startswith(("ModuleNotFoundError", "ImportError"))
+
+
+def ask_beside_converter(
+    ask: Callable[[Json, float], Json], local: Worker | None, request: Json, timeout: float
+) -> Json:
+    """Of a worker that has only the runtime. A run that converts too, as for a layout, does that in `local` first."""
+    if lacks_a_package(answer := ask(request, timeout)) and local:
+        conversions = local.ask(request, timeout).get("conversions", 0)
+        return {**ask(request, timeout), "conversions": conversions}
+    return answer
 
 
 class WorkerProcess:

@@ -31,6 +31,7 @@ HERE = Path(__file__).resolve().parent
 PACKAGE = "bisect_backends"
 MAPPED_BYTES = 2**20
 ANSWER = "answer.json"
+RUNS_ONLY = "BISECT_MODEL_RUNS_ONLY"  # Set where the runtime is installed without its converter.
 INNERMOST_FRAMES = 3  # Further out, a converter's functions are the same for every operator.
 
 
@@ -56,7 +57,8 @@ def main() -> None:
     try:
         backend = find_backend(sys.argv[1])
         send(describe_environment())
-        backend.load()
+        with suppress(*[ImportError] * (RUNS_ONLY in os.environ)):
+            backend.load()
     except Exception as error:
         traceback.print_exc()
         send({"broken": words_of(error)})
@@ -109,7 +111,13 @@ def describe_environment() -> Json:
     # A distribution's folder is named after it and its version, and is far quicker to read than its metadata.
     folders = (found.stem for entry in sys.path for found in Path(entry).glob("*.dist-info"))
     packages = dict(reversed([name.lower().partition("-")[::2] for name in folders]))
-    return {"python": platform.python_version(), "packages": packages}
+    float16 = sys.modules[f"{PACKAGE}.base"].has_float16()
+    return {
+        "python": platform.python_version(),
+        "packages": packages,
+        "machine": platform.machine(),
+        "float16": float16,
+    }
 
 
 def parent_check(requests: IO[str]) -> Callable[[], bool]:
