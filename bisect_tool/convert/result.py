@@ -73,7 +73,7 @@ class Top1:
 
 @dataclass(frozen=True)
 class Cost:
-    """The bytes of a converted model's files, and the seconds of its fastest call on the machine that converted it."""
+    """The bytes of a converted model's files, and the seconds of its fastest call."""
 
     size: int
     seconds: float
@@ -150,6 +150,14 @@ class Conversion:
     before: Cost | None = None
     """In fp16 and int8, of the same model in float32. `after` is of the shipped one."""
     after: Cost | None = None
+    stock: Cost | None = None
+    """Of the file that the stock tools make of the model before its cures, if that runs. It may be wrong."""
+    onnxruntime: Cost | None = None
+    timed_on: str = ""
+    """Empty for the machine that converted it."""
+    processor: str = ""
+    """Where it was checked."""
+    float16_arithmetic: bool = False
 
 
 def write_conversion(result: Conversion, folder: Path | None = None) -> None:

@@ -13,6 +13,7 @@ from bisect_tool.convert.ship_check import Passed, drawn_outputs, judge_of
 from bisect_tool.repair.variant import Variant
 from bisect_tool.repair.wording import limit_lines
 from bisect_tool.runs.open_run import OpenRun
+from bisect_tool.search.checks.float16 import is_slow_to_emulate
 from bisect_tool.text import listed, quoted
 from bisect_tool.thresholds import HARDLY_SMALLER
 
@@ -21,6 +22,14 @@ CLIPPED = " Values beyond the calibrated ranges are clipped, with no error."
 SUMS_OVERFLOW = (
     "Other x86 CPUs. On those without VNNI, sums of int8 products can overflow: "
     "for them, convert with --option weight_bits=7."
+)
+FLOAT16_EDGES = (
+    "Float16 on inputs unlike those that were tried, which can still overflow or round further. "
+    "Operators ran at their edges in float32."
+)
+SLOW_EMULATOR = (
+    "The emulated CPU on most inputs, since the model is large. It ran each operator, the first sample, and in float16 "
+    "the input most at risk. The others ran on the machine that converted it."
 )
 NO_GAIN = "The files are hardly smaller than in float32, or larger: the model has few weights that can be narrowed."
 
@@ -63,8 +72,10 @@ def shipped(result: Conversion, variant: Variant, passed: Passed) -> Conversion:
         limits=limit_lines(variant),
         notes=(*result.notes, *variant.prober.baseline().outcome.notes),
         top_1=passed.top_1,
+        processor=str(variant.target.processor),
+        float16_arithmetic=variant.target.computes_in_float16,
     )
-    result = result if result.precision == "fp32" else with_costs(result, variant)
+    result = with_costs(result, variant)
     if result.before and result.after and result.after.size > result.before.size * HARDLY_SMALLER:
         result = replace(result, notes=(*result.notes, NO_GAIN))
     return _with_accuracy(result, variant, passed.accuracy) if passed.accuracy else _with_coverage(result, variant)
@@ -95,6 +106,8 @@ def _with_coverage(result: Conversion, variant: Variant) -> Conversion:
             f"The random numbers behind {drawn}: the error is that of a conversion with fixed draws, "
             "and in the shipped files the values were only seen to be finite."
         )
+    uncovered += [FLOAT16_EDGES] * variant.target.computes_in_float16
+    uncovered += [SLOW_EMULATOR] * is_slow_to_emulate(variant.prober)
     checked = variant.diagnosis.checks.coverage
     steps = [f"{checked.steps} steps on its own state"] if checked.steps > 1 else []
     return replace(

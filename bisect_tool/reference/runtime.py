@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import timeit
 from collections import ChainMap, Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -46,16 +47,15 @@ def run_reference(model: onnx.ModelProto, feeds: Tensors, data_folder: Path | No
     return load_reference(model, data_folder, int(tiny), packs=False)(feeds)  # More threads would take longer to start.
 
 
-def load_reference(
-    model: onnx.ModelProto | Serialised, data_folder: Path | None = None, threads: int = 0, packs: bool = True
-) -> Session:
-    """`run_reference`, for many inputs. Unless it `packs` external weights for speed, it uses them where they lie."""
+def _loaded(
+    model: onnx.ModelProto | Serialised, data_folder: Path | None, threads: int, packs: bool, optimises: bool = False
+) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-    options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.log_severity_level, options.intra_op_num_threads = 4, threads
+    if not optimises:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if data_folder:
         folder = os.fsencode(data_folder)  # Its name may be no text.
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
@@ -68,7 +68,28 @@ def load_reference(
                 data, options, providers=["CPUExecutionProvider"], enable_fallback=False
             )
 
-    session = interruptibly(load, onnxruntime.RunOptions())
+    return interruptibly(load, onnxruntime.RunOptions())
+
+
+def time_optimised(graph: Graph, feeds: Tensors, threads: int, runs: int, seconds: float) -> list[float]:
+    """Calls of onnxruntime with its usual settings: at least two, and no more once they have taken `seconds`."""
+    session, options = _loaded(graph.serialised, graph.data_folder, threads, True, True), onnxruntime.RunOptions()
+
+    def timed() -> list[float]:
+        times, given = list[float](), dict(feeds)
+        with _as_failure():
+            while len(times) < 2 or (len(times) < runs and sum(times) < seconds):
+                times.append(timeit.timeit(lambda: session.run(None, given, options), number=1))
+        return times
+
+    return interruptibly(timed, options)
+
+
+def load_reference(
+    model: onnx.ModelProto | Serialised, data_folder: Path | None = None, threads: int = 0, packs: bool = True
+) -> Session:
+    """`run_reference`, for many inputs. Unless it `packs` external weights for speed, it uses them where they lie."""
+    session = _loaded(model, data_folder, threads, packs)
     names = list(dict.fromkeys(output.name for output in session.get_outputs() if output.type in READABLE))
 
     def run(feeds: Tensors) -> dict[str, np.ndarray]:

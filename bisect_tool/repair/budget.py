@@ -11,6 +11,11 @@ class Budget:
     def __init__(self, journal: Journal, conversions: int) -> None:
         self._journal, self._most, self.spent = journal, conversions, 0
 
+    @property
+    def is_ample(self) -> bool:
+        """Whether some can go to what only makes a right model better."""
+        return 2 * self.spent < self._most
+
     def spend(self, doing: str, conversions: int = 1) -> None:
         if self.spent >= self._most:
             raise Stuck(Obstacle(f"No cure was found in {counted(self._most, 'conversion')}, which is the limit."))

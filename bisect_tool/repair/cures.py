@@ -12,10 +12,11 @@ import onnx
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.repair import passes
 from bisect_tool.repair.budget import Budget
+from bisect_tool.repair.float16 import in_float32_arithmetic, with_float32_layers
 from bisect_tool.repair.free_dims import free_dim_cures, has_needless_batch, within_capacity
 from bisect_tool.repair.limiting import limited, with_least_sizes, without_its_values
 from bisect_tool.repair.narrowing import narrower
-from bisect_tool.repair.result import Attempt, Change, Outcome
+from bisect_tool.repair.result import Attempt, Outcome
 from bisect_tool.repair.search import RewriteSearch
 from bisect_tool.repair.variant import Variant
 from bisect_tool.repair.wording import fault_text, finding_of, rewrite_change
@@ -46,6 +47,13 @@ from bisect_tool.thresholds import (
 Candidates = Iterable[Variant | None]
 # A limit that rules these out costs nothing at run time, so it is tried first.
 LARGE_NUMBERS = (Family.HUGE_FLOATS, Family.BEYOND_FLOAT32, Family.BEYOND_INT32)
+LAST_RESORTS = (
+    with_least_sizes,
+    with_float32_layers,
+    in_float32_arithmetic,
+    without_its_values,
+    passes.in_float32_alone,
+)
 
 
 class Cures:
@@ -83,10 +91,7 @@ class Cures:
             return cured
         if old.task.options.ships and any(_is_certain(old, each) for each in old.faults):
             return None  # Whatever else a search would find, this fault keeps the model from shipping.
-        last = (
-            cure(old)
-            for cure in (with_least_sizes, _in_float32_arithmetic, without_its_values, passes.in_float32_alone)
-        )
+        last = (cure(old) for cure in LAST_RESORTS)
         if cured := self._of_culprit(old) or self._kept(last, is_closer):
             return cured
         # Such outputs can fail every slice that holds them, and so hide a second fault from the search.
@@ -317,14 +322,6 @@ def _settings(old: Variant, converts: bool = True) -> Iterator[Variant]:
             and (old.graph.has_dynamic_inputs or switch.option != old.target.free_dims_option)
         ):
             yield old.with_setting(switch.option, switch.values[0], switch.meaning)
-
-
-def _in_float32_arithmetic(old: Variant) -> Variant | None:
-    if not (old.wrong and old.target.computes_in_float16 and old.task.options.ships):
-        return None
-    reason = f"With it, {old.wrong.judgement or what_is_wrong(old.wrong.baseline)}, and nothing else cured that."
-    change = Change("setting", "Float16 arithmetic is off, and only the weights are in float16.", reason)
-    return old.with_target(change, options={**old.target.options, **old.target.float32_arithmetic})
 
 
 def _with_plan(old: Variant, plan: Plan, sites: Sequence[Site], reason: str, right_up_to: int = 0) -> Variant:

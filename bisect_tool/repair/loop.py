@@ -89,6 +89,21 @@ def _ties(variant: Variant) -> list[tuple[str, ...]]:
     return [finding_of(variant, each.culprit).nodes for each in ties]
 
 
+def _without_a_needless_setting(variant: Variant, budget: Budget) -> Variant | None:
+    """Of one that is right. A setting that only brought it closer may be of no use after the later cures."""
+    target = variant.target
+    for change in variant.changes[:-1] if not variant.rejected and budget.is_ample else ():
+        if change.option and change.option != target.free_dims_option:
+            budget.spend(f"Trying it without {change.option}")
+            options = {key: value for key, value in target.options.items() if key != change.option}
+            others = tuple(each for each in variant.changes if each is not change)
+            plainer = variant.noting(changes=others, target=target.changed(options=options))
+            if not (plainer.wrong or plainer.faults):
+                variant.task.run.journal.record("fix", f"{change.option} is not needed after all")
+                return plainer
+    return None
+
+
 def _after_last_check(variant: Variant, last_check: LastCheck) -> Variant | None:
     """The variant to go on with. None if it passes."""
     try:
@@ -136,6 +151,8 @@ def _cured(task: Task, last_check: LastCheck, latest: list[Variant]) -> Repaired
                 variant = cured
             elif wrong or (variant.faults and task.options.ships):
                 raise Stuck(obstacle_of(variant, search.attempts))
+            elif not task.held_out and (plainer := _without_a_needless_setting(variant, budget)):
+                variant = plainer
             elif again := _after_last_check(variant, last_check):
                 budget.spend("Judging the model on the input that it failed on")
                 variant = again

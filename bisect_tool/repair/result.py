@@ -14,6 +14,8 @@ class Change:
     """`setting`, `rewrite`, `limit` on the inputs' values, or `narrowing`, which fixes a size or an input."""
     text: str
     reason: str = ""
+    option: str = ""
+    """The target's option that a setting gives a value."""
 
 
 @dataclass(frozen=True)

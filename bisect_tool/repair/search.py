@@ -13,6 +13,7 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.limits import Limits, sample_ranges
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.repair.budget import Budget
+from bisect_tool.repair.plan_cost import dearness
 from bisect_tool.repair.result import Attempt, Outcome
 from bisect_tool.rewrite.invariants import Invariants, key_of
 from bisect_tool.rewrite.plans import (
@@ -34,8 +35,10 @@ from bisect_tool.search.operators.edges import Family
 from bisect_tool.search.probes.culprit import Culprit
 from bisect_tool.search.probes.prober import Prober
 from bisect_tool.search.probes.wording import what_is_wrong
-from bisect_tool.targets.contract import FailureMode
-from bisect_tool.thresholds import MOST_HANGS, MOST_PLAN_DEPTH, MOST_SECOND_STEPS
+from bisect_tool.targets.contract import FailureMode, Job, spec_of
+from bisect_tool.thresholds import MOST_HANGS, MOST_OTHER_PLANS, MOST_PLAN_DEPTH, MOST_SECOND_STEPS
+
+MANY = 2**31  # For a plan that limits the inputs, which no gain in speed is worth.
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Reproducer:
     family: Family = Family.ORDINARY
     meets_empty: bool = True
     """False if no size of its tensors can be 0, which its ranges may be too coarse to tell."""
+    dearness: Callable[[Plan], int] = lambda plan: 0
 
     def prober_of(self, model: onnx.ModelProto) -> Prober:
         return self.prober.around(Graph(model, self.prober.graph.data_folder), self.feeds, self.prober.tolerance)
@@ -82,7 +86,8 @@ class RewriteSearch:
         limits = {name: allowed for name, allowed in fault.ranges.items() if name in fault.alone.feeds}
         start = Planned(fault.alone.model, [site], limits)
         meets_empty = any(edge.family is Family.EMPTY for edge in fault.trial.edges)
-        return Reproducer(prober, start, fault.alone.feeds, problem, fault.limit, False, fault.family, meets_empty)
+        small = Reproducer(prober, start, fault.alone.feeds, problem, fault.limit, False, fault.family, meets_empty)
+        return replace(small, dearness=partial(dearness, fault, prober.reference))
 
     def of_culprit(self, culprit: Culprit, limits: Limits) -> Reproducer | None:
         """None if it has no small model that holds its nodes, as where an If was trimmed."""
@@ -104,11 +109,32 @@ class RewriteSearch:
         self, prober: Prober, fault: OperatorFault, applied: Applied, depth: int = MOST_PLAN_DEPTH
     ) -> Plan | None:
         if (key := (fault.trial, fault.family, fault.limit, applied, depth)) not in self._first:
-            self._first[key] = next(self.plans(self.of_operator(prober, fault), applied, depth), None)
+            small = self.of_operator(prober, fault)
+            self._first[key] = self._best_for_gpu(small, self.plans(small, applied, depth), applied)
         return self._first[key]
 
+    def _best_for_gpu(self, small: Reproducer, plans: Iterator[Plan], applied: Applied) -> Plan | None:
+        """The first, unless a phone's GPU would leave some of it to the CPU, and less of another single step."""
+
+        def on_cpu(plan: Plan) -> int:
+            start = small.invariants_of(small.start.model, small.start.limits)
+            planned = apply_plan(plan, start, small.start.sites, small.invariants_of)
+            prober = small.prober_of(planned.model)
+            job = Job(planned.model, small.feeds, [spec_of(*each) for each in prober.reference.outputs.items()])
+            return prober.target.left_to_cpu(prober.bounded(job)) if planned.limits == small.start.limits else MANY
+
+        if (first := next(plans, None)) and small.prober.target.has_gpu_rules:
+            with suppress(Declined, ReferenceFailure):
+                if 0 < (count := on_cpu(first)) < MANY:
+                    others = islice(self.plans(small, applied | applied_by(first), depth=0), MOST_OTHER_PLANS)
+                    return next((x for x in others if on_cpu(x) < count and small.dearness(x) <= 1), first)
+        return first
+
     def plans(self, small: Reproducer, applied: Applied, depth: int = MOST_PLAN_DEPTH) -> Iterator[Plan]:
-        """Those that need no tighter limits first. A converter can be wrong about a rewrite's own nodes too."""
+        """Those that need no tighter limits first, and of those the ones that run fastest.
+
+        A converter can be wrong about a rewrite's own nodes too.
+        """
         seen = {hash(small.start.model.SerializeToString())}
 
         def cures(plan: Plan, planned: Planned) -> bool:
@@ -127,7 +153,7 @@ class RewriteSearch:
         waiting = list(self._steps(small, (), small.start, applied))
         for is_exact in (True, False):
             failed, now = [], [each for each in waiting if (each[1].limits == small.start.limits) is is_exact]
-            for plan, planned in now:
+            for plan, planned in sorted(now, key=lambda each: small.dearness(each[0])) if now[1:] else now:
                 if cures(plan, planned):
                     yield plan
                 elif not plan[1:]:

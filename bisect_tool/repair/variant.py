@@ -16,6 +16,7 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.limits import Limits
 from bisect_tool.inputs.samples import Arrays, Sample
 from bisect_tool.inputs.sizes import Resizer
+from bisect_tool.reference.runtime import Reference
 from bisect_tool.repair.origins import Origin, Origins
 from bisect_tool.repair.result import Change
 from bisect_tool.repair.task import Task
@@ -47,6 +48,7 @@ class Variant:
     changes: tuple[Change, ...] = ()
     rejected: tuple[Sample, ...] = ()
     """Inputs on which an earlier variant failed its last check."""
+    _start: "Variant | None" = None
 
     @classmethod
     def of(cls, task: Task) -> "Variant":
@@ -62,7 +64,18 @@ class Variant:
         return variant
 
     def noting(self, *changes: Change, **others: Any) -> "Variant":
-        return replace(self, changes=tuple(dict.fromkeys((*self.changes, *changes))), **others)
+        """What was worked out of the same model is handed on."""
+        new = replace(self, **{"changes": tuple(dict.fromkeys((*self.changes, *changes))), **others}, _start=self.first)
+        if new.graph is self.graph and new.interface.floats == self.interface.floats:
+            vars(new)["_reference"] = self._reference
+            if new.limits == self.limits and "invariants" in vars(self):
+                vars(new)["invariants"] = self.invariants
+        return new
+
+    @property
+    def first(self) -> "Variant":
+        """The one that the loop began with."""
+        return self._start or self
 
     def rewritten(
         self,
@@ -84,7 +97,7 @@ class Variant:
         return self.noting(change, target=self.target.changed(**settings))
 
     def with_setting(self, option: str, value: str, meaning: str) -> "Variant":
-        change = Change("setting", f"{option}={value} {meaning}.")
+        change = Change("setting", f"{option}={value} {meaning}.", option=option)
         return self.with_target(change, options={**self.target.options, option: value})
 
     @property
@@ -109,8 +122,11 @@ class Variant:
 
     @cached_property
     def prober(self) -> Prober:
-        run = self.task.run
-        return run.prober(run.reference(self.feeds(self.task.extremes[0]), self.graph)).on(self.target)
+        return self.task.run.prober(self._reference).on(self.target)
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return self.task.run.reference(self.feeds(self.task.extremes[0]), self.graph)
 
     @cached_property
     def invariants(self) -> Invariants:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bisect_tool.convert.packing import TAIL
-from bisect_tool.convert.result import Accuracy, Comparison, Conversion, Package
+from bisect_tool.convert.result import Accuracy, Comparison, Conversion, Cost, Package
 from bisect_tool.convert.templates.run import whole_range
 from bisect_tool.report.gpu_delegate_text import gpu_delegate_section
 from bisect_tool.report.markdown_text import bullets, code, escaped, fenced, table
@@ -26,6 +26,9 @@ OUTSIDE = """Nothing is promised for a value that the original gives as NaN. Eac
 QUANTISED = """**It is quantised, so its outputs are only close to the original's, and only for inputs like the samples
 that it was made with.** `run.py` cannot tell other inputs from those."""
 FLOAT16 = "Its weights are stored in float16. With the settings below, activations and arithmetic are in float32."
+FLOAT16_ARITHMETIC = (
+    "Its weights are stored in float16. With the settings below, a CPU that has float16 computes in it."
+)
 USUAL_MEASURE = "relative to each output's scale"
 STEPS = """Each call hands its state to the next. Where a cache grows, a mask must grow with it, and positions go on
 from where they were."""
@@ -56,7 +59,7 @@ def _parts(result: Conversion, package: Package) -> Iterator[str]:
     if result.accuracy:
         yield f"{QUANTISED} {result.accuracy.step}".strip()
     elif result.precision == "fp16":
-        yield FLOAT16
+        yield FLOAT16_ARITHMETIC if result.float16_arithmetic else FLOAT16
     if changed := list(before_and_after(result)):
         yield bullets(f"{title}: {line}" for title, line in changed)
     if less := limits_of(result):
@@ -99,6 +102,7 @@ def _parts(result: Conversion, package: Package) -> Iterator[str]:
     yield "## What was changed"
     yield bullets(f"{each.text} {each.reason}".strip() for each in result.changes) or "Nothing."
     yield "## How it was checked"
+    yield from [escaped(processor_line(result))] if result.processor else []
     if accuracy := result.accuracy:
         yield f"{held_out_text(accuracy)} Its outputs were compared with the original's in onnxruntime."
         yield bullets(accuracy_lines(accuracy))
@@ -137,8 +141,14 @@ def accuracy_lines(accuracy: Accuracy) -> Iterator[str]:
 def before_and_after(result: Conversion) -> Iterator[tuple[str, str]]:
     """Size, accuracy and latency, each with a title."""
     before, after, accuracy = result.before, result.after, result.accuracy
-    if before and after:
-        yield "Size", f"{size_text(before.size)} in float32, and {size_text(after.size)} now."
+    others = {
+        "in float32": before,
+        "for the stock converter's file": result.stock,
+        "in onnxruntime": result.onnxruntime,
+    }
+    if after:
+        sizes = (f"{size_text(x.size)} {where.replace('onnxruntime', 'ONNX')}" for where, x in others.items() if x)
+        yield "Size", _against(size_text(after.size), list(sizes)) + "."
     elif accuracy:
         yield "Size", f"{size_text(accuracy.original_size)} in ONNX, and {size_text(accuracy.size)} now."
     if top := result.top_1:
@@ -148,9 +158,27 @@ def before_and_after(result: Conversion) -> Iterator[tuple[str, str]]:
         yield "Top-1", f"{old} for the original, and {new} now, on {counted(top.samples, 'sample')}: {points}."
         if top.max_drop is not None and -100 * low > top.max_drop:
             yield "Caution", f"So few samples do not rule out a loss of over {top.max_drop:g} on others."
-    if before and after:
-        old, new = (f"{float(f'{1000 * each.seconds:.2g}'):g} ms" for each in (before, after))
-        yield "Latency", f"{old} in float32, and {new} now, at best, on the machine that converted it."
+    if after:
+        times = [f"{_milliseconds(each)} {where}" for where, each in others.items() if each]
+        place = result.timed_on or "the machine that converted it"
+        yield "Latency", f"{_against(_milliseconds(after), times)}. Each is its fastest call, on {place}."
+
+
+def _against(own: str, others: list[str]) -> str:
+    return f"{own}, against {listed(others)}" if others else own
+
+
+def _milliseconds(cost: Cost) -> str:
+    return f"{float(f'{1000 * cost.seconds:.2g}'):g} ms"
+
+
+def processor_line(result: Conversion) -> str:
+    where = result.processor.replace("this ", "an ", 1) if result.processor.startswith("this ") else result.processor
+    is_off = result.precision == "fp16" and not result.float16_arithmetic and "ARM" not in where
+    hint = " Float16 arithmetic is off: --device arm keeps it where it is safe." * (
+        is_off and "tflite" not in result.target
+    )
+    return f"It was checked on {where}.{hint}"
 
 
 def limits_of(result: Conversion) -> list[str]:

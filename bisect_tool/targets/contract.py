@@ -126,6 +126,7 @@ class Latency:
     load: float
     runs: tuple[float, ...]
     """In order, from the very first."""
+    conversions: int = 0
 
 
 class Capability(Flag):
@@ -171,6 +172,7 @@ class Target(ABC):
 
     processor: Processor | None = None
     """Where it runs, if that is known."""
+    has_gpu_rules = False
     on_host = False
     """For an emulated processor, whether to run on this machine's own in its place."""
     computes_in_float16 = False
@@ -219,7 +221,12 @@ class Target(ABC):
     def recall(self, question: str) -> list[float] | None:
         return None
 
-    def time(self, job: Job, runs: int) -> Latency | Failure:
+    def left_to_cpu(self, job: Job) -> int:
+        """How many of the converted model's operators a phone's GPU would not take, if it `has_gpu_rules`."""
+        return 0
+
+    def time(self, job: Job, runs: int, seconds: float | None = None) -> Latency | Failure:
+        """With `seconds`, the runs end once they have taken as long, but not before the second."""
         return UNAVAILABLE
 
 

@@ -9,7 +9,7 @@ from bisect_tool.graph.tensors import TemporaryFolder
 from bisect_tool.reference.interrupt import holding
 from bisect_tool.targets.worker.process import Json
 
-KEPT = 4
+KEPT = 4  # Of large models, and again of small ones, so that many probes do not push the whole model out.
 
 
 @dataclass
@@ -19,6 +19,7 @@ class Conversion:
     folder: TemporaryFolder
     answer: Json = field(default_factory=dict)
     timeout: float = 0
+    is_large: bool = False
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def uncounted(self) -> int:
@@ -33,12 +34,12 @@ class Conversions:
         self._scratch, self._lock = scratch, threading.Lock()
         self._kept: dict[str, Conversion] = {}
 
-    def get(self, key: str, convert: Callable[[Path], Json], timeout: float) -> Conversion:
+    def get(self, key: str, convert: Callable[[Path], Json], timeout: float, is_large: bool = False) -> Conversion:
         with self._lock:
             conversion = self._kept.pop(key) if key in self._kept else Conversion(TemporaryFolder(self._scratch))
-            self._kept[key] = conversion
-            if len(self._kept) > KEPT:
-                del self._kept[next(iter(self._kept))]
+            self._kept[key], conversion.is_large = conversion, is_large
+            for old in [name for name, each in self._kept.items() if each.is_large is is_large][:-KEPT]:
+                del self._kept[old]
         with holding(conversion.lock):
             if "hung" in conversion.answer and conversion.timeout < timeout:  # A deadline may have cut it short.
                 conversion.answer, conversion.folder = {}, TemporaryFolder(self._scratch)

@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -30,7 +31,7 @@ from bisect_tool.targets.quantise.weights import marks_of, with_int8_weights, wi
 from bisect_tool.targets.tracing import two_sizes
 from bisect_tool.targets.twin import twin_job
 from bisect_tool.targets.worker import log_excerpt
-from bisect_tool.targets.worker.pool import WorkerPool
+from bisect_tool.targets.worker.pool import LONG_MODEL, WorkerPool
 from bisect_tool.targets.worker.process import LOG, OUTSIDE_DEATHS, Json
 from bisect_tool.text import printable
 from bisect_tool.thresholds import SAMPLES_A_TIMEOUT
@@ -58,6 +59,7 @@ class Converter(Target):
         """In int8, a model with no `calibration` is calibrated on the inputs that it is run on."""
         self.backend, self.pool, self.cache = backend, pool, cache
         self.worker, self.background = pool.first, pool.background
+        self._conversions = Conversions(self.worker.scratch)
         self.options, self.precision, self.calibration = dict(options), precision, calibration
         self.processor, self.widest = Processor.of(self.worker.environment()), backend.precisions[0]
         self.capabilities = Capability.SLICES | Capability.CONVERTS | Capability.RUNS_AGAIN
@@ -67,18 +69,22 @@ class Converter(Target):
         self.reset, self.float32_arithmetic = backend.reset or self.reset, backend.float32_arithmetic
         self.reload_option = "reload" if "reload" in backend.options else ""
         self.reset_option = "reset" if "reset" in backend.options else ""
-        self.free_dims_option, self.shapes = backend.two_sizes, backend.shapes
+        self.free_dims_option, self.shapes, self.has_gpu_rules = (
+            backend.two_sizes,
+            backend.shapes,
+            backend.has_gpu_rules,
+        )
         if backend.resizes:
             self.capabilities |= Capability.RESIZES
         if backend.stock and precision == "fp32":
             stock = self.stock = Converter(backend, pool, backend.stock.options, "fp16", cache)
+            stock._conversions = self._conversions
             stock.title, stock.cure = "the model with the stock settings", backend.stock.cure
         if precision == "int8":
             self.title = "the int8 model"
             self.fresh = Converter(backend, pool, options, self.widest, cache) if self.widest != "int8" else None
             if backend.keeps_float(options, calibration.method if calibration else None):
                 self.capabilities |= Capability.KEEPS_FLOAT
-        self._conversions = Conversions(self.worker.scratch)
         self.biases: Tensors = {}
         """What the quantiser gets in place of the model's weights of these names."""
         self._asked_ahead = ""
@@ -243,11 +249,22 @@ class Converter(Target):
     def _key_of(self, question: str) -> str:
         return hash_of(self._identity, self.options, self.precision, question)
 
-    def time(self, job: Job, runs: int) -> Latency | Failure:
+    def time(self, job: Job, runs: int, seconds: float | None = None) -> Latency | Failure:
         self.background.wait()
-        results = TemporaryFolder(self.worker.scratch)
-        answer = self._uncached(replace(job, timeout=job.timeout * runs), [job.feeds], results, timed_runs=runs)
-        return _outcome(answer, results).failure or Latency(answer["seconds"][0], tuple(answer["seconds"][1:]))
+        results, longer = TemporaryFolder(self.worker.scratch), replace(job, timeout=job.timeout * runs)
+        answer = self._uncached(longer, [job.feeds], results, timed_runs=runs, timed_seconds=seconds)
+        if failure := _outcome(answer, results).failure:
+            return failure
+        return Latency(answer["seconds"][0], tuple(answer["seconds"][1:]), answer["conversions"])
+
+    def folder_of(self, job: Job) -> Path:
+        """Where its converted files lie, until later conversions."""
+        return self._converted(job := self.prepared(job), *self._request(job)).folder.path
+
+    def left_to_cpu(self, job: Job) -> int:
+        with suppress(SetupError):
+            return (self.shipping(job)[1].gpu_delegate or {}).get("on_cpu", 0)
+        return 0
 
     def shipping(self, job: Job) -> tuple[Path, Shipping, int]:
         """Where the job's converted files lie until later conversions, how they are used, and the conversions made."""
@@ -353,7 +370,8 @@ class Converter(Target):
         return {**answer, "conversions": conversions, "notes": caveats + notes + answer.get("notes", [])}
 
     def _converted(self, job: Job, request: Json, key: str) -> Conversion:
-        return self._conversions.get(key, lambda folder: self._convert(job, request, folder), job.timeout)
+        is_large = len(job.model.graph.node) >= LONG_MODEL
+        return self._conversions.get(key, lambda folder: self._convert(job, request, folder), job.timeout, is_large)
 
     def _convert(self, job: Job, request: Json, folder: Path) -> Json:
         save_model(job.content, folder / MODEL_FILE, job.data_folder)

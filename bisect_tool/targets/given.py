@@ -31,8 +31,8 @@ class GivenModel(Target):
     def run_many(self, job: Job, samples: Sequence[Tensors]) -> list[Outcome]:
         return self._runtime.run_many(self.translated(job) or job, samples)
 
-    def time(self, job: Job, runs: int) -> Latency | Failure:
-        return self._runtime.time(own, runs) if (own := self.translated(job)) else UNAVAILABLE
+    def time(self, job: Job, runs: int, seconds: float | None = None) -> Latency | Failure:
+        return self._runtime.time(own, runs, seconds) if (own := self.translated(job)) else UNAVAILABLE
 
 
 class ConvertedFile(GivenModel):

@@ -11,7 +11,7 @@ from bisect_tool.convert.result import Conversion
 from bisect_tool.report.conversion import conversion_headline, error_lines
 from bisect_tool.report.gpu_delegate_text import gpu_delegate_line
 from bisect_tool.report.pages import HTML
-from bisect_tool.report.ship_readme import before_and_after, held_out_text, limits_of, type_limits
+from bisect_tool.report.ship_readme import before_and_after, held_out_text, limits_of, processor_line, type_limits
 from bisect_tool.text import counted, printable, shape_text
 from bisect_tool.ui.fix import change_rows
 from bisect_tool.ui.tables import Row, badge_line, grid
@@ -53,6 +53,7 @@ def _shipped_rows(result: Conversion) -> Iterator[Row]:
     yield from (("Takes", line) for line in (*result.limits, *type_limits(result.package)))
     yield from (("Tie", line) for line in result.ties)
     plain = f"run.py on {len(checks)} sets of inputs, at {'; '.join(sizes)}"
+    yield from [("Processor", processor_line(result))] if result.processor else []
     yield "Checked", held_out_text(result.accuracy) if result.accuracy else plain
     yield from [("Covered", "; ".join(result.covered))] if result.covered else []
     yield from (("Not covered", line) for line in result.uncovered)

@@ -13,6 +13,7 @@ from helpers import blamed, build, command, diagnose, noise, save, until
 from hypothesis import given
 from hypothesis import strategies as st
 
+import bisect_tool
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.targets import environments
 from bisect_tool.targets.check import check_setup
@@ -50,6 +51,15 @@ def test_a_search_finishes_on_a_device_and_leaves_nothing_there(board):
     assert result.target.packages["MNN on the device"] == "3.6.1"
     assert "run on the device, and shows it" in result.findings[0].experiments[-1].text
     assert board.is_clean()
+
+
+@needs_sshd
+def test_convert_checks_its_folder_on_the_device(board):
+    python = environments.install(parse_target("mnn"))
+    model = save(around("b = Mod <fmod=1> (a, m)", m=np.float32(0.25)))
+    result = bisect_tool.convert(model, "mnn", device=board.address(python), precision="fp16")
+    assert result.ship and (result.processor, result.timed_on) == ("the device (x86-64)", "the device")
+    assert not result.float16_arithmetic and board.is_clean()
 
 
 @needs_sshd

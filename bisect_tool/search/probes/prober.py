@@ -81,6 +81,11 @@ class Prober:
     def rounding(self) -> float:
         return ROUNDING[self.target.precision]
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether the baseline has run, and gave no outputs."""
+        return bool(self._baseline and self._baseline.failure)
+
     def around(self, graph: Graph, feeds: Tensors, tolerance: Tolerance) -> "Prober":
         reference = Reference(graph, feeds, self.reference.scratch, self.reference.memory // 2)
         return replace(

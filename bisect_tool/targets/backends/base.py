@@ -266,6 +266,8 @@ class Backend:
     """Whether, in fp16, these options have float16 activations on a phone or board, which a run here may lack."""
     float32_arithmetic: Mapping[str, str] = field(default_factory=dict)
     """The options that turn those off, for a runtime that has them wherever its CPU has."""
+    has_gpu_rules: bool = False
+    """Whether its `ship` gives a `gpu_delegate`."""
     keeps_names: bool = True
     """Whether the converted model knows tensors by their names in ONNX."""
 

@@ -282,6 +282,7 @@ BACKEND = Backend(
     ),
     reported=("ai-edge-litert", "onnxsim", "onnx"),
     runtime=("ai-edge-litert", "flatbuffers"),
+    has_gpu_rules=True,
     int8=Int8.OWN,
     calibrations=("minmax", WEIGHTS_ALONE),
     ships_with={"int8": {"quantiser": "litert"}},

@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import importlib.util
 import json
+import math
 import os
 import platform
 import shutil
@@ -228,6 +229,10 @@ def run(start: Callable[[Any], Any], task: Any, samples: list[Json], request: Js
         began = time.perf_counter()
         exhaust(runner(task.inputs))
         seconds.append(time.perf_counter() - began)
+        if len(seconds) > 2 and sum(seconds[1:]) > (request.get("timed_seconds") or math.inf):
+            break
+    if seconds[1:]:
+        return {"places": [{}], "seconds": seconds}
     specs = {spec.name: spec for spec in (*task.inner, *task.outputs)}
     with Path(request["results"]).open("wb") as file:
         return {"places": [write(runner(inputs), specs, file) for inputs in samples], "seconds": seconds}
