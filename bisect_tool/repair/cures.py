@@ -246,7 +246,9 @@ class Cures:
         scope, applied = old.invariants.scope(sites[0][0][0]), _applied(old, sites[0])
         small = self._search.of_culprit(culprit, {name: scope.range_of(name) for name in _fed(culprit)})
         may_round = culprit.kind in (Kind.PRECISION, Kind.OPERATOR) and not culprit.prober.converted_at
-        may_widen = may_round or old.target.precision != "fp32"
+        may_widen = (may_round or old.target.precision != "fp32") and not old.target.computes_in_float16
+        if culprit.kind is Kind.PRECISION and old.target.computes_in_float16 and small:
+            small = replace(small, may_be_fusion=False)  # Keeping nodes apart gives them no more range.
         steps = (
             each for each in steps_for(old.invariants, sites[0], applied) if may_widen or each.rule not in WIDENINGS
         )

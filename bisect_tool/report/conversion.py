@@ -14,8 +14,9 @@ CHANGE_TITLES = {"setting": "Setting", "rewrite": "Rewrite", "limit": "Limit", "
 def conversion_headline(result: Conversion) -> str:
     if not result.ship:
         return f"{result.model} could not be made right on {result.target}"
+    narrowed = "arithmetic" if result.float16_arithmetic else "weights"
     claims = {
-        "fp16": f"with float16 weights stays within the tolerance on {result.target}",
+        "fp16": f"with float16 {narrowed} stays within the tolerance on {result.target}",
         "int8": f"in int8 stays close to the original on {result.target}, for inputs like your samples",
     }
     return f"{result.model} {claims.get(result.precision, f'gives the same outputs on {result.target}')}"

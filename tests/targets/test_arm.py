@@ -1,6 +1,5 @@
 """`--device arm`: the real runtimes on an emulated phone CPU, and float16's overflow where a run here hides it."""
 
-
 import numpy as np
 import pytest
 from helpers import blamed, build, diagnose, noise, save
@@ -105,10 +104,10 @@ def test_an_overflow_of_the_stock_settings_on_a_phone_is_latent_here():
     assert "--device arm" in result.latent[0].advice[0] and "x86-64" in result.checked.summary
 
 
-@pytest.mark.parametrize(("join", "verdict"), [("Add (x, mask)", "match"), ("Add (x, product)", "diverges")])
+@pytest.mark.parametrize(("join", "verdict"), [("Add (x, mask)", "match"), ("Add (x, p)", "diverges")])
 def test_a_mask_may_become_minus_inf_unless_it_is_multiplied_by_zero(join, verdict):
     model = build(
-        f"g (float[1,4] x, float[1,4] off) => (float[1,4] y) {{ product = Mul (off, low)  s = {join}  y = Softmax (s) }}",
+        f"g (float[1,4] x, float[1,4] off) => (float[1,4] y) {{ p = Mul (off, low)  s = {join}  y = Softmax (s) }}",
         low=np.float32(-1e9),
         mask=np.float32([0, 0, 0, -1e9]),
     )

@@ -13,7 +13,7 @@ from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.graph.model import Node
 from bisect_tool.graph.slicing import Tensors, cut
 from bisect_tool.graph.work import work_of
-from bisect_tool.reference.runtime import ReferenceFailure, load_reference, run_reference
+from bisect_tool.reference.runtime import NOTHING, ReferenceFailure, load_reference, run_reference
 from bisect_tool.search.checks.coverage import SoughtInput
 from bisect_tool.search.evidence.facts import Fact
 from bisect_tool.search.probes.culprit import Culprit
@@ -21,7 +21,7 @@ from bisect_tool.search.probes.probe import Probe
 from bisect_tool.search.probes.prober import Prober
 from bisect_tool.search.probes.rounds import substituted
 from bisect_tool.targets.contract import Outcome
-from bisect_tool.thresholds import MOST_SETTINGS, QUICK_TO_EMULATE
+from bisect_tool.thresholds import LEAST_OUTPUT_SCALE, MOST_GROSS, MOST_SETTINGS, QUICK_TO_EMULATE
 
 LARGEST = float(np.finfo(np.float16).max)
 
@@ -36,15 +36,17 @@ def first_overflow(prober: Prober) -> tuple[Culprit, Probe] | None:
 
     def outputs_up_to(last: int) -> Tensors | None:
         """None if they are right."""
-        changed = {name: value for _, values in spoilt[: last + 1] for name, value in values.items()}
-        outputs = substituted(prober, set(graph.operators), expected, changed)
+        offsets = {name: value for _, values in spoilt[: last + 1] for name, value in values.items()}
+        outputs = substituted(prober, set(graph.operators), expected, NOTHING, offsets)
         return None if outputs is None or judge.worst(expected, outputs).agrees else {n: outputs[n] for n in expected}
 
     if not (spoilt and (outputs := outputs_up_to(len(spoilt)))):
         return None
     node, values = spoilt[bisect_left(range(len(spoilt) - 1), True, key=lambda at: outputs_up_to(at) is not None)]
     peak = max(peaks.get(name, 0) for name in (*node.reads, *node.writes))
-    culprit = Culprit(prober, (node,), seen=values).add(Fact.WOULD_OVERFLOW_FLOAT16, value=peak)
+    culprit = Culprit(prober, (node,), seen={name: prober.values[name] + x for name, x in values.items()}).add(
+        Fact.WOULD_OVERFLOW_FLOAT16, value=peak
+    )
     return culprit, replace(prober.baseline(), result=Outcome(outputs), tolerance=judge.tolerance)
 
 
@@ -63,15 +65,16 @@ def _peak(prober: Prober, name: str) -> float:
 
 
 def _spoilt(prober: Prober, node: Node) -> dict[str, np.ndarray]:
-    """Its outputs with the Inf and NaN that float16 adds, and with no rounding, which could flip a tie."""
+    """What float16 adds to its outputs, but for mere rounding, which could flip a tie."""
     from bisect_tool.targets.quantise.float16 import rounded
 
     values, spoilt = prober.values, {}
     part = cut(prober.graph, [node], [name for name in node.writes if name in values], values)
-    with suppress(ReferenceFailure):
+    with suppress(ReferenceFailure), np.errstate(all="ignore"):
         for name, narrow in run_reference(rounded(part.model), part.feeds, prober.graph.data_folder).items():
-            if narrow.shape == values[name].shape and (lost := np.isfinite(values[name]) > np.isfinite(narrow)).any():
-                spoilt[name] = np.where(lost, narrow, values[name])
+            if (exact := values[name]).shape == narrow.shape and exact.dtype == np.float32:
+                lost = np.isfinite(exact) & ~np.isclose(narrow, exact, MOST_GROSS, LEAST_OUTPUT_SCALE)
+                spoilt |= {name: np.where(lost, narrow - exact, np.float32(0))} if lost.any() else {}
     return spoilt
 
 

@@ -289,7 +289,7 @@ BACKEND = Backend(
             converts=False,
             for_float16=True,
         ),
-        Switch("float32_layers", tuple(LAYERS.split()), "keeps those layers in float32, by 31=3", for_float16=True),
+        Switch("float32_layers", tuple(LAYERS.split()), "keeps layers of those types in float32", for_float16=True),
         Switch("use_winograd_convolution", ("false",), "turns ncnn's Winograd convolutions off", converts=False),
         Switch("use_packing_layout", ("false",), "turns ncnn's packed layouts off", converts=False),
         Switch("two_sizes", ("true",), "gives pnnx a second size, as inputshape2, so that free dims stay free"),
