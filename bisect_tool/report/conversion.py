@@ -2,6 +2,7 @@
 
 from bisect_tool.convert.result import Conversion, write_conversion
 from bisect_tool.report import locations, phrases, ship_readme
+from bisect_tool.report.gpu_delegate_text import gpu_delegate_line
 from bisect_tool.report.pages import HTML, render_page
 from bisect_tool.report.redact import Redactor
 from bisect_tool.runs.folder import replace_file
@@ -44,6 +45,7 @@ def write_conversion_reports(result: Conversion) -> None:
         headline=conversion_headline,
         error_lines=error_lines,
         readme=ship_readme,
+        gpu_delegate_line=gpu_delegate_line,
         phrases=phrases,
         locations=locations,
         change_titles=CHANGE_TITLES,
