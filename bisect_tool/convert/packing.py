@@ -4,15 +4,18 @@ import json
 import math
 import shlex
 import shutil
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
+from types import MappingProxyType
 
 import msgspec
 import numpy as np
 import onnx
 
+from bisect_tool.convert.cpp.program import cpp_sources
+from bisect_tool.convert.output_shapes import output_shapes
 from bisect_tool.convert.result import FORMAT, GpuDelegate, Package
 from bisect_tool.convert.templates.run import digest
 from bisect_tool.graph.inference import infer_types, types_in
@@ -22,6 +25,7 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.limits import Limits, Range
 from bisect_tool.inputs.specs import binding_dims, input_specs
 from bisect_tool.rewrite.interface import Interface
+from bisect_tool.rewrite.invariants import Invariants
 from bisect_tool.search.probes.prober import Prober
 from bisect_tool.targets.backends.base import MODEL_FILE
 from bisect_tool.targets.contract import Job, spec_of
@@ -43,12 +47,14 @@ def pack(
     folder: Path,
     beside: Path,
     losing_inf: Collection[str] = (),
+    images: Mapping[str, Json] = MappingProxyType({}),
 ) -> Package:
-    """Fill `folder` with the prober's model, converted, and a run.py that takes and gives what `original` does.
+    """Fill `folder` with the prober's model, converted, and programs that take and give what `original` does.
 
     `limits` are on the inputs of `original`. What the stock commands need of the user's data goes into `beside`, which
     is made anew, and only if there is any. A model that has metadata is converted again without it.
     `losing_inf` are the outputs in which the target can have NaN or a huge value for the original's Inf.
+    `images` has the preprocessing of each input that was read from images.
     """
     target, feeds, outputs = prober.target, prober.reference.feeds, prober.reference.outputs
     assert isinstance(target, Converter)
@@ -66,11 +72,16 @@ def pack(
     shutil.copyfile(TEMPLATES / SCRIPT, folder / SCRIPT)
     shutil.copyfile(BACKENDS_FOLDER / "runtimes" / f"{target.backend.name}.py", folder / "runtime.py")
     declared = types_in(original.model.graph)
+    shapes = output_shapes(Invariants(prober.graph, prober.values, interface.limits(prober.graph, limits)))
     described = {
         "format": FORMAT,
         "target": target.backend.name,
+        "runtime": _runtime(target),
         "settings": shipping.settings,
-        "accepts": _accepted(original, interface, sample, limits),
+        "accepts": [
+            each | ({"image": images[each["name"]]} if each["name"] in images else {})
+            for each in _accepted(original, interface, sample, limits)
+        ],
         "sums": {dim: parts for dim, parts in binding_dims(original, sample).items() if parts},
         "defaults": _defaults(original),
         "inputs": [
@@ -80,16 +91,28 @@ def pack(
         ],
         "outputs": [
             _output(each, outputs[each["name"]], getattr(declared.get(each["name"]), "dtype", None), prober.graph)
+            | shapes[each["name"]]
             | (_refused_values(outputs[each["name"]]) if each["name"] in losing_inf else {})
             for each in shipping.outputs
         ],
         "other_outputs": _other_outputs(interface, original, sample, outputs, folder),
     }
     (folder / DESCRIPTION).write_text(json.dumps(described, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+    sources = cpp_sources(described, files)
+    for name, source in sources.items():
+        (folder / name).write_text(source, encoding="utf-8")
     commands = tuple(map(shlex.join, shipping.commands))
     private = tuple(f"{beside.name}/{each}" for each in private)
     gpu_delegate = msgspec.convert(shipping.gpu_delegate, GpuDelegate | None)
-    return Package(files, commands, described, private, (*shipping.advice,), gpu_delegate)
+    return Package(files, commands, described, private, (*shipping.advice,), gpu_delegate, tuple(sources))
+
+
+def _runtime(target: Converter) -> Json:
+    """The release that ran the checks. A build such as onnxruntime-gpu has a name of its own."""
+    package = (*target.backend.runtime, target.backend.package)[0]
+    found = [each for each in target.packages.items() if each[0].startswith(package)]
+    name, version = found[-1] if found else (package, None)  # A device's comes last.
+    return {"package": name.split()[0], "version": version}
 
 
 def _copy(source: Path, names: Iterable[str], folder: Path) -> tuple[str, ...]:

@@ -105,6 +105,8 @@ class Package:
     advice: tuple[str, ...] = ()
     """What an application must mind with this model in this runtime."""
     gpu_delegate: GpuDelegate | None = None
+    cpp: tuple[str, ...] = ()
+    """The files of the C++ program, if the target has one."""
 
 
 @dataclass(frozen=True)

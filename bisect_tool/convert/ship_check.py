@@ -11,6 +11,7 @@ import numpy as np
 from bisect_tool.compare.judge import Judge, Judgement, worst_of
 from bisect_tool.compare.tolerance import Tolerance
 from bisect_tool.convert.packing import TAIL, pack
+from bisect_tool.convert.preprocessing import preprocessing_of
 from bisect_tool.convert.result import Accuracy, Comparison, Package, Top1
 from bisect_tool.convert.running import Failed, Refused, run_folder
 from bisect_tool.graph.files import save_model
@@ -107,9 +108,8 @@ class ShipCheck:
         self.folder.mkdir()
         sample, original = _given(variant, variant.task.extremes[0]), variant.task.original
         where = (self.folder, self.beside)
-        return pack(
-            variant.prober, variant.enforced, original, sample, variant.enforced_limits, *where, _losing_inf(variant)
-        )
+        facts = (_losing_inf(variant), preprocessing_of(variant.task.run))
+        return pack(variant.prober, variant.enforced, original, sample, variant.enforced_limits, *where, *facts)
 
     def _ran(self, variant: Variant, cases: list[Case]) -> list[tuple[Case, Tensors]]:
         """Without the made-up inputs that run.py refuses, which lie outside its promise."""

@@ -15,12 +15,13 @@ from bisect_tool.convert.templates.run import whole_range
 from bisect_tool.report.gpu_delegate_text import gpu_delegate_section
 from bisect_tool.report.markdown_text import bullets, code, escaped, fenced, table
 from bisect_tool.report.redact import Redactor
+from bisect_tool.report.ship_calling import calling_sections
 from bisect_tool.search.result import Result, Verdict
 from bisect_tool.targets.backends.ncnn import NO_BATCH_AXIS
 from bisect_tool.text import counted, listed, quoted, shape_text, size_text
 
-USE = """`run.py` takes and gives the original model's names, layouts and types, and needs only numpy and the runtime.
-`runtime.py` has the calls to port to your application, and `model.json` the facts below."""
+USE = """`run.py` takes and gives the original model's names, layouts and types, and needs only numpy and {}.
+`runtime.py` has the runtime's calls, and `model.json` the facts below."""
 OUTSIDE = """Nothing is promised for a value that the original gives as NaN. Each operator was tried on values up to
 2^40, and on Inf where the model can make one."""
 QUANTISED = """**It is quantised, so its outputs are only close to the original's, and only for inputs like the samples
@@ -30,13 +31,13 @@ FLOAT16_ARITHMETIC = (
     "Its weights are stored in float16. With the settings below, a CPU that has float16 computes in it."
 )
 USUAL_MEASURE = "relative to each output's scale"
-STEPS = """Each call hands its state to the next. Where a cache grows, a mask must grow with it, and positions go on
-from where they were."""
+STEPS = "Each call hands its state to the next."
+CACHE = " Where a cache grows, a mask must grow with it, and positions go on from where they were."
 LOOP = """from run import Model
 
 STATE = {}
 model, state = Model(), {{}}
-for inputs in steps:  # Only the first holds a state: zeros, or a cache of length 0.
+for inputs in steps:  # Only the first holds a state: {}.
     outputs = model({{**inputs, **state}})
     state = {{name: outputs[output] for output, name in STATE.items()}}"""
 RUN_TAIL = f"""import numpy as np, onnxruntime
@@ -66,14 +67,16 @@ def _parts(result: Conversion, package: Package) -> Iterator[str]:
         yield "**It does less than the original.**"
         yield bullets(less)
     yield fenced("python run.py INPUTS.npz OUTPUTS.npz", "sh")
-    yield USE
+    yield USE.format(code("==".join(filter(None, described["runtime"].values()))))
     if result.cuts:
         yield f"`{TAIL}` is the rest of the model. To run it in onnxruntime on what `run.py` took and gave:"
         yield fenced(RUN_TAIL, "python")
     if result.state:
         yield "## Step after step"
-        yield STEPS
-        yield fenced(LOOP.format(pformat(result.state, sort_dicts=False)), "python")
+        grows, state = _has_cache(described, result.state), pformat(result.state, sort_dicts=False)
+        yield STEPS + CACHE * grows
+        yield fenced(LOOP.format(state, "zeros, or a cache of length 0" if grows else "zeros"), "python")
+    yield from calling_sections(package)
     if limits := [*result.limits, *type_limits(package)]:
         yield "## Limits"
         yield "`run.py` refuses other inputs. The converted file does not, so your application must keep to these."
@@ -83,14 +86,14 @@ def _parts(result: Conversion, package: Package) -> Iterator[str]:
         yield "## Ties"
         yield bullets(result.ties)
     yield "## Inputs and outputs of the converted file"
-    accepted = {each["name"]: each["shape"] for each in described["accepts"]}
+    accepted = {each["name"]: each for each in described["accepts"]}
     inputs = (_input_row(each, accepted[each["source"]]) for each in described["inputs"])
     yield table(("Input", "Takes the original's", "Type", "Shape", "Layout"), inputs)
     outputs = (
-        (each.get("blob", each["name"]), each["name"], each["file_dtype"], _layout(each))
+        (each.get("blob", each["name"]), each["name"], each["file_dtype"], _shape(each, each), _layout(each))
         for each in described["outputs"]
     )
-    yield table(("Output", "Gives the original's", "Type", "Layout"), outputs)
+    yield table(("Output", "Gives the original's", "Type", "Shape", "Layout"), outputs)
     if others := described.get("other_outputs"):
         yield "The converted file lacks these outputs, which `run.py` adds:"
         yield table(("Output", "Type", "What it is"), ((each["name"], each["dtype"], _origin(each)) for each in others))
@@ -220,10 +223,23 @@ def _origin(described: dict[str, Any]) -> str:
     return f"a copy of {quoted(described['copy_of'])}"
 
 
-def _input_row(described: dict[str, Any], shape: list[int | None]) -> tuple[str, ...]:
-    shape = [shape[0], *shape[2:], shape[1]] if described["channel_last"] else shape
+def _has_cache(described: dict[str, Any], state: dict[str, str]) -> bool:
+    """A state that may be empty, or that comes out with another size than it went in with."""
+    inputs, outputs = ({each["name"]: each for each in described[side]} for side in ("accepts", "outputs"))
+    return any(
+        inputs[name]["limits"]["empty"] or any("+" in (dim or "") for dim in outputs.get(output, {}).get("dims", ()))
+        for output, name in state.items()
+    )
+
+
+def _shape(original: dict[str, Any], in_file: dict[str, Any]) -> str:
+    shape = [dim if size is None else size for size, dim in zip(original["shape"], original["dims"], strict=True)]
+    return shape_text([shape[0], *shape[2:], shape[1]] if in_file["channel_last"] else shape)
+
+
+def _input_row(described: dict[str, Any], accepted: dict[str, Any]) -> tuple[str, ...]:
     name = described.get("blob") or described.get("file_name") or described["name"]
-    return name, described["source"], described["dtype"], shape_text(shape), _layout(described)
+    return name, described["source"], described["dtype"], _shape(accepted, described), _layout(described)
 
 
 def _layout(described: dict[str, Any]) -> str:

@@ -62,7 +62,10 @@ def _shipped_rows(result: Conversion) -> Iterator[Row]:
     yield from before_and_after(result)
     yield from [("GPU", gpu_delegate_line(gpu))] if (gpu := result.package.gpu_delegate) else []
     yield from (("Note", note) for note in result.notes)
-    yield "Files", ", ".join((*result.package.files, *[TAIL][: len(result.cuts)], "run.py", "README.md"))
+    yield (
+        "Files",
+        ", ".join((*result.package.files, *[TAIL][: len(result.cuts)], "run.py", *result.package.cpp[:1], "README.md")),
+    )
 
 
 def _obstacle_rows(result: Conversion) -> Iterator[Row]:

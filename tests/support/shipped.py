@@ -18,10 +18,11 @@ SHIP = Path("ship")
 
 
 @contextmanager
-def packed(model, target, sample, limits=None, precision="fp32"):
-    with open_run(RunSpec.of(model=save(model), target=target, inputs=sample, precision=precision)) as run:
+def packed(model, target, sample, limits=None, precision="fp32", options=None, interface=None, **more):
+    spec = RunSpec.of(model=save(model), target=target, inputs=sample, precision=precision, options=options)
+    with open_run(spec) as run:
         prober = run.prober(run.reference(sample))
-        package = pack(prober, Interface(), run.graph, sample, limits or {}, SHIP, Path("beside"))
+        package = pack(prober, interface or Interface(), run.graph, sample, limits or {}, SHIP, Path("beside"), **more)
         yield SimpleNamespace(
             package=package,
             journal=run.journal,

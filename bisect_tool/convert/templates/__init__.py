@@ -1,1 +1,1 @@
-"""`run.py`, which is copied into `ship/`, and so imports nothing of ours."""
+"""`run.py` and the C++ program, which go into `ship/`, and so use nothing of ours."""

@@ -210,7 +210,8 @@ def ship(task: Task) -> Shipping:
         commands += [*(["mv", *pair] for pair in zip((PARAM, WEIGHTS), FLOAT_FILES)), ["python", quantising.SCRIPT]]
         private += quantising.PRIVATE
         shipping.scripts.append(quantising.SCRIPT)
-        shipping.advice.extend([] if task.calibration_method == WEIGHTS_ALONE else [NO_WINOGRAD_43])
+        has_3_by_3 = re.search(r"^Convolution .* 1=3\b", Path(PARAM).read_text(encoding="utf-8"), re.M)
+        shipping.advice.extend([NO_WINOGRAD_43] if has_3_by_3 and task.calibration_method != WEIGHTS_ALONE else [])
     return shipping
 
 

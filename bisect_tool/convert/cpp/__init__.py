@@ -1,0 +1,1 @@
+"""The C++ program of a shipped folder, written from its model.json."""
