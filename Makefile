@@ -7,7 +7,7 @@ FAST := tests/compare tests/inputs tests/search/test_search_properties.py tests/
 	tests/search/test_evidence.py tests/search/test_operator_edges.py \
 	tests/search/test_checks_properties.py tests/targets/test_dumps.py tests/targets/test_scripts.py
 
-.PHONY: demo test test-fast test-system test-heavy test-hardware lint install lock
+.PHONY: demo test test-fast test-system test-heavy test-hardware try-tensorrt lint install lock
 
 demo: install
 	$(BIN)/python examples/make_models.py
@@ -30,6 +30,14 @@ test-heavy: install
 
 test-hardware: install
 	$(PYTEST) -m hardware
+
+# For someone with an NVIDIA GPU. The file is what we would like to be sent.
+try-tensorrt: install
+	@nvidia-smi -L || { echo "This needs an NVIDIA GPU, and nvidia-smi finds none."; exit 1; }
+	{ git rev-parse HEAD; nvidia-smi --query-gpu=name,compute_cap,driver_version,memory.total --format=csv; \
+		$(BIN)/pytest -m hardware -v --tb=short --durations=0 tests/targets/test_tensorrt.py; } 2>&1 \
+		| sed "s|$$HOME|~|g" | tee tensorrt-report.txt
+	@echo "Please attach tensorrt-report.txt to an issue, whether the tests passed or not."
 
 lint: install
 	$(BIN)/ruff check .

@@ -29,7 +29,13 @@ def convert(
         Path, typer.Argument(metavar="MODEL", help="An .onnx, a folder of them, a MACE .yml, or a torch .pt.")
     ],
     target: Annotated[
-        str, Option("--target", "-t", metavar="NAME[==VERSION]", help="tflite, mnn, ncnn, openvino or onnxruntime.")
+        str,
+        Option(
+            "--target",
+            "-t",
+            metavar="NAME[==VERSION]",
+            help="tflite, mnn, ncnn, openvino, onnxruntime, paddlelite or tensorrt.",
+        ),
     ],
     inputs: Annotated[
         list[str] | None,

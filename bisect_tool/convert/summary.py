@@ -73,7 +73,8 @@ def shipped(result: Conversion, variant: Variant, passed: Passed) -> Conversion:
         notes=(*result.notes, *variant.prober.baseline().outcome.notes),
         top_1=passed.top_1,
         processor=str(variant.target.processor),
-        float16_arithmetic=variant.target.computes_in_float16,
+        float16_arithmetic=variant.target.computes_in_float16
+        or (result.precision == "fp16" and variant.task.run.launched.choice.backend.always_float16),
     )
     result = with_costs(result, variant)
     if result.before and result.after and result.after.size > result.before.size * HARDLY_SMALLER:

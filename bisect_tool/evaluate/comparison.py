@@ -35,7 +35,7 @@ class Comparison:
 
 def whole_job(run: OpenRun, feeds: Tensors, expected: Tensors) -> Job:
     specs = [spec_of(name, value) for name, value in expected.items()]
-    seconds = run.spec.probe_timeout or LEAST_TIMEOUT + allowance_for(run.graph.model)
+    seconds = run.spec.probe_timeout or run.target.patience * (LEAST_TIMEOUT + allowance_for(run.graph.model))
     return Job(run.graph.model, feeds, specs, data_folder=run.graph.data_folder, timeout=seconds)
 
 

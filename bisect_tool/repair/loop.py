@@ -22,10 +22,12 @@ from bisect_tool.repair.wording import fault_text, finding_of, obstacle_of
 from bisect_tool.search.probes.journal import OutOfTime
 from bisect_tool.search.probes.wording import what_is_wrong
 from bisect_tool.search.result import Answer
+from bisect_tool.targets.contract import Capability
 from bisect_tool.thresholds import MOST_KNOWN_OPSET, MOST_REPAIR_CONVERSIONS
 
 OUT_OF_TIME = "--timeout ran out."
 FREE_BATCH = Obstacle("The model computes with its sizes, and this runtime keeps the batch outside of them.")
+ONE_SIZE = Obstacle("What this target builds takes inputs of one size only.")
 CUT_TAIL = "Only the model's last steps are affected: with --cut-tail it ships up to there, which was tried."
 
 # The command's last check of a variant that the judge finds right. It gives inputs on which the variant is wrong after
@@ -75,7 +77,7 @@ def _widest(task: Task, cured: Callable[[Task], Repaired]) -> Repaired:
         if result.obstacle and result.obstacle.is_noise:
             stuck = [result]
             break
-    stuck = [each for each in stuck if each.obstacle != FREE_BATCH] or stuck
+    stuck = [each for each in stuck if each.obstacle not in (FREE_BATCH, ONE_SIZE)] or stuck
     widest, narrowest = stuck[0].obstacle, stuck[-1].obstacle
     assert widest and narrowest
     remarks = [f"With fixed inputs and sizes: {narrowest.text}"] if narrowest.nodes != widest.nodes else []
@@ -137,6 +139,8 @@ def _cured(task: Task, last_check: LastCheck, latest: list[Variant]) -> Repaired
             for change in variant.changes[told:]:
                 journal.record("fix", change.text)
             told = len(variant.changes)
+            if task.options.ships and task.graph.has_dynamic_inputs and not variant.prober.can(Capability.RESIZES):
+                raise Stuck(ONE_SIZE)
             if first_changes:
                 variant = first_changes.pop(0)(variant) or variant
                 continue

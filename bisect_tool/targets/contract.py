@@ -181,6 +181,8 @@ class Target(ABC):
     hides_float16 = False
     """Whether its settings have float16 activations on a phone or board, and not in our runs."""
 
+    patience = 1.0
+    """Times the usual wait before a job is a hang."""
     converts_quickly = False
     """Whether dozens of conversions of small models take only seconds."""
 

@@ -66,6 +66,7 @@ class Converter(Target):
         if backend.reads_inner or (precision == "int8" and backend.keeps_names):
             self.capabilities |= Capability.READS_INNER
         self.name, self.converts_quickly = backend.name, pool.can_have_spares or bool(self.processor.emulated)
+        self.patience = backend.patience
         self.reset, self.float32_arithmetic = backend.reset or self.reset, backend.float32_arithmetic
         self.reload_option = "reload" if "reload" in backend.options else ""
         self.reset_option = "reset" if "reset" in backend.options else ""

@@ -19,7 +19,7 @@ class GivenModel(Target):
     def __init__(self, runtime: Converter, path: Path) -> None:
         self._runtime, self._path = runtime, path
         self.options, self.precision, self.title = runtime.options, runtime.precision, quoted(path.name)
-        self.reset = runtime.reset
+        self.reset, self.patience = runtime.reset, runtime.patience
 
     @abstractmethod
     def translated(self, job: Job) -> Job | None:

@@ -1,51 +1,26 @@
-"""Paddle-Lite, the Hexagon DSP's back end and TensorRT."""
+"""Paddle-Lite, and the Hexagon DSP's back end."""
 
-import ctypes.util
+import subprocess
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 from devices import needs_sshd, running_board
-from helpers import blamed, build, diagnose, noise
+from helpers import blamed, build, diagnose, noise, save
+from small_runs import X, around, faults, healthy, keep_artifact
 
+import bisect_tool
 from bisect_tool.errors import UsageError
 from bisect_tool.reference.runtime import run_reference
 from bisect_tool.targets import environments
-from bisect_tool.targets.backends import cuda, qnn
+from bisect_tool.targets.backends import qnn
 from bisect_tool.targets.backends.scripts.paddlelite import make_plain
-from bisect_tool.targets.backends.scripts.tensorrt import in_float16
 from bisect_tool.targets.check import check_setup
-from bisect_tool.targets.contract import Job, spec_of
-from bisect_tool.targets.launch import launch
+from bisect_tool.targets.contract import Job
+from bisect_tool.targets.folders import cache_home
 from bisect_tool.targets.quantise.calibration import Calibration
 from bisect_tool.targets.quantise.qdq import quantised
 from bisect_tool.targets.registry import parse_target
-
-HAS_GPU = ctypes.util.find_library("cuda") is not None and Path("/dev/nvidiactl").exists()
-TENSORRTS = ["tensorrt", "tensorrt==10.16.1.11"]
-X = np.sin(noise(1, 3, 6, 8))
-
-
-def around(middle, output="float[1,3,6,8]", **weights):
-    text = f"g (float[1,3,6,8] x) => ({output} y) {{ first = Mul (x, gain)  a = Sin (first)  {middle}  y = Neg (b) }}"
-    return build(text, 13, gain=np.float32(3), **weights)
-
-
-def healthy():
-    middle = "conv = Conv <kernel_shape=[3,3], strides=[1,1], pads=[1,1,1,1]> (a, w, bias)  b = Relu (conv)"
-    return around(middle, w=noise(3, 3, 3, 3, scale=0.3), bias=noise(3, scale=0.1))
-
-
-def faults(*arguments, **settings):
-    return [check for check in check_setup(*arguments, **settings) if check.fault]
-
-
-def keep_artifact(target, suffix, **options):
-    with launch(target) as launched:
-        converter = launched.converter(options, "fp32")
-        converter.convert_ahead(Job(healthy(), {"x": X}, [spec_of("y", X)]))
-        return next(launched.scratch.glob(f"*/model{suffix}")).replace(f"mine{suffix}")
 
 
 @pytest.mark.heavy
@@ -69,6 +44,26 @@ def test_a_paddlelite_file_runs_only_where_it_was_built_for():
     assert "built for arm" in next(check_setup("paddlelite", converted=foreign)).fault
     result = diagnose(healthy(), "paddlelite", converted=foreign)
     assert (result.verdict, "built for arm" in result.reason) == ("inconclusive", True)
+
+
+@pytest.mark.heavy
+def test_paddlelite_ships_a_cured_file_with_free_dims_that_its_own_command_makes_again():
+    text = """g (float[n,3,h,w] "x:0", float[1] unused) => (float[n,4,h,w] y) {
+        c = Conv <kernel_shape=[3,3], strides=[1,1], pads=[1,1,1,1]> ("x:0", k)  y = HardSwish (c) }"""
+    model, unused = build(text, 14, k=noise(4, 3, 3, 3)), noise(1)
+    result = bisect_tool.convert(save(model), "paddlelite", inputs={"x:0": X, "unused": unused}, keep_dynamic=True)
+    assert "HardSwish" in result.changes[0].text, result.obstacle
+    shipped = (result.ship / "model.nb").read_bytes()
+    assert not any(str(folder).encode() in shipped for folder in (Path.cwd().parent, cache_home()))
+    (result.ship / "model.nb").unlink()
+    fresh, python = (
+        {"x:0": noise(2, 3, 9, 5, seed=3), "unused": unused},
+        environments.python_of(parse_target("paddlelite")),
+    )
+    np.savez(result.ship / "in.npz", **fresh)
+    for arguments in (result.package.commands[0].split()[1:], ["run.py", "in.npz", "out.npz"]):
+        subprocess.run([python, *arguments], cwd=result.ship, check=True)
+    np.testing.assert_allclose(np.load(result.ship / "out.npz")["y"], run_reference(model, fresh)["y"], atol=1e-4)
 
 
 def test_no_text_of_a_model_reaches_the_source_that_x2paddle_runs():
@@ -122,50 +117,6 @@ def test_a_quantised_model_is_not_quantised_again():
     model = around("q = QuantizeLinear (a, step)  b = DequantizeLinear (q, step)", step=np.float32(0.01))
     with pytest.raises(UsageError, match="Q/DQ nodes already"):
         diagnose(model, "onnxruntime", precision="int8")
-
-
-def test_tensorrt_is_not_installed_where_it_cannot_run(own_cache, monkeypatch):
-    monkeypatch.setattr(cuda, "DRIVER", "no-such-driver")
-    (own_cache / "environments").unlink()
-    result = diagnose(healthy(), "tensorrt")
-    assert (result.verdict, "needs an NVIDIA GPU" in result.reason) == ("inconclusive", True)
-    assert not (own_cache / "environments").exists()
-
-
-def test_tensorrt_11_is_given_a_graph_in_float16():
-    onnx.save(healthy(), "model.onnx")
-    narrow = onnx.load(in_float16("model.onnx"))
-    assert {tensor.data_type for tensor in narrow.graph.initializer} == {onnx.TensorProto.FLOAT16}
-    [want], [got] = (run_reference(model, {"x": X}, None).values() for model in (healthy(), narrow))
-    assert (got.dtype, 0 < np.abs(got - want).max() < 0.02) == (np.float32, True)
-
-
-@pytest.mark.hardware
-@pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
-@pytest.mark.parametrize("target", TENSORRTS)
-class TestOnAGpu:
-    @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-    def test_it_conforms(self, target, precision):
-        assert faults(target, precision=precision) == []
-
-    def test_fp16_is_not_silently_fp32(self, target):
-        assert diagnose(healthy(), target, precision="fp16").outputs[0].error > 1e-5
-
-    def test_a_saved_engine_runs(self, target):
-        assert diagnose(healthy(), target, converted=keep_artifact(target, ".engine")).verdict == "match"
-
-    def test_a_shape_that_depends_on_the_data(self, target):
-        model = build("g (float[n] x) => (int64[1,m] y) { r = Relu (x)  y = NonZero (r) }")
-        assert diagnose(model, target).verdict == "match"
-
-
-def test_tensorrts_int8_has_no_zero_points_and_no_integer_bias(tmp_path):
-    model = quantised(Job(healthy(), {"x": X}, ()), Calibration.of([{"x": X}], "minmax", tmp_path), tmp_path, True)
-    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-    zeros = [constants[node.input[2]] for node in model.graph.node if node.op_type == "DequantizeLinear"]
-    assert {(zero.dtype.name, bool(zero.any())) for zero in zeros} == {("int8", False)}
-    [want], [got] = (run_reference(each, {"x": X}, None).values() for each in (healthy(), model))
-    assert np.abs(got - want).max() < 0.1
 
 
 @pytest.mark.heavy

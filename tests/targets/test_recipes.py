@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 import yaml
 from devices import needs_sshd, program_for, recipe, running_board
-from helpers import blamed, build, command, diagnose
+from helpers import blamed, build, command, diagnose, noise
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from bisect_tool.cli.values import parse_options
 from bisect_tool.errors import SetupError, UsageError
+from bisect_tool.reference.runtime import run_reference
 from bisect_tool.targets import environments
 from bisect_tool.targets.backends.commands import Commands
 from bisect_tool.targets.backends.recipe import values_of
@@ -131,6 +133,21 @@ def test_the_mace_recipe_writes_its_deployment_file_and_flags():
     assert (graph["input_shapes"], graph["input_data_formats"]) == (["1,4,5,3", "1,7"], ["NHWC", "NONE"])
     flags = {"--input_node=input0,input1", "--input_shape=1,4,5,3:1,7", "--input_data_type=float32,int32"}
     assert flags < set(steps.fill(steps_of["run"]["command"]))
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif(not os.environ.get("MACE_OPTIONS"), reason="needs MACE_OPTIONS='python=... mace=... runner=...'")
+def test_mace_keeps_only_the_second_of_two_activations_after_a_conv():
+    text = """g (float[1,3,6,8] x) => (float[1,4,6,8] y) {
+        c = Conv <kernel_shape=[3,3], pads=[1,1,1,1], strides=[1,1]> (x, w)  a = Tanh (c)  y = Relu (a) }"""
+    model, options = build(text, 11, w=noise(4, 3, 3, 3)), parse_options(os.environ["MACE_OPTIONS"].split())
+    model.ir_version = 7
+    result = diagnose(model, "mace.toml", options=options)
+    assert (blamed(result), result.findings[0].proved) == ([("fusion", ["c", "a", "y"])], True)
+    relu_alone = build(text.replace("Tanh", "Identity"), 11, w=noise(4, 3, 3, 3))
+    folder = result.folder / result.findings[0].reproducer
+    expected = run_reference(relu_alone, dict(np.load(folder / "inputs.npz")))["y"]
+    np.testing.assert_allclose(np.load(folder / "actual.npz")["y"], expected, atol=1e-4)
 
 
 @pytest.fixture

@@ -286,7 +286,7 @@ class Prober:
         if self.probe_timeout is not None:
             return self.probe_timeout
         allowance = allowance_for(job.model)
-        return (
+        return self.target.patience * (
             max(HURRIED_SECONDS, HURRIED_MARGIN * self._slowest, allowance / 4)
             if self.hurried
             else LEAST_TIMEOUT + allowance

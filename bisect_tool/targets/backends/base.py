@@ -266,6 +266,10 @@ class Backend:
     """Whether, in fp16, these options have float16 activations on a phone or board, which a run here may lack."""
     float32_arithmetic: Mapping[str, str] = field(default_factory=dict)
     """The options that turn those off, for a runtime that has them wherever its CPU has."""
+    always_float16: bool = False
+    """In fp16, its activations are float16 on whatever runs it."""
+    patience: float = 1
+    """How many times the usual time a conversion or a run may take before it is a hang."""
     has_gpu_rules: bool = False
     """Whether its `ship` gives a `gpu_delegate`."""
     keeps_names: bool = True

@@ -7,11 +7,29 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from .base import MODEL_FILE, Artifact, Backend, Runner, Task, Unfit, others
+from .base import MODEL_FILE, Artifact, Backend, Runner, Shipping, Task, Unfit, others, source_of
+from .runtimes.paddlelite import Runtime
 from .scripts import part_of
-from .scripts.paddlelite import build, predictor_of
+from .scripts.paddlelite import build, described, make_plain
 
-ARTIFACT = "model.nb"
+ARTIFACT, MAKER = "model.nb", "make_nb.py"
+MAKER_TEXT = '''"""Runs x2paddle and Paddle-Lite's optimiser: python make_nb.py PLACES"""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+
+{}
+
+build({!r}, sys.argv[1])
+'''
+ONE_PROCESSOR = (
+    "**The file is built for {} CPUs, and gives wrong values with no error on others.** The command below takes other "
+    "places, such as `arm`. That file has other kernels, and was not checked."
+)
 OPTIONS = {"places": "what the optimiser builds for (default: this machine), such as arm or opencl,arm"}
 # A kernel is recorded as operator/alias/target/precision/layout, with the numbers of the TargetType enum.
 KERNEL = re.compile(rb"[a-z_0-9]+/\w+/(\d+)/\d+/\d+")
@@ -53,8 +71,16 @@ def convert(task: Task) -> None:
 def start(task: Task) -> Runner:
     if fault := _misfit(Path(ARTIFACT), platform.machine()):
         raise Unfit(fault)
-    predict, names = predictor_of(ARTIFACT, task.given), [spec.name for spec in task.outputs]
-    return lambda inputs: zip(names, predict(inputs, len(names)))
+    names = [spec.name for spec in task.outputs]
+    runtime = Runtime(Path(), described(task.inputs, names, task.given))
+    return lambda inputs: zip(names, runtime(list(inputs.values())))
+
+
+def ship(task: Task) -> Shipping:
+    places, tensors = _places(task.options), described(task.inputs, (spec.name for spec in task.outputs))
+    Path(MAKER).write_text(MAKER_TEXT.format(source_of(make_plain, build), MODEL_FILE), encoding="utf-8")
+    advice, commands = [ONE_PROCESSOR.format(_processor(platform.machine()))], [["python", MAKER, places]]
+    return Shipping({}, tensors["inputs"], tensors["outputs"], [ARTIFACT], commands, advice=advice, scripts=[MAKER])
 
 
 def script(options: Mapping[str, str], precision: str) -> str:
@@ -80,7 +106,9 @@ BACKEND = Backend(
     convert=convert,
     start=start,
     script=script,
+    ship=ship,
     options=OPTIONS,
+    resizes=True,
     reported=("x2paddle", "paddlepaddle"),
     artifact=Artifact((".nb",), lambda file: {ARTIFACT: file}, _misfit),
     precisions=("fp32",),

@@ -17,6 +17,7 @@ import psutil
 
 from bisect_tool.errors import SetupError
 from bisect_tool.reference.interrupt import POLL_SECONDS, check_limits
+from bisect_tool.targets.folders import cache_home
 from bisect_tool.targets.worker.memory import MemoryCap
 from bisect_tool.text import printable
 
@@ -175,7 +176,8 @@ class WorkerProcess:
         """An environment's programs come first, as if it were activated. Ours would only hide the user's."""
         first = [] if self.python == Path(sys.executable) else [str(self.python.parent)]
         path = os.pathsep.join([*first, *map(os.path.abspath, os.get_exec_path())])
-        return {**os.environ, **QUIET, **self._own_variables, "TMPDIR": str(self.scratch), "PATH": path}
+        places = {"TMPDIR": str(self.scratch), "PATH": path, "BISECT_MODEL_CACHE": str(cache_home())}
+        return {**os.environ, **QUIET, **self._own_variables, **places}
 
     def _start(self) -> None:
         self._answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()

@@ -2,11 +2,11 @@
 
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from ..runtimes.paddlelite import Runtime
 
 PLACES = "x86"
 
@@ -65,29 +65,15 @@ def build(source: str, places: str) -> None:
     Path("plain.onnx").unlink()
 
 
-def predictor_of(file: str, given: bool = False) -> Any:
-    from paddlelite import lite
-
-    config = lite.MobileConfig()
-    config.set_model_from_file(file)
-    predictor = lite.create_paddle_predictor(config)
-
-    def predict(inputs: Mapping[str, np.ndarray], count: int) -> list[np.ndarray]:
-        fed = predictor.get_input_names()
-        # Names are kept only in a file of the user's own. Ours has t0, t1 and so on, less the unused inputs.
-        ours = [f"t{at}" for at in range(len(inputs))]
-        names = [re.sub(r"[ .*?\\/:;-]", "_", name) for name in inputs] if given else ours
-        known = {f"x2paddle_{name}": value for name, value in zip(names, inputs.values())}
-        for at, (name, in_order) in enumerate(zip(fed, inputs.values())):
-            predictor.get_input(at).from_numpy(np.array(known.get(name, in_order), order="C", ndmin=1))
-        predictor.run()
-        if len(predictor.get_output_names()) != count:
-            raise RuntimeError(f"The converted model has {len(predictor.get_output_names())} outputs, not {count}.")
-        return [np.array(predictor.get_output(at).numpy()) for at in range(count)]
-
-    return predict
+def described(inputs: Iterable[str], outputs: Iterable[str], given: bool = False) -> dict[str, Any]:
+    """Names are kept only in a file of the user's own. Ours has t0, t1 and so on."""
+    names = {name: re.sub(r"[ .*?\\/:;-]", "_", name) if given else f"t{at}" for at, name in enumerate(inputs)}
+    return {
+        "inputs": [{"name": name, "file_name": f"x2paddle_{plain}"} for name, plain in names.items()],
+        "outputs": [{"name": name} for name in outputs],
+    }
 
 
 def run(model, inputs, expected):
     build(model, PLACES)
-    return predictor_of("model.nb")(inputs, len(expected))
+    return Runtime(Path(), described(inputs, expected))(list(inputs.values()))

@@ -1,11 +1,14 @@
 """The tensorrt target's part of a reproducer, whose functions its worker runs too."""
 
+import os
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..cuda import Gpu
+from ..runtimes.tensorrt import Gpu, infer, new_logger
 
 SETTINGS = {}
 
@@ -18,7 +21,10 @@ def in_float16(model: str) -> str:
     return "float16.onnx"
 
 
-def build(model: str, inputs: Mapping[str, np.ndarray], logger: Any, precision: str, tf32: bool, level: int) -> Any:
+def build(
+    model: str, inputs: Mapping[str, np.ndarray], logger: Any, precision: str, tf32: bool, level: int, timings: str = ""
+) -> Any:
+    """`timings` is a file in which the builder keeps how fast it found each kernel, which is most of its work."""
     import tensorrt as trt
 
     # Version 11 has no flags for precision, and builds fp32 unless the graph says otherwise. Q/DQ nodes say so in both.
@@ -44,60 +50,26 @@ def build(model: str, inputs: Mapping[str, np.ndarray], logger: Any, precision: 
         elif -1 in tuple(tensor.shape):
             profile.set_shape(tensor.name, *[value.shape] * 3)
     config.add_optimization_profile(profile)
+    cache = timing_cache(config, Path(timings)) if timings else None
     plan = builder.build_serialized_network(network, config)
     if plan is None:
         raise RuntimeError("The builder made no engine.")
+    if cache is not None:
+        with suppress(OSError):
+            draft = Path(f"{timings}.{os.getpid()}")  # Another run may be reading the file.
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(bytes(cache.serialize()))
+            draft.replace(timings)
     return bytes(plan)
 
 
-def new_logger() -> Any:
-    import tensorrt as trt
-
-    logger = trt.Logger(trt.Logger.WARNING)
-    trt.init_libnvinfer_plugins(logger, "")
-    return logger
-
-
-def infer(gpu: Gpu, engine: Any, context: Any, inputs: Mapping[str, np.ndarray], wanted: list[str]) -> list[np.ndarray]:
-    import tensorrt as trt
-
-    class Allocator(trt.IOutputAllocator):  # type: ignore[misc]
-        """Some shapes, such as NonZero's, are known only during the run."""
-
-        def reallocate_output(self, name: str, memory: Any, size: int, alignment: int, stream: int = 0) -> int:
-            start = gpu.allocate(size + alignment)
-            addresses[name] = start + -start % alignment
-            return addresses[name]
-
-        reallocate_output_async = reallocate_output
-
-        def notify_shape(self, name: str, shape: Any) -> None:
-            shapes[name] = tuple(shape)
-
-    addresses: dict[str, int] = {}
-    shapes: dict[str, tuple[int, ...]] = {}
-    allocator, held = Allocator(), {}
-    for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
-        if engine.get_tensor_format(name) != trt.TensorFormat.LINEAR:
-            raise RuntimeError("The engine has an input or output in a packed format. Build it with linear ones.")
-        if engine.get_tensor_mode(name) == trt.TensorIOMode.OUTPUT:
-            context.set_tensor_address(name, 0)
-            context.set_output_allocator(name, allocator)
-            continue
-        value = held[name] = np.array(inputs[name], trt.nptype(engine.get_tensor_dtype(name)), order="C")
-        if not context.set_input_shape(name, value.shape):
-            raise RuntimeError(f"The engine takes no input of shape {value.shape}.")
-        on_host = engine.get_tensor_location(name) == trt.TensorLocation.HOST
-        context.set_tensor_address(name, value.ctypes.data if on_host else gpu.upload(value))
-    if not context.execute_async_v3(gpu.stream):
-        raise RuntimeError("The engine did not run.")
-    gpu.wait()
-    outputs = [np.empty(shapes[name], trt.nptype(engine.get_tensor_dtype(name))) for name in wanted]
-    for name, value in zip(wanted, outputs):
-        if value.size:
-            gpu.download(addresses[name], value)
-    gpu.free()
-    return outputs
+def timing_cache(config: Any, file: Path) -> Any:
+    """An empty one, if the file is damaged or from another kind of GPU. It must outlive the build."""
+    for content in (file.read_bytes() if file.is_file() else b"", b""):
+        cache = config.create_timing_cache(content)
+        if cache is not None and config.set_timing_cache(cache, False):
+            return cache
+    return None
 
 
 def run(model, inputs, expected):
