@@ -9,11 +9,13 @@ from typing import Any
 from bisect_tool.api.bisect import diagnose
 from bisect_tool.convert.int8_check import Int8Check, why_not_int8
 from bisect_tool.convert.labelled_check import LabelledCheck
+from bisect_tool.convert.repeated import command_key, fetch_result, store_result
 from bisect_tool.convert.result import RESULT, Conversion, write_conversion
 from bisect_tool.convert.ship_check import ShipCheck
 from bisect_tool.convert.summary import begun, declined, shipped, with_changes
 from bisect_tool.errors import UsageError
 from bisect_tool.graph.files import save_model
+from bisect_tool.graph.model import Graph
 from bisect_tool.progress import Progress
 from bisect_tool.repair.loop import OUT_OF_TIME, Repaired, repair
 from bisect_tool.repair.result import Obstacle
@@ -68,24 +70,47 @@ def convert(
         options = Options(
             ships=True, fixes_dims=not keep_dynamic, cuts_tail=cut_tail, cuts_ties=cut_tail, capacity=capacity
         )
-        with suppress(OutOfTime), run.journal.keeping_time():
-            run.reference(run.samples[0].load()).outputs  # noqa: B018  # A model that cannot run leaves no folder.
-        why_not = why_not_int8(run) if run.precision == "int8" else ""
-        result = declined(run, why_not) if why_not else begun(run)
-        name = f"{spec.model.stem}-{run.launched.choice.backend.name}"
-        result = replace(result, folder=new_folder(None if out is None else Path(out), name, RESULT).absolute())
-        if why_not:
-            write_conversion_reports(result)
+        return _converted(run, options, None if out is None else Path(out))
+
+
+def _converted(run: OpenRun, options: Options, out: Path | None) -> Conversion:
+    def folder() -> Path:
+        return new_folder(out, f"{run.spec.model.stem}-{run.launched.choice.backend.name}", RESULT).absolute()
+
+    if run.precision == "int8":
+        _run_once(run, run.graph)
+        if why_not := why_not_int8(run):
+            write_conversion_reports(result := replace(declined(run, why_not), folder=folder()))
             return result
-        check = (Int8Check if run.split else LabelledCheck)(result.folder / ".unchecked", result.folder / BESIDE)
-        try:
-            write_conversion(result)
-            result = _finished(result, _repaired(Task.of(run, options, finding_of), check), check)
-        finally:
-            for unshipped in [check.folder] if result.ship else [check.folder, check.beside]:
-                shutil.rmtree(unshipped, ignore_errors=True)
-            write_conversion_reports(result := replace(result, stats=run.journal.stats()))
+    result, key = begun(run), command_key(run, options)
+    if key and (earlier := fetch_result(run, key, folder)):
+        write_conversion_reports(result := replace(earlier, stats=run.journal.stats()))
+        return result
+    task = Task.of(run, options, finding_of)
+    _run_once(run, task.graph)
+    result = replace(result, folder=folder())
+    check = (Int8Check if run.split else LabelledCheck)(result.folder / ".unchecked", result.folder / BESIDE)
+    try:
+        write_conversion(result)
+        result = _finished(result, _repaired(task, check), check)
+    except KeyboardInterrupt:
+        kept = "The finished probes are cached, so the same command goes on from there." if run.spec.cache else ""
+        result = replace(result, obstacle=f"It was interrupted, and nothing was shipped. {kept}".strip())
+        run.journal.record("ship", result.obstacle)
+        raise
+    finally:
+        for unshipped in [check.folder] if result.ship else [check.folder, check.beside]:
+            shutil.rmtree(unshipped, ignore_errors=True)
+        write_conversion_reports(result := replace(result, stats=run.journal.stats()))
+    if key and result.ship:
+        store_result(run, key, result)
     return result
+
+
+def _run_once(run: OpenRun, graph: Graph) -> None:
+    """A model that the reference cannot run leaves no folder."""
+    with suppress(OutOfTime), run.journal.keeping_time():
+        run.reference(run.samples[0].load(), graph).outputs  # noqa: B018
 
 
 def _check(spec: RunSpec) -> None:

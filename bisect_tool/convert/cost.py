@@ -43,6 +43,11 @@ def stock_prober(variant: Variant) -> Prober | None:
     return None if first.prober.has_failed else first.prober.on(stock)
 
 
+def convert_stock_ahead(variant: Variant) -> None:
+    if (stock := stock_prober(variant)) and stock is not variant.prober and variant.target.spare_workers:
+        stock.convert_beside()
+
+
 def job_of(prober: Prober) -> Job:
     outputs = [spec_of(*each) for each in prober.reference.outputs.items()]
     return prober.bounded(Job(prober.graph.model, prober.reference.feeds, outputs))

@@ -10,6 +10,7 @@ import numpy as np
 
 from bisect_tool.compare.judge import Judge, Judgement, worst_of
 from bisect_tool.compare.tolerance import Tolerance
+from bisect_tool.convert.cost import convert_stock_ahead
 from bisect_tool.convert.packing import TAIL, pack
 from bisect_tool.convert.preprocessing import preprocessing_of
 from bisect_tool.convert.result import Accuracy, Comparison, Package, Top1
@@ -70,7 +71,9 @@ class ShipCheck:
     def __call__(self, variant: Variant) -> Sample | None:
         run, self.passed = variant.task.run, None
         _require_evidence(variant)
-        package, cases = self._packed(variant), list(_cases(variant))
+        package = self._packed(variant)
+        convert_stock_ahead(variant)
+        cases = list(_cases(variant))
         run.journal.doing("Running the converted files with run.py")
         ran = self._ran(variant, cases)
         ties = list(variant.diagnosis.ties)
@@ -91,8 +94,10 @@ class ShipCheck:
                 raise _rejection(case, f"their outputs have: {judgement}.")
             comparisons.append(Comparison(case.title, shapes_of(_given(variant, case.feeds)), judgement.error, is_tie))
         # For each node, a tie that changes the selection says more than one that changes the order.
-        findings = sorted((finding_of(variant, tie.culprit) for tie in ties), key=lambda each: each.effect or "")
-        told = [f"{each.summary} {each.meaning}" for each in {each.nodes: each for each in findings}.values()]
+        culprits = sorted((tie.culprit for tie in reversed(ties)), key=lambda each: each.effect or "")
+        on_sample = (replace(each, prober=variant.diagnosis.checks.first) for each in culprits)  # Its tensors are kept.
+        findings = (finding_of(variant, each) for each in {each.nodes: each for each in on_sample}.values())
+        told = [f"{each.summary} {each.meaning}" for each in findings]
         told = told or [REWRITTEN_TIE for each in comparisons if each.reordered]
         self._save_tail(variant)
         run.journal.record("ship", f"run.py on {len(comparisons)} sets of inputs", Answer.GOOD)
@@ -144,15 +149,16 @@ def _cases(variant: Variant) -> Iterator[Case]:
     own = task.samples[:: -(-len(task.samples) // MOST_SAMPLES_SHIP_CHECKED)]
     unseen = islice(varied(task.graph, task.extremes[0], random, variant.limits), UNSEEN_INPUTS)
     inputs = [
-        *(("generated" if run.source.generated else "yours", each.load(), False) for each in own),
-        *((each.name, each.load(), True) for each in (*variant.sought.inputs, *variant.rejected)),
-        *((UNSEEN, feeds, True) for feeds in unseen),
-        ("the first again, as the last call", task.extremes[0], False),
+        *(("generated" if run.source.generated else "yours", each.load(), False, None) for each in own),
+        *((x.name, x.load(), True, x.expected if x.graph is task.original else None) for x in variant.sought.inputs),
+        *((each.name, each.load(), True, None) for each in variant.rejected),
+        *((UNSEEN, feeds, True, None) for feeds in unseen),
+        ("the first again, as the last call", task.extremes[0], False, None),
     ]
-    for title, feeds, is_made_up in inputs:
+    for title, feeds, is_made_up, known in inputs:
         run.journal.check_clock()
         try:
-            yield Case(title, feeds, session(_given(variant, feeds)), is_made_up)
+            yield Case(title, feeds, known or session(_given(variant, feeds)), is_made_up)
         except ReferenceFailure:
             if not is_made_up:
                 raise

@@ -1,6 +1,7 @@
 """A read-only view of a model: its nodes in running order, and who makes and uses each tensor."""
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
 from bisect_tool.errors import UsageError
@@ -18,6 +20,7 @@ from bisect_tool.text import quoted
 RANDOM_OPS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
+LARGE_WEIGHT = 2**15
 SHAPE_OPS = frozenset({"Shape", "Size"})
 
 
@@ -109,6 +112,21 @@ class Graph:
     def has_dynamic_inputs(self) -> bool:
         shapes = (declared_shape(value) for value in self.inputs.values())
         return any(shape is None or not all(isinstance(size, int) for size in shape) for shape in shapes)
+
+    @cached_property
+    def large_weights(self) -> dict[str, np.ndarray]:
+        """The reference takes them as inputs, which saves three copies for each model that it loads."""
+        declared = {value.name for value in (*self.model.graph.input, *self.model.graph.output)}
+        return {
+            name: onnx.numpy_helper.to_array(each)
+            for name, each in self.initializers.items()
+            if each.data_type == onnx.TensorProto.FLOAT and math.prod(each.dims) >= LARGE_WEIGHT
+            if not (each.external_data or name in declared)
+        }
+
+    @cached_property
+    def has_random_nodes(self) -> bool:
+        return any(map(self.is_random, self.nodes))
 
     def is_static(self, node: Node) -> bool:
         return self.static.issuperset(node.writes)

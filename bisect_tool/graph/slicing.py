@@ -67,6 +67,19 @@ def expose(graph: Graph, outputs: Sequence[str], values: Tensors) -> onnx.ModelP
     return model
 
 
+def without_large_weights(graph: Graph) -> onnx.ModelProto:
+    """A copy that takes its `large_weights` as further inputs."""
+    source, large = graph.model, graph.large_weights
+    model = onnx.ModelProto(ir_version=source.ir_version, opset_import=source.opset_import, functions=source.functions)
+    for part in ("node", "input", "output", "value_info", "sparse_initializer"):
+        getattr(model.graph, part).extend(getattr(source.graph, part))
+    model.graph.name = source.graph.name
+    for weight in (each for each in source.graph.initializer if each.name not in large):
+        model.graph.initializer.add().CopyFrom(weight)
+    model.graph.input.extend(declare(name, value) for name, value in large.items())
+    return model
+
+
 def inferred_shapes(graph: Graph) -> dict[str, Shape]:
     """The shapes that the model's dynamic dims lead to, as far as ONNX can tell."""
     inferred = onnx.shape_inference.infer_shapes(graph.model, data_prop=True).graph

@@ -20,7 +20,7 @@ from bisect_tool.errors import OUT_OF_MEMORY, SetupError, is_out_of_memory
 from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.protos import declare, declare_rank
 from bisect_tool.graph.serialised import Serialised
-from bisect_tool.graph.slicing import Tensors, assemble, boundary_of, with_needed_producers
+from bisect_tool.graph.slicing import Tensors, assemble, boundary_of, with_needed_producers, without_large_weights
 from bisect_tool.graph.tensors import TensorStore
 from bisect_tool.reference.interrupt import holding, interruptibly
 from bisect_tool.text import printable
@@ -30,6 +30,7 @@ READABLE = frozenset(f"tensor({element})" for element in ELEMENTS.split())
 MOST_WINDOW_NODES = 128
 MOST_WINDOW_BYTES = 32 * 2**20  # Small windows reuse warm memory, which is quicker than asking for more.
 REFERENCE = f"onnxruntime {onnxruntime.__version__}"
+KEPT_SESSIONS = 2  # The user's model, and its latest cure.
 OWN = "::own"
 NOTHING: Tensors = {}
 
@@ -105,6 +106,13 @@ def load_reference(
     return run
 
 
+def session_of(graph: Graph, edited: onnx.ModelProto | None = None) -> Session:
+    """`edited` was made by `without_large_weights`."""
+    session = load_reference(edited or without_large_weights(graph), graph.data_folder, packs=False)
+    weights = graph.large_weights
+    return lambda feeds: session({**feeds, **weights})
+
+
 @contextmanager
 def _as_failure() -> Iterator[None]:
     try:
@@ -146,10 +154,28 @@ class _Layers(ChainMap):
         raise KeyError(name)
 
 
+class Sessions:
+    """The models that were loaded last. Loading a large one takes longer than ten runs of it."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Graph, Session] = {}
+        self._lock = threading.Lock()
+
+    def of(self, graph: Graph) -> Session:
+        with holding(self._lock):
+            session = self._kept.pop(graph, None) or session_of(graph)
+            # A seeded node draws the same numbers only on a session's first run.
+            if not graph.has_random_nodes:
+                self._kept = dict([*self._kept.items(), (graph, session)][-KEPT_SESSIONS:])
+            return session
+
+
 class Reference:
     """One graph on one sample: its outputs, every inner tensor, and any part run again on other values."""
 
-    def __init__(self, graph: Graph, feeds: Tensors, scratch: Path, memory: int) -> None:
+    def __init__(
+        self, graph: Graph, feeds: Tensors, scratch: Path, memory: int, sessions: Sessions | None = None
+    ) -> None:
         self.graph, self.feeds, self.scratch, self.memory = graph, feeds, scratch, memory
         self._outputs: Tensors | None = None
         self._values: Tensors | None = None
@@ -159,8 +185,7 @@ class Reference:
             self._store[name] = value
         self._done, self._stride = 0, 2
         self._lock = threading.Lock()
-        self._sessions: list[Session] = []
-        """Shared with the graph's other samples, where free dims make those likely."""
+        self._sessions = sessions or Sessions()
 
     @property
     def outputs(self) -> Tensors:
@@ -171,14 +196,7 @@ class Reference:
         return self._outputs
 
     def session(self) -> Session:
-        graph = self.graph
-        session = (
-            self._sessions[0] if self._sessions else load_reference(graph.serialised, graph.data_folder, packs=False)
-        )
-        # A seeded node draws the same numbers only on a session's first run.
-        if not self._sessions and graph.has_dynamic_inputs and not any(map(graph.is_random, graph.nodes)):
-            self._sessions.append(session)
-        return session
+        return self._sessions.of(self.graph)
 
     @property
     def values(self) -> Tensors:
@@ -206,9 +224,7 @@ class Reference:
                 self._outputs = {name: self._values[name] for name in outputs}
 
     def on(self, feeds: Tensors, graph: Graph | None = None) -> "Reference":
-        other = Reference(graph or self.graph, feeds, self.scratch, self.memory)
-        other._sessions = other._sessions if graph else self._sessions
-        return other
+        return Reference(graph or self.graph, feeds, self.scratch, self.memory, None if graph else self._sessions)
 
     def partial_values(self) -> Tensors:
         """The tensors that can be computed, of a sample that the whole model may be refused on."""
@@ -305,8 +321,10 @@ class Reference:
     ) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
         kept = with_needed_producers(self.graph, nodes, known)
         boundary = boundary_of(kept)
-        model = assemble(self.graph, [node.proto for node in kept], boundary)
+        large = self.graph.large_weights
+        model = assemble(self.graph, [node.proto for node in kept], (name for name in boundary if name not in large))
         feeds = {name: known[name] for name in boundary if name not in self.graph.weights}
+        feeds |= {name: large[name] for name in boundary if name in large}
         read = {name for node in kept for name in node.reads}
         for proto in list(model.graph.node):
             for position, name in enumerate(proto.output):

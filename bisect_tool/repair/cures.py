@@ -9,6 +9,7 @@ from itertools import chain, islice
 
 import onnx
 
+from bisect_tool.graph.protos import all_nodes
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.repair import passes
 from bisect_tool.repair.budget import Budget
@@ -34,6 +35,7 @@ from bisect_tool.search.operators.edges import Family
 from bisect_tool.search.probes.culprit import Culprit
 from bisect_tool.search.probes.wording import what_is_wrong
 from bisect_tool.search.result import Answer, Kind
+from bisect_tool.targets.backends.base import Shapes
 from bisect_tool.targets.contract import FailureMode
 from bisect_tool.thresholds import (
     FAINT_ROUNDINGS,
@@ -128,6 +130,8 @@ class Cures:
             if not (fewer := self._kept(self._of_faults(steps[-1], left, faults_of), steps[-1].has_more_faults_than)):
                 break
             steps.append(fewer)
+            if fewer.interface.floats != start.interface.floats and any(x.failure for x in faults_of(fewer)):
+                break  # With no integers left, the whole model may well run: a lookup is refused only alone.
         yield from reversed(steps[1:])
         faults = faults_of(start)
         for fault in faults:
@@ -172,8 +176,9 @@ class Cures:
         if any(each.failure and each.nodes[0].op_type in COMPARISONS for each in faults):
             flat = passes.at_nodes(old, "if-as-where")  # With no booleans, there is no condition either.
             yield flat and passes.in_floats_alone(flat)
-        whole = (x for x in faults if x.family is Family.ORDINARY and has_integers(old.invariants, x.nodes[0]))
-        if not all(first_plan(each, _applied(old, each.places)) for each in whole):
+        whole = [x for x in faults if x.family is Family.ORDINARY and has_integers(old.invariants, x.nodes[0])]
+        lacks_integers = whole and old.target.shapes is Shapes.NO_TENSORS
+        if lacks_integers or not all(first_plan(each, _applied(old, each.places)) for each in whole):
             yield passes.in_floats_alone(old)
         if any(
             each.nodes[0].op_type == "CumSum" and not first_plan(each, _applied(old, each.places)) for each in faults
@@ -315,9 +320,11 @@ def _applied(variant: Variant, places: Iterable[Place]) -> Applied:
 
 def _settings(old: Variant, converts: bool = True) -> Iterator[Variant]:
     """Unless it `converts`, only those of the runtime, which take no new conversion."""
+    operators = {node.op_type for node in all_nodes(old.graph.model)}
     for switch in old.target.switches if old.task.options.ships else ():
         if (
             len(switch.values) == 1
+            and not (switch.for_operators and operators.isdisjoint(switch.for_operators.split()))
             and switch.ships
             and (converts or not switch.converts)
             and switch.option not in old.target.options

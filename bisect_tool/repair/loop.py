@@ -11,6 +11,7 @@ from bisect_tool.repair.budget import Budget
 from bisect_tool.repair.cures import Cures
 from bisect_tool.repair.free_dims import computes_with_its_batch, made_plain
 from bisect_tool.repair.int8 import Int8Cures, with_weights_alone
+from bisect_tool.repair.knowledge import is_known_as_refused, known_refusal, remember_refusals
 from bisect_tool.repair.narrowing import cut_before, narrower
 from bisect_tool.repair.passes import in_known_opset
 from bisect_tool.repair.quantised import Quantised
@@ -88,7 +89,7 @@ def _widest(task: Task, cured: Callable[[Task], Repaired]) -> Repaired:
 
 def _ties(variant: Variant) -> list[tuple[str, ...]]:
     ties = [] if isinstance(variant, Quantised) else variant.diagnosis.ties
-    return [finding_of(variant, each.culprit).nodes for each in ties]
+    return [finding_of(variant, each).nodes for each in {tie.culprit.nodes: tie.culprit for tie in ties}.values()]
 
 
 def _without_a_needless_setting(variant: Variant, budget: Budget) -> Variant | None:
@@ -125,11 +126,26 @@ def _after_last_check(variant: Variant, last_check: LastCheck) -> Variant | None
     return replace(variant, rejected=(*variant.rejected, rejected)) if rejected else None
 
 
-def _cured(task: Task, last_check: LastCheck, latest: list[Variant]) -> Repaired:
+def _begin(variant: Variant, may_assume: bool) -> bool:
+    """Try the operators while the model is converted. True if it was taken to fail, as others with such a node did."""
+    target, operators = variant.target, {node.op_type for node in variant.graph.operators}
+    is_doubtful = may_assume and any(is_known_as_refused(target, each) for each in operators)
+    if not is_doubtful:
+        variant.prober.convert_beside()
+    faults = variant.faults_alone
+    if is_doubtful and (refusal := known_refusal(target, faults)):
+        variant.prober.assume(refusal)
+        return True
+    remember_refusals(target, faults, variant.failure)
+    return False
+
+
+def _cured(task: Task, last_check: LastCheck, latest: list[Variant], may_assume: bool = True) -> Repaired:
     """`latest` gets each variant, for whoever stops the loop."""
     kind, cures = (Quantised, Int8Cures) if task.held_out else (Variant, Cures)
     journal, variant, told = task.run.journal, kind.of(task), 0
-    budget = Budget(journal, MOST_REPAIR_CONVERSIONS)
+    budget, is_assumed = Budget(journal, MOST_REPAIR_CONVERSIONS), False
+    may_assume &= task.options.ships and not (task.held_out or task.has_free_lengths)
     search = RewriteSearch(task.operators, budget)
     # Without these, operator after operator would be refused alone.
     first_changes = [*[in_known_opset] * (default_opset(task.graph.model) > MOST_KNOWN_OPSET), made_plain]
@@ -146,7 +162,7 @@ def _cured(task: Task, last_check: LastCheck, latest: list[Variant]) -> Repaired
                 continue
             if task.options.fixes_dims and computes_with_its_batch(variant):
                 raise Stuck(FREE_BATCH)
-            variant.faults_alone  # noqa: B018  # These come first, so that the whole model's conversion is the latest.
+            is_assumed |= _begin(variant, may_assume and variant is variant.first)
             if wrong := variant.wrong:
                 journal.record("fix", f"whole model: {wrong.judgement or what_is_wrong(wrong.baseline)}", Answer.BAD)
             for fault in variant.faults:
@@ -163,4 +179,4 @@ def _cured(task: Task, last_check: LastCheck, latest: list[Variant]) -> Repaired
             else:
                 return Repaired(variant)
     except Stuck as stuck:
-        return Repaired(variant, stuck.obstacle)
+        return _cured(task, last_check, latest, may_assume=False) if is_assumed else Repaired(variant, stuck.obstacle)

@@ -13,7 +13,8 @@ from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.limits import Limits, sample_ranges
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.repair.budget import Budget
-from bisect_tool.repair.plan_cost import dearness
+from bisect_tool.repair.knowledge import recalled_plan, remember_plan
+from bisect_tool.repair.plan_cost import PlanCost
 from bisect_tool.repair.result import Attempt, Outcome
 from bisect_tool.rewrite.invariants import Invariants, key_of
 from bisect_tool.rewrite.plans import (
@@ -58,6 +59,11 @@ class Reproducer:
     """False if no size of its tensors can be 0, which its ranges may be too coarse to tell."""
     dearness: Callable[[Plan], int] = lambda plan: 0
 
+    def after(self, plan: Plan) -> Planned:
+        return apply_plan(
+            plan, self.invariants_of(self.start.model, self.start.limits), self.start.sites, self.invariants_of
+        )
+
     def prober_of(self, model: onnx.ModelProto) -> Prober:
         return self.prober.around(Graph(model, self.prober.graph.data_folder), self.feeds, self.prober.tolerance)
 
@@ -87,7 +93,7 @@ class RewriteSearch:
         start = Planned(fault.alone.model, [site], limits)
         meets_empty = any(edge.family is Family.EMPTY for edge in fault.trial.edges)
         small = Reproducer(prober, start, fault.alone.feeds, problem, fault.limit, False, fault.family, meets_empty)
-        return replace(small, dearness=partial(dearness, fault, prober.reference))
+        return replace(small, dearness=PlanCost(fault, prober.reference))
 
     def of_culprit(self, culprit: Culprit, limits: Limits) -> Reproducer | None:
         """None if it has no small model that holds its nodes, as where an If was trimmed."""
@@ -109,17 +115,24 @@ class RewriteSearch:
         self, prober: Prober, fault: OperatorFault, applied: Applied, depth: int = MOST_PLAN_DEPTH
     ) -> Plan | None:
         if (key := (fault.trial, fault.family, fault.limit, applied, depth)) not in self._first:
-            small = self.of_operator(prober, fault)
-            self._first[key] = self._best_for_gpu(small, self.plans(small, applied, depth), applied)
+            small, about = self.of_operator(prober, fault), (prober.target, fault, applied, depth)
+            if not ((plan := recalled_plan(*about)) and self._cures(small, plan)):
+                plan = self._best_for_gpu(small, self.plans(small, applied, depth), applied) or ()
+                remember_plan(*about, plan)
+            self._first[key] = plan or None
         return self._first[key]
+
+    def _cures(self, small: Reproducer, plan: Plan) -> bool:
+        self._budget.spend(f"Trying {plan_text(plan)}")
+        with suppress(Declined, ReferenceFailure):
+            return not small.problem(small.after(plan))
+        return False
 
     def _best_for_gpu(self, small: Reproducer, plans: Iterator[Plan], applied: Applied) -> Plan | None:
         """The first, unless a phone's GPU would leave some of it to the CPU, and less of another single step."""
 
         def on_cpu(plan: Plan) -> int:
-            start = small.invariants_of(small.start.model, small.start.limits)
-            planned = apply_plan(plan, start, small.start.sites, small.invariants_of)
-            prober = small.prober_of(planned.model)
+            prober = small.prober_of((planned := small.after(plan)).model)
             job = Job(planned.model, small.feeds, [spec_of(*each) for each in prober.reference.outputs.items()])
             return prober.target.left_to_cpu(prober.bounded(job)) if planned.limits == small.start.limits else MANY
 

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 import onnx
 
+from bisect_tool.graph.metadata import without_metadata
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.limits import Limits, Range, sample_ranges, usual_limits
@@ -60,7 +61,8 @@ class Task:
     def of(cls, run: OpenRun, options: Options, describe: Callable[[Culprit], Finding]) -> "Task":
         """Where each call starts a program or crosses to a device, edges would take longer than the fault is worth."""
         operators = OperatorChecks(math.inf if options.ships or run.target.converts_quickly else 0)
-        return cls(run, options, describe, run.graph, run.graph, operators)
+        graph = as_shipped(run.graph) if options.ships else run.graph
+        return cls(run, options, describe, graph, graph, operators)
 
     def with_model(self, model: onnx.ModelProto, interface: Interface, change: Change) -> "Task":
         graph = Graph(model, self.graph.data_folder)
@@ -141,6 +143,11 @@ class Task:
             kinds = {"values": run.precision != "int8", "sizes": Capability.RESIZES in run.target.capabilities}
             self._sought[key] = seek_inputs(reference, self.tuning, limits, **kinds)
         return self._sought[key]
+
+
+def as_shipped(graph: Graph) -> Graph:
+    """With no metadata, which can hold the user's paths."""
+    return graph if (model := without_metadata(graph.model)) is graph.model else Graph(model, graph.data_folder)
 
 
 def _at_the_ends(samples: list[Tensors]) -> list[Tensors]:

@@ -10,7 +10,6 @@ import onnx
 
 from bisect_tool.compare.choices import RANKING
 from bisect_tool.compare.tolerance import Tolerance
-from bisect_tool.graph.metadata import without_metadata
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.limits import Limits
@@ -19,7 +18,7 @@ from bisect_tool.inputs.sizes import Resizer
 from bisect_tool.reference.runtime import Reference
 from bisect_tool.repair.origins import Origin, Origins
 from bisect_tool.repair.result import Change
-from bisect_tool.repair.task import Task
+from bisect_tool.repair.task import Task, as_shipped
 from bisect_tool.rewrite.interface import Interface
 from bisect_tool.rewrite.invariants import Invariants, Place
 from bisect_tool.rewrite.plans import Applied
@@ -52,10 +51,7 @@ class Variant:
 
     @classmethod
     def of(cls, task: Task) -> "Variant":
-        """A shipped model has no metadata, which can hold the user's paths."""
-        graph, origins = task.graph, Origins.of(task.run.graph)
-        model = without_metadata(graph.model) if task.options.ships else graph.model
-        graph = graph if model is graph.model else Graph(model, graph.data_folder)
+        graph, origins = as_shipped(task.graph) if task.options.ships else task.graph, Origins.of(task.run.graph)
         variant = cls(task, graph, task.run.target, task.interface, task.limits, origins, task.narrowings)
         option, options = variant.target.free_dims_option, variant.target.options
         if task.options.ships and option and option not in options and task.has_free_lengths:
@@ -181,7 +177,7 @@ class Variant:
 
     @property
     def is_searched(self) -> bool:
-        return "diagnosis" in vars(self)
+        return "diagnosis" in vars(self) or self._unsearched.is_finished
 
     @cached_property
     def _disagreeing(self) -> Check | None:
@@ -194,7 +190,7 @@ class Variant:
         needs_search = check and not check.baseline.failure and self._can_tie()
         if not (needs_search or (check and check.stage is Stage.SOUGHT_INPUTS and not self.task.options.ships)):
             return check
-        return None if self.diagnosis.is_right else self.diagnosis.shown
+        return self._unsearched.first_wrong()
 
     def _can_tie(self) -> bool:
         """Whole numbers do not round, so only a choice among equal ones is open."""

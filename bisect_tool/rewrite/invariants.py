@@ -169,6 +169,8 @@ class BodyInvariants:
         invariants, owner = self._invariants, self._scope.owner_of(name)
         if not owner.holder and name not in invariants.fixed_values:
             return None
+        if name in owner.graph.large_weights:
+            return owner.graph.large_weights[name]
         if weight := owner.graph.initializers.get(name):
             return onnx.numpy_helper.to_array(weight, str(invariants.graph.data_folder or ""))
         if not owner.holder:

@@ -17,7 +17,7 @@ from bisect_tool.inputs.images import Preprocessing
 from bisect_tool.inputs.samples import Sample, read_samples
 from bisect_tool.inputs.specs import input_specs, with_shapes
 from bisect_tool.progress import Progress
-from bisect_tool.reference.runtime import Reference
+from bisect_tool.reference.runtime import Reference, Sessions
 from bisect_tool.runs.held_out import Split
 from bisect_tool.runs.labelled import Labelled, read_labels
 from bisect_tool.runs.observed import read_observed
@@ -60,6 +60,7 @@ class OpenRun:
         self.converter: Converter | None = None
         """What runs the target, once that has started."""
         self.split: Split | None = None
+        self._sessions = Sessions()
 
     def hold_out(self) -> Split:
         """Keep some samples from calibration. It must come before the first use of `target`."""
@@ -107,7 +108,8 @@ class OpenRun:
         )
 
     def reference(self, feeds: Tensors, graph: Graph | None = None) -> Reference:
-        return Reference(graph or self.graph, feeds, self.launched.scratch, self.spec.memory or default_memory())
+        memory = self.spec.memory or default_memory()
+        return Reference(graph or self.graph, feeds, self.launched.scratch, memory, self._sessions)
 
     def prober(self, reference: Reference) -> Prober:
         return Prober(

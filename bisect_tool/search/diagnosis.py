@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
+from bisect_tool.compare.choices import choice_of
 from bisect_tool.compare.judge import Judge
 from bisect_tool.compare.metrics import Criterion
 from bisect_tool.graph.slicing import Tensors
@@ -92,7 +93,19 @@ class Diagnosis:
         self._disagreeing = chain(upcoming, self._disagreeing)
         return next(iter(upcoming), None)
 
+    def first_wrong(self) -> Check | None:
+        """The first check that disagrees and is no earned tie. It is searched only if nothing else can tell that."""
+        with self.first.journal.keeping_time():
+            unsearched = self._search(only_for_ties=True)
+        return unsearched or (None if self.run().is_right else self.shown)
+
+    @property
+    def is_finished(self) -> bool:
+        return self._all_checked
+
     def run(self) -> "Diagnosis":
+        if self._all_checked:
+            return self
         try:
             with self.first.journal.keeping_time():
                 self._search()
@@ -167,15 +180,17 @@ class Diagnosis:
                 Culprit(check.prober, suspects).add(Fact.SEARCH_STOPPED, detail=reason)
             ]
 
-    def _search(self) -> None:
-        searched = 0
-        for check in self._disagreeing:
+    def _search(self, only_for_ties: bool = False) -> Check | None:
+        """With `only_for_ties`, it gives the first check that is seen to be none, and goes on there next time."""
+        searched, checks = 0, self._disagreeing
+        self._disagreeing = iter(())
+        for check in checks:
             if self._severity >= UNEARNED_TIE:  # The verdict stands, and all that is sought is a fault behind it.
                 if (check.stage is Stage.STOCK and self._severity >= NOISE) or check.is_only_reordered:
                     continue
                 if searched >= MOST_CHECKS_SEARCHED:
                     self.checks.coverage.skipped.append(Evidence(Fact.NOT_ALL_SEARCHED, count=MOST_CHECKS_SEARCHED))
-                    return
+                    break
             check = check.at_fixed_size() if check.stage in (Stage.OTHER_SAMPLES, Stage.SOUGHT_INPUTS) else check
             is_made_up = check.stage is Stage.SOUGHT_INPUTS and not self.sought
             if is_made_up and self.shown and self._is_more_of_the_same(check):
@@ -184,7 +199,11 @@ class Diagnosis:
                 searched += 1
                 continue
             self._searching = check
-            if not (tie := self._as_tie_again(check) if self.ties else None):
+            tie, is_none = self._tie_unsearched(check) if self.ties or self.sought else (None, False)
+            if is_none and only_for_ties:
+                self._disagreeing, self._searching = chain([check], checks), None
+                return check
+            if not tie:
                 searched += 1
                 check = self._explained(check)
                 tie = self._as_tie(check)
@@ -200,7 +219,8 @@ class Diagnosis:
                 self.shown, self.replay, self._severity = check, check.loop.replay if check.loop else None, severity
             is_fault = severity >= UNEXPLAINED and not check.culprits[0].has(Fact.ONLY_INT8_NOISE)
             if is_fault or (severity >= UNEARNED_TIE and not self.looks_behind_noise):
-                return
+                break
+        return None
 
     def _is_more_int8_noise(self, check: Check) -> bool:
         """The worst sample has shown noise, so another is searched only if a further node or the float model is off."""
@@ -241,18 +261,21 @@ class Diagnosis:
             culprit.add(Fact.MORE_THAN_A_TIE, detail=str(granted.judgement))
         return EarnedTie(check, culprit, granted.outputs) if granted and granted.judgement.agrees else None
 
-    def _as_tie_again(self, check: Check) -> EarnedTie | None:
-        """A model that has tied once is likely to again, which takes no search to show."""
+    def _tie_unsearched(self, check: Check) -> tuple[EarnedTie | None, bool]:
+        """The tie that the tensors around the steps show, and whether they show that there is none."""
         if check.loop or check.baseline.failure:
-            return None
-        replay = replay_of_steps(check.round)
-        granted = grant(replay, check.judge) if replay else None
-        culprit = tie_in(replay) if replay and granted and granted.judgement.agrees else None
-        if not (granted and culprit and culprit.kind is Kind.TIE):
-            return None
+            return None, bool(check.baseline.failure)
+        if not (replay := replay_of_steps(check.round)):
+            return None, False
+        granted, graph = grant(replay, check.judge), check.prober.graph
+        if not (granted and granted.judgement.agrees):
+            is_all_seen = all(replay.knows_inputs_of(x) and choice_of(x) in replay.seen for x in check.round.steps)
+            return None, is_all_seen and not any(map(graph.has_body, graph.nodes))
+        if not ((culprit := tie_in(replay)) and culprit.kind is Kind.TIE):
+            return None, False
         culprit.evidence += check.context
         check.loop = SearchLoop(self.spec, [culprit], replay=replay)
-        return EarnedTie(check, culprit, granted.outputs)
+        return EarnedTie(check, culprit, granted.outputs), False
 
     def _explained(self, check: Check) -> Check:
         """The check with its findings."""

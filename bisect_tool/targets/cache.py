@@ -47,6 +47,9 @@ class ProbeCache:
     def has(self, key: str) -> bool:
         return (self._folder / key).exists()
 
+    def has_room_for(self, size: int) -> bool:
+        return size < self._limit / 2
+
     def fetch(self, key: str, results: Path) -> dict[str, Any] | None:
         entry = self._folder / key
         try:
@@ -65,7 +68,7 @@ class ProbeCache:
 
     def store(self, key: str, answer: dict[str, Any], results: Path) -> None:
         sizes = {file.name: file.stat().st_size for file in results.iterdir()}
-        if sum(sizes.values()) >= self._limit / 2:
+        if not self.has_room_for(sum(sizes.values())):
             return
         with suppress(OSError), tempfile.TemporaryDirectory(dir=results.parent) as staging:
             entry = Path(staging) / key

@@ -9,7 +9,7 @@ from enum import Flag, StrEnum, auto
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import onnx
@@ -186,6 +186,8 @@ class Target(ABC):
     converts_quickly = False
     """Whether dozens of conversions of small models take only seconds."""
 
+    works_beside = False
+    """Whether it may be asked from another thread while the main one goes on."""
     background = Background()
     """For jobs that start before they are needed."""
 
@@ -216,11 +218,11 @@ class Target(ABC):
         """The job on each of `samples`, which have the shapes of its feeds."""
         return [self.run(replace(job, feeds=sample)) for sample in samples]
 
-    def remember(self, question: str, answer: list[float]) -> None:
+    def remember(self, question: str, answer: list[Any]) -> None:
         """Keep for later runs what holds of this target and its settings, whatever the model."""
         return
 
-    def recall(self, question: str) -> list[float] | None:
+    def recall(self, question: str) -> list[Any] | None:
         return None
 
     def left_to_cpu(self, job: Job) -> int:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -23,6 +24,7 @@ from bisect_tool.targets.cache import ProbeCache
 from bisect_tool.targets.contract import Capability, Failure, FailureMode, Job, Latency, Outcome, Target
 from bisect_tool.targets.conversions import Conversion, Conversions
 from bisect_tool.targets.environments import install_quantiser
+from bisect_tool.targets.folders import size_of
 from bisect_tool.targets.keys import hash_of, identity_of, weights_hash
 from bisect_tool.targets.packages import reported_packages
 from bisect_tool.targets.processor import Processor
@@ -37,6 +39,7 @@ from bisect_tool.text import printable
 from bisect_tool.thresholds import SAMPLES_A_TIMEOUT
 
 CHATTER_BYTES = 2**16
+MOST_CACHED_BYTES = 2**26
 LOW_DISK_BYTES = 2**20
 SEVEN_BITS = (
     "Weights were quantised to 7 bits, because this target's sums overflow with 8, as on x86 without VNNI. "
@@ -75,6 +78,7 @@ class Converter(Target):
             backend.shapes,
             backend.has_gpu_rules,
         )
+        self.works_beside = pool.can_have_spares
         if backend.resizes:
             self.capabilities |= Capability.RESIZES
         if backend.stock and precision == "fp32":
@@ -217,7 +221,8 @@ class Converter(Target):
         answer = self._execute(job, calls, request, artifact_key, results.path)
         # A crash, a hang or a lack of memory may not happen again.
         passing = answer.keys() & {"died", "hung"} or _ran_out(answer.get("words", ""))
-        if self.cache and not (passing or answer.get("fallback")):  # Nor may a missing driver.
+        # Nor may a missing driver. A survey is as quick to run again, and writing it to disk slows all that follows.
+        if self.cache and not (passing or answer.get("fallback") or size_of(results.path) > MOST_CACHED_BYTES):
             self.cache.store(key, answer, results.path)
             if self._asked_ahead == artifact_key:  # Next time, its result may well be in the cache.
                 marker = TemporaryFolder(self.worker.scratch)
@@ -236,18 +241,18 @@ class Converter(Target):
             return [outcome for sample in samples for outcome in self.run_many(job, [sample])]
         return [_outcome(answer, results, number) for number in range(len(samples))]
 
-    def remember(self, question: str, answer: list[float]) -> None:
+    def remember(self, question: str, answer: list[Any]) -> None:
         if self.cache:
             nothing = TemporaryFolder(self.worker.scratch)
-            self.cache.store(self._key_of(question), {"answer": answer}, nothing.path)
+            self.cache.store(self.key_of(question), {"answer": answer}, nothing.path)
 
-    def recall(self, question: str) -> list[float] | None:
-        if not (self.cache and self.cache.has(self._key_of(question))):
+    def recall(self, question: str) -> list[Any] | None:
+        if not (self.cache and self.cache.has(self.key_of(question))):
             return None
         nothing = TemporaryFolder(self.worker.scratch)
-        return (self.cache.fetch(self._key_of(question), nothing.path) or {}).get("answer")
+        return (self.cache.fetch(self.key_of(question), nothing.path) or {}).get("answer")
 
-    def _key_of(self, question: str) -> str:
+    def key_of(self, question: str) -> str:
         return hash_of(self._identity, self.options, self.precision, question)
 
     def time(self, job: Job, runs: int, seconds: float | None = None) -> Latency | Failure:

@@ -8,6 +8,7 @@ import numpy as np
 
 from bisect_tool.compare.judge import Judge
 from bisect_tool.compare.tolerance import Tolerance
+from bisect_tool.graph.model import Graph
 from bisect_tool.graph.protos import all_nodes
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.limits import FINITE, Limits, Range, sample_ranges
@@ -38,7 +39,8 @@ class SoughtInput(Sample):
     """Whether its values lie within the samples' own range, or it is the sample at another size."""
     is_resized: bool = False
     expected: Tensors = field(default_factory=dict, compare=False, repr=False)
-    """The outputs of the model that it was sought on."""
+    graph: Graph | None = field(default=None, compare=False, repr=False)
+    """The model that it was sought on, whose outputs are `expected`."""
 
 
 @dataclass(frozen=True)
@@ -174,14 +176,14 @@ class _Seeker:
             self._unsteady.append(title)
             return is_resized
         self._meet(run)
-        self._found.append(SoughtInput(title, lambda: dict(feeds), is_within, is_resized, outputs))
+        self._found.append(SoughtInput(title, lambda: dict(feeds), is_within, is_resized, outputs, self._graph))
         return True
 
     def _is_steady(self, feeds: Tensors, run: Tensors) -> bool:
         """Whether rounding leaves the reference's own outputs within the limit. A tie that flips is no such thing."""
         roles = self._resizer.roles
         data = {name: value for name, value in feeds.items() if roles[name] in ANY_DATA and value.dtype.kind == "f"}
-        if not data or any(map(self._graph.is_random, self._graph.nodes)):
+        if not data or self._graph.has_random_nodes:
             return True
         again = self._run({**feeds, **nudged(data, CONDITION_NUDGE)})
         judge = Judge(Tolerance.of("fp32"), skips_nan=True)

@@ -68,7 +68,7 @@ def _spoilt(prober: Prober, node: Node) -> dict[str, np.ndarray]:
     """What float16 adds to its outputs, but for mere rounding, which could flip a tie."""
     from bisect_tool.targets.quantise.float16 import rounded
 
-    values, spoilt = prober.values, {}
+    values, spoilt = prober.values, dict[str, np.ndarray]()
     part = cut(prober.graph, [node], [name for name in node.writes if name in values], values)
     with suppress(ReferenceFailure), np.errstate(all="ignore"):
         for name, narrow in run_reference(rounded(part.model), part.feeds, prober.graph.data_folder).items():

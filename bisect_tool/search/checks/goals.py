@@ -8,9 +8,8 @@ import onnx
 
 from bisect_tool.compare.choices import FLOAT_TYPES, STEPPING, choice_of
 from bisect_tool.graph.model import Node
-from bisect_tool.graph.serialised import Serialised
-from bisect_tool.graph.slicing import DATA_DEPENDENT_OPS, Tensors
-from bisect_tool.reference.runtime import Reference, load_reference
+from bisect_tool.graph.slicing import DATA_DEPENDENT_OPS, Tensors, without_large_weights
+from bisect_tool.reference.runtime import Reference, session_of
 from bisect_tool.thresholds import MANY_DETECTIONS, SATURATED
 
 SQUASHING = frozenset({"HardSigmoid", "Sigmoid", "Softmax", "Tanh"})
@@ -46,7 +45,7 @@ class Watcher:
         self.blanking = {name: nodes for name in self._outputs if (nodes := self._may_blank(name))}
         """For each output, the nodes that can leave it empty or saturated."""
 
-        more = onnx.ModelProto()
+        more = without_large_weights(graph)
         pooled = dict.fromkeys(node.proto.input[0] for node in self._pools)
         more.graph.node.extend(onnx.helper.make_node("Shape", [name], [name + SHAPE]) for name in pooled)
         watched = [*(node.proto.input[0] for node in self._switches), *(node.writes[0] for node in self._selections)]
@@ -55,9 +54,8 @@ class Watcher:
         for name in dict.fromkeys(watched):
             if name not in graph.outputs and name not in graph.inputs and name not in graph.weights:
                 more.graph.output.add(name=name)
-        # Joined messages are merged when they are read, which saves a copy of the weights.
-        joined = Serialised(more, graph.serialised.data + more.SerializeToString()) if more.graph.output else None
-        self._session = load_reference(joined, graph.data_folder, packs=False) if joined else reference.session()
+        is_more = len(more.graph.output) > len(graph.model.graph.output)
+        self._session = session_of(graph, more) if is_more else reference.session()
 
     def run(self, feeds: Tensors) -> Tensors:
         """The inputs, the outputs and the watched tensors. Raises if the reference refuses."""

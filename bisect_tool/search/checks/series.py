@@ -84,7 +84,9 @@ class Checks:
             yield from self._fix_draws()
         later = LaterChecks(self.first, self.spec)
         self.first.journal.doing(f"Running {self.first.target.title} on the target")
-        self.first.baseline(once_converted=lambda: later.start([later.stock]))
+        self.first.baseline(
+            once_converted=lambda: later.start([later.stock, later.second_call if self.sought else None])
+        )
         self._allow_for_stock_file()
         first = self.plain = self._measured(self.first, self.samples[0].name, self.first.target.title)
         if not first.agrees:
@@ -241,7 +243,7 @@ class Checks:
         self.coverage.sought, own = sought, self.judge
         self.judge = replace(own, skips_nan=True)
         inputs = [each for each in sought.inputs if values or each.is_resized]
-        session = prober.reference.session() if self.sought and inputs else None
+        session = prober.reference.session() if any(each.graph is not prober.graph for each in inputs) else None
         ready: Iterable[SoughtInput] = (x for each in inputs for x in self._expecting(each, session))
         if inputs and is_slow_to_emulate(prober):
             ready = list(ready)

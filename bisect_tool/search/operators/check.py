@@ -139,6 +139,7 @@ class OperatorChecks:
         self._most_conversions = most_conversions
         self._trials: dict[Hashable, Trial | None] = {}
         self._models: dict[tuple[Hashable, Invariants], _Model] = {}
+        self._sites: tuple[Invariants, dict[Signature, list[Site]], list[Node]] | None = None
         self._real: dict[tuple[Trial, Family], OperatorFault | str] = {}
 
     def faults(self, prober: Prober, invariants: Invariants, limit: float | None = None) -> list[OperatorFault]:
@@ -215,7 +216,9 @@ class OperatorChecks:
         if len(self._models) > 8:  # Each holds a model and its tensors.
             del self._models[next(iter(self._models))]
         prober.journal.doing("Listing the model's operators")
-        sites, left = sites_in(invariants, prober.reference)
+        if not (self._sites and self._sites[0] is invariants):  # Other settings leave them as they are.
+            self._sites = invariants, *sites_in(invariants, prober.reference)
+        _, sites, left = self._sites
         model, new = _Model({}, sites, dict.fromkeys(left, "the sample gives it no tensors to run on")), {}
         for signature, group in sites.items():
             prober.journal.check_clock()

@@ -14,9 +14,9 @@ from bisect_tool.graph.bodies import open_subgraph
 from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.patterns import Signature, signature_of
 from bisect_tool.graph.protos import declare_rank, declared_shape, subgraphs_of, walk
-from bisect_tool.graph.slicing import DATA_DEPENDENT_OPS, Tensors
+from bisect_tool.graph.slicing import DATA_DEPENDENT_OPS, Tensors, without_large_weights
 from bisect_tool.inputs.limits import Range
-from bisect_tool.reference.runtime import Reference, ReferenceFailure, load_reference
+from bisect_tool.reference.runtime import Reference, ReferenceFailure, session_of
 from bisect_tool.rewrite.invariants import BodyInvariants, Invariants, Path, Place, key_of
 from bisect_tool.search.operators import roles
 from bisect_tool.search.operators.roles import MAKING_INF, MAKING_NAN, SUMMING, TAKING_NAN, Role, role_of
@@ -60,6 +60,8 @@ class Body:
         return name in self.values or name in self.graph.initializers
 
     def value(self, name: str) -> np.ndarray:
+        if name in self.graph.large_weights:
+            return self.graph.large_weights[name]
         if name in self.graph.initializers and name not in self.values:
             return onnx.numpy_helper.to_array(self.graph.initializers[name], str(self.graph.data_folder or ""))
         return np.asarray(self.values[name])
@@ -386,12 +388,12 @@ def _shapes_on(graph: Graph, samples: Mapping[bool, Tensors | None]) -> dict[boo
     given = {key: feeds for key, feeds in samples.items() if feeds}
     if not given:
         return {}
-    model = onnx.ModelProto()
-    model.CopyFrom(graph.model)
+    model = without_large_weights(graph)
     for declarations in (model.graph.input, model.graph.output, model.graph.value_info):
         del declarations[:]
     model.ir_version = max(model.ir_version, 4)
-    model.graph.input.extend(declare_rank(name, value) for name, value in next(iter(given.values())).items())
+    fed = {**next(iter(given.values())), **graph.large_weights}
+    model.graph.input.extend(declare_rank(name, value) for name, value in fed.items())
     handed = {name for node in graph.nodes if graph.has_body(node) for name in node.reads if name in graph.producer}
     nodes = [node for node in graph.operators if not any(word in node.op_type for word in ("Sequence", "Optional"))]
     measured = {f"{name}::shape": name for node in nodes for name in node.writes if name not in handed}
@@ -399,7 +401,7 @@ def _shapes_on(graph: Graph, samples: Mapping[bool, Tensors | None]) -> dict[boo
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in (*sorted(handed), *measured))
     runs: dict[bool, Tensors] = {}
     with suppress(ReferenceFailure):
-        session = load_reference(model, graph.data_folder, packs=False)
+        session = session_of(graph, model)
         for key, feeds in given.items():
             with suppress(ReferenceFailure):
                 out = session(feeds)

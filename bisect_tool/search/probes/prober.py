@@ -27,6 +27,7 @@ from bisect_tool.targets.contract import (
     LEAST_TIMEOUT,
     UNAVAILABLE,
     Capability,
+    Failure,
     FailureMode,
     Job,
     Outcome,
@@ -85,6 +86,20 @@ class Prober:
     def has_failed(self) -> bool:
         """Whether the baseline has run, and gave no outputs."""
         return bool(self._baseline and self._baseline.failure)
+
+    def convert_beside(self) -> None:
+        """Start on the model's conversion, where that can go on while the reference works."""
+        job = self.bounded(Job(self.graph.model, self.reference.feeds, ()))
+        if self.target.works_beside and self._baseline is None:
+            self.target.background.start(Deferred(lambda: self.target.convert_ahead(job)))
+
+    def assume(self, failure: Failure) -> None:
+        """Take this for the baseline's outcome, with no conversion."""
+        graph, reference = self.graph, self.reference
+        probe = Probe(
+            graph.operators, graph.model, reference.feeds, reference.outputs, Outcome(failure=failure), self.tolerance
+        )
+        self._baseline = self._baseline or probe
 
     def around(self, graph: Graph, feeds: Tensors, tolerance: Tolerance) -> "Prober":
         reference = Reference(graph, feeds, self.reference.scratch, self.reference.memory // 2)

@@ -224,8 +224,24 @@ BACKEND = Backend(
     float32_arithmetic={"arithmetic": "float32"},
     artifact=Artifact((".mnn",), lambda file: {ARTIFACT: file, f"{ARTIFACT}.weight": Path(f"{file}.weight")}),
     switches=(
-        Switch("winograd", ("false",), "avoids large Winograd tiles: RuntimeManager.set_hint(3, 0)", converts=False),
-        Switch("useGeluApproximation", ("0",), "is MNNConvert's flag to keep the exact GELU"),
-        Switch("convertMatmulToConv", ("0",), "is MNNConvert's flag to keep MatMul as it is"),
+        Switch(
+            "winograd",
+            ("false",),
+            "avoids large Winograd tiles: RuntimeManager.set_hint(3, 0)",
+            converts=False,
+            for_operators="Conv",
+        ),
+        Switch(
+            "useGeluApproximation",
+            ("0",),
+            "is MNNConvert's flag to keep the exact GELU",
+            for_operators="Erf Gelu BiasGelu",
+        ),
+        Switch(
+            "convertMatmulToConv",
+            ("0",),
+            "is MNNConvert's flag to keep MatMul as it is",
+            for_operators="Attention Einsum Gemm MatMul MatMulInteger MatMulNBits",
+        ),
     ),
 )
