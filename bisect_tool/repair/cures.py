@@ -9,6 +9,7 @@ from itertools import chain, islice
 
 import onnx
 
+from bisect_tool.graph.model import Node
 from bisect_tool.graph.protos import all_nodes
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.repair import passes
@@ -24,9 +25,9 @@ from bisect_tool.repair.wording import fault_text, finding_of, rewrite_change
 from bisect_tool.rewrite.booleans import COMPARISONS
 from bisect_tool.rewrite.invariants import Place, places_of
 from bisect_tool.rewrite.passes.floats import has_integers
-from bisect_tool.rewrite.passes.tidy import sweep
+from bisect_tool.rewrite.passes.tidy import everywhere, sweep
 from bisect_tool.rewrite.plans import Applied, Plan, Site, applied_by, apply_plan, plan_text, steps_for
-from bisect_tool.rewrite.rule import Declined
+from bisect_tool.rewrite.rule import Declined, Rewrite
 from bisect_tool.rewrite.rules import REWRITES
 from bisect_tool.rewrite.rules.widen import WIDENINGS
 from bisect_tool.search.checks.check import Stage
@@ -158,6 +159,12 @@ class Cures:
         if any(each.nodes[0].op_type.startswith("Reduce") for each in faults):
             yield (older := passes.with_axes_as_attributes(old))
             yield older and self._rewritten(older, faults_of(older))
+        for fault in faults if old.target.shapes is Shapes.NO_TENSORS else ():
+            nodes = [site.node for site in fault.sites if not site.place[0]]
+            for rule in (each for each in REWRITES if each.matches(nodes[0].op_type)) if nodes else ():
+                if fault.family is Family.ORDINARY and not rule.changes_readers and _replaces(old, rule, nodes):
+                    yield (written := passes.written_out_in_floats(old, rule.name, nodes))
+                    yield written and self._rewritten(written, faults_of(written))
 
     def _around_operators(self, old: Variant, faults: Sequence[OperatorFault]) -> Candidates:
         """Changes that reach beyond a faulty node. They come first, since they do away with many at once."""
@@ -308,6 +315,15 @@ def _can_fall_back(variant: Variant) -> bool:
 def _fails_like_an_operator(variant: Variant) -> bool:
     stages = (each.failure and each.failure.stage for each in variant.faults)
     return (variant.failure and variant.failure.stage) in stages
+
+
+def _replaces(variant: Variant, rule: Rewrite, nodes: Sequence[Node]) -> bool:
+    """Whether it applies, and writes other operators."""
+    done = everywhere(variant.invariants, rule, nodes[:1])
+    before, after = (
+        sum(x.op_type == nodes[0].op_type for x in each.graph.node) for each in (variant.graph.model, done.model)
+    )
+    return after < before
 
 
 def _fed(culprit: Culprit) -> Iterable[str]:

@@ -114,6 +114,16 @@ def in_floats_alone(variant: Variant) -> Variant | None:
     return cured if count(cured) < count(start) else None
 
 
+def written_out_in_floats(variant: Variant, name: str, nodes: Sequence[Node]) -> Variant | None:
+    """A rule whose own nodes have integers, sizes or many axes, which only the passes over a whole model remove."""
+    if not (written := at_nodes(variant, name, nodes)):
+        return None
+    cured = start = tidy(written) or written
+    for change in (in_floats_alone, in_low_rank, with_axes_as_attributes):
+        cured = change(cured) or cured
+    return None if cured is start and start is written else cured
+
+
 def has_other_floats(variant: Variant, node: Node) -> bool:
     return has_type(variant.invariants, (*node.reads, *node.writes), np.float16, np.float64)
 

@@ -23,7 +23,7 @@ ORDER = """
     flat-elementwise scatter-as-gather scatter-as-matmul moves-as-gather slice-two-axes reduce-two-axes columns-as-conv
     reflected-grid sampling-as-matmul sampling-as-gather einsum-as-matmul einsum-as-sum matmul-as-sum if-as-where
     unrolled float-mask low-rank spare-batch always-finite resize-by-axis window-in-2d stft-as-2d-conv unrolled-loop
-    unrolled-scan exp-as-square linear-as-matmul
+    unrolled-scan exp-as-square zero-apart linear-as-matmul
 """
 
 _MODULES = [import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]

@@ -15,7 +15,7 @@ from bisect_tool.thresholds import MOST_POOL_TAPS
 
 @rewrite("pad-by-concat", "it is padded with copies of its border, by Concat", "MaxPool")
 def pad_by_concat(node: NodeView, g: Builder) -> str:
-    windows, y = _dense_windows(node), node.x.name
+    windows, y = _windows(node), node.x.name
     require(any(each.before or each.after or overhang(node, each) for each in windows), "it has no padding")
     g.require_finite(node.x)
     for window in windows:
@@ -28,17 +28,19 @@ def pad_by_concat(node: NodeView, g: Builder) -> str:
 def max_of_slices(node: NodeView, g: Builder) -> str:
     y = node.x.name
     g.require_within(node.x, Range(nan=False, minus_inf=False), "may hold NaN or -Inf")  # Pools start from the lowest.
-    for window in _dense_windows(node):
+    for window in _windows(node):
         require(window.kernel <= MOST_POOL_TAPS, f"its kernel is wider than {MOST_POOL_TAPS}")
-        y, last = _with_border(node, g, y, window), window.kernel - 1
-        y = reduce(g.Max, [g.slice(y, window.axis, at, at - last or END, window.stride) for at in range(last + 1)])
+        y, last = _with_border(node, g, y, window), (window.kernel - 1) * window.dilation
+        taps = range(0, last + 1, window.dilation)
+        y = reduce(g.Max, [g.slice(y, window.axis, at, at - last or END, window.stride) for at in taps])
     return y
 
 
-def _dense_windows(node: NodeView) -> list[Window]:
+def _windows(node: NodeView) -> list[Window]:
     require(not any(map(node.scope.is_used, node.proto.output[1:])), "its indices are used")
     windows = windows_of(node)
-    require(all(each.dilation == 1 for each in windows), "a dilated window can miss the border")
+    padded = (each for each in windows if each.before or each.after or overhang(node, each))
+    require(all(each.dilation == 1 for each in padded), "a dilated window can miss the border")
     return windows
 
 

@@ -10,7 +10,11 @@ ONE_SIDED = ("Div", "Pow", "Sub")
 # These change nothing if they leave the shape as it is.
 RESHAPING = ("Expand", "Flatten", "Reshape", "Squeeze")
 OPERATORS = " ".join(
-    [*NEUTRAL, *RESHAPING, "Cast CastLike Concat Dropout Identity Mean Pad Slice Sum Tile Transpose Where"]
+    [
+        *NEUTRAL,
+        *RESHAPING,
+        "Cast CastLike Concat Dropout Identity Mean OptionalGetElement Pad Slice Sum Tile Transpose Where",
+    ]
 )
 
 
@@ -38,6 +42,8 @@ def _keeps_input(node: NodeView) -> bool:
     kind, x = node.op_type, node.x
     if kind in ("Cast", "CastLike"):
         return x.dtype == node.y.dtype
+    if kind == "OptionalGetElement":
+        return x.sizes == node.y.sizes  # Only a plain tensor has sizes.
     if kind == "Dropout":
         return not node.setting("training_mode")
     if kind == "Pad":
