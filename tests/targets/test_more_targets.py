@@ -66,6 +66,13 @@ def test_paddlelite_ships_a_cured_file_with_free_dims_that_its_own_command_makes
     np.testing.assert_allclose(np.load(result.ship / "out.npz")["y"], run_reference(model, fresh)["y"], atol=1e-4)
 
 
+@pytest.mark.heavy
+def test_a_global_pool_on_paddlelite_ships_with_free_dims():
+    text = "g (float[1,3,h,w] x) => (float[1,3,1,1] y) { a = Relu (x)  y = GlobalAveragePool (a) }"
+    result = bisect_tool.convert(save(build(text, 13)), "paddlelite", inputs={"x": X}, keep_dynamic=True)
+    assert len({check.shapes["x"] for check in result.checks}) > 1, result.obstacle
+
+
 def test_no_text_of_a_model_reaches_the_source_that_x2paddle_runs():
     model = build('g (float["n)"] "x);print(1") => (float["n)"] "y\'") { "y\'" = Add ("x);print(1", w) }', w=X[0, 0, 0])
     make_plain(model.graph, {})

@@ -30,6 +30,7 @@ ONE_PROCESSOR = (
     "**The file is built for {} CPUs, and gives wrong values with no error on others.** The command below takes other "
     "places, such as `arm`. That file has other kernels, and was not checked."
 )
+ONE_SIZE = "**Make a new predictor whenever an input's size changes.** One that has run can be wrong at another size."
 OPTIONS = {"places": "what the optimiser builds for (default: this machine), such as arm or opencl,arm"}
 # A kernel is recorded as operator/alias/target/precision/layout, with the numbers of the TargetType enum.
 KERNEL = re.compile(rb"[a-z_0-9]+/\w+/(\d+)/\d+/\d+")
@@ -59,9 +60,12 @@ def _misfit(file: Path, machine: str) -> str | None:
 
 
 def load() -> None:
+    import paddle
     import paddlelite.lite  # noqa: F401
     import x2paddle.convert
     import x2paddle.op_mapper.onnx2paddle.onnx_op_mapper  # noqa: F401
+
+    paddle.disable_signal_handler()  # It allocates memory, and so hangs for ever once a kernel has corrupted the heap.
 
 
 def convert(task: Task) -> None:
@@ -79,7 +83,7 @@ def start(task: Task) -> Runner:
 def ship(task: Task) -> Shipping:
     places, tensors = _places(task.options), described(task.inputs, (spec.name for spec in task.outputs))
     Path(MAKER).write_text(MAKER_TEXT.format(source_of(make_plain, build), MODEL_FILE), encoding="utf-8")
-    advice, commands = [ONE_PROCESSOR.format(_processor(platform.machine()))], [["python", MAKER, places]]
+    advice, commands = [ONE_PROCESSOR.format(_processor(platform.machine())), ONE_SIZE], [["python", MAKER, places]]
     return Shipping({}, tensors["inputs"], tensors["outputs"], [ARTIFACT], commands, advice=advice, scripts=[MAKER])
 
 

@@ -14,7 +14,8 @@ class Runtime:
 
         config = lite.MobileConfig()
         config.set_model_from_file(str(folder / "model.nb"))
-        self.predictor, self.count = lite.create_paddle_predictor(config), len(described["outputs"])
+        self.load = lambda: lite.create_paddle_predictor(config)
+        self.predictor, self.count, self.shapes = self.load(), len(described["outputs"]), list[Any]()
         names = [each["file_name"] for each in described["inputs"]]
         # The converter drops unused inputs.
         self.fed = [
@@ -22,6 +23,9 @@ class Runtime:
         ]
 
     def __call__(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        before, self.shapes = self.shapes, [each.shape for each in inputs]
+        if before and before != self.shapes:  # Some kernels keep what they worked out for their first size.
+            self.predictor = self.load()
         for place, at in enumerate(self.fed):
             self.predictor.get_input(place).from_numpy(np.array(inputs[at], order="C", ndmin=1))
         self.predictor.run()
