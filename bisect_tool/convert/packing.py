@@ -24,7 +24,7 @@ from bisect_tool.graph.model import Graph
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.limits import Limits, Range
 from bisect_tool.inputs.specs import binding_dims, input_specs
-from bisect_tool.rewrite.interface import Interface
+from bisect_tool.rewrite.interface import Interface, with_four_axes
 from bisect_tool.rewrite.invariants import Invariants
 from bisect_tool.search.probes.prober import Prober
 from bisect_tool.targets.backends.base import MODEL_FILE
@@ -87,11 +87,13 @@ def pack(
         "inputs": [
             {"source": interface.floats.get(each["name"], each["name"]), "dtype": feeds[each["name"]].dtype.name}
             | {"channel_last": False, **each}
+            | _merged(interface, interface.floats.get(each["name"], each["name"]), is_input=True)
             for each in shipping.inputs
         ],
         "outputs": [
             _output(each, outputs[each["name"]], getattr(declared.get(each["name"]), "dtype", None), prober.graph)
             | shapes[each["name"]]
+            | _merged(interface, each["name"], is_input=False)
             | (_refused_values(outputs[each["name"]]) if each["name"] in losing_inf else {})
             for each in shipping.outputs
         ],
@@ -105,6 +107,12 @@ def pack(
     private = tuple(f"{beside.name}/{each}" for each in private)
     gpu_delegate = msgspec.convert(shipping.gpu_delegate, GpuDelegate | None)
     return Package(files, commands, described, private, (*shipping.advice,), gpu_delegate, tuple(sources))
+
+
+def _merged(interface: Interface, name: str, is_input: bool) -> Json:
+    if not (shape := interface.merged.get(name)):
+        return {}
+    return {"merged": [*with_four_axes(shape)]} | ({} if is_input else {"shape": [*shape], "dims": [None] * len(shape)})
 
 
 def _runtime(target: Converter) -> Json:

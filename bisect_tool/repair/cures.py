@@ -159,6 +159,8 @@ class Cures:
         if any(each.nodes[0].op_type.startswith("Reduce") for each in faults):
             yield (older := passes.with_axes_as_attributes(old))
             yield older and self._rewritten(older, faults_of(older))
+        if any(passes.is_high_rank(old, site.node) for each in faults if each.failure for site in each.sites):
+            yield passes.with_four_axes_throughout(old)
         for fault in faults if old.target.shapes is Shapes.NO_TENSORS else ():
             nodes = [site.node for site in fault.sites if not site.place[0]]
             for rule in (each for each in REWRITES if each.matches(nodes[0].op_type)) if nodes else ():

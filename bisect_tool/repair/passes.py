@@ -13,7 +13,7 @@ from bisect_tool.graph.protos import all_nodes, default_opset
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.repair.result import Change
 from bisect_tool.repair.variant import Variant
-from bisect_tool.rewrite.interface import with_computed_outputs, with_fixed_channels, with_float_ends
+from bisect_tool.rewrite.interface import with_computed_outputs, with_fixed_channels, with_float_ends, with_merged_axes
 from bisect_tool.rewrite.passes.float32 import has_type, in_float32
 from bisect_tool.rewrite.passes.floats import has_integers, in_floats
 from bisect_tool.rewrite.passes.opset import in_opset
@@ -97,6 +97,15 @@ def in_low_rank(variant: Variant) -> Variant | None:
     return cured if count(cured := tidy(cured) or cured) < count(start) else None
 
 
+def with_four_axes_throughout(variant: Variant) -> Variant | None:
+    """run.py reshapes the inputs and outputs, so this is only for a folder."""
+    if not (variant.task.options.ships and (found := with_merged_axes(variant.invariants, variant.interface))):
+        return None
+    change = Change("rewrite", "Inputs and outputs of over four axes are reshaped by run.py.")
+    merged = variant.rewritten(found[0], {}, change).noting(interface=found[1])
+    return in_low_rank(merged) or tidy(merged) or merged
+
+
 def in_floats_alone(variant: Variant) -> Variant | None:
     def count(each: Variant) -> int:
         return sum(has_integers(each.invariants, node) for node in each.graph.operators)
@@ -118,10 +127,10 @@ def written_out_in_floats(variant: Variant, name: str, nodes: Sequence[Node]) ->
     """A rule whose own nodes have integers, sizes or many axes, which only the passes over a whole model remove."""
     if not (written := at_nodes(variant, name, nodes)):
         return None
-    cured = start = tidy(written) or written
-    for change in (in_floats_alone, in_low_rank, with_axes_as_attributes):
+    cured = tidy(written) or written
+    for change in (in_floats_alone, with_four_axes_throughout, in_low_rank, with_axes_as_attributes):
         cured = change(cured) or cured
-    return None if cured is start and start is written else cured
+    return None if cured is written else cured
 
 
 def has_other_floats(variant: Variant, node: Node) -> bool:

@@ -85,7 +85,7 @@ class Quantised(Variant):
         """A change of the model's inputs is one of the calibration samples too."""
         run, target = self.task.run, copy(self.target)
         assert isinstance(target, Converter) and target.calibration
-        if self.interface.floats or self.interface.values:
+        if self.interface.floats or self.interface.values or self.interface.merged:
             old, taken = target.calibration, (self.feeds(each) for each in target.calibration.samples())
             target.calibration = run.launched.calibration(taken, target.options, old.method, old.keep_float)
         return run.prober(run.reference(self.feeds(self.task.extremes[0]), self.graph)).on(target)

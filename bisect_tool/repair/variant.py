@@ -61,8 +61,9 @@ class Variant:
 
     def noting(self, *changes: Change, **others: Any) -> "Variant":
         """What was worked out of the same model is handed on."""
+        own = self.interface
         new = replace(self, **{"changes": tuple(dict.fromkeys((*self.changes, *changes))), **others}, _start=self.first)
-        if new.graph is self.graph and new.interface.floats == self.interface.floats:
+        if new.graph is self.graph and (new.interface.floats, new.interface.merged) == (own.floats, own.merged):
             vars(new)["_reference"] = self._reference
             if new.limits == self.limits and "invariants" in vars(self):
                 vars(new)["invariants"] = self.invariants

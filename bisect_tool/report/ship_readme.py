@@ -234,6 +234,7 @@ def _has_cache(described: dict[str, Any], state: dict[str, str]) -> bool:
 
 def _shape(original: dict[str, Any], in_file: dict[str, Any]) -> str:
     shape = [dim if size is None else size for size, dim in zip(original["shape"], original["dims"], strict=True)]
+    shape = in_file.get("merged", shape)
     return shape_text([shape[0], *shape[2:], shape[1]] if in_file["channel_last"] else shape)
 
 
@@ -243,6 +244,8 @@ def _input_row(described: dict[str, Any], accepted: dict[str, Any]) -> tuple[str
 
 
 def _layout(described: dict[str, Any]) -> str:
+    if described.get("merged"):
+        return f"with the original's leading axes merged, and then {_layout({**described, 'merged': None})}"
     if (axis := described.get("squeeze")) is not None:
         return f"as in ONNX, without axis {axis}"
     if described.get("batch_index", NO_BATCH_AXIS) != NO_BATCH_AXIS:

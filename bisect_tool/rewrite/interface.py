@@ -1,5 +1,7 @@
 """How the inputs and outputs of a cured model relate to those of the user's, and the changes that alter them."""
 
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,10 +12,11 @@ from bisect_tool.graph.model import Graph, Node
 from bisect_tool.graph.protos import declared_shape
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.inputs.limits import Limits, Range
-from bisect_tool.rewrite.editing import names_in
+from bisect_tool.rewrite.editing import names_in, rename
 from bisect_tool.rewrite.invariants import Invariants
 from bisect_tool.rewrite.passes.tidy import sweep
 from bisect_tool.rewrite.rule import Sizes
+from bisect_tool.rewrite.rules.low_rank import MOST_RANK
 
 
 @dataclass(frozen=True)
@@ -34,18 +37,22 @@ class Interface:
     """The outputs that it lacks since they repeat an input of the user's or another output, each with that name."""
     constants: Mapping[str, np.ndarray] = field(default_factory=dict)
     """The outputs that it lacks since they never change."""
+    merged: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The user's inputs and outputs that have `with_four_axes` in it, each with its own shape."""
     replaces_float16: bool = False
     """It computes in float32 what the user's model rounds to float16, so the two differ by that rounding."""
 
     def outputs(self, given: Tensors, own: Tensors) -> Tensors:
         """All of the user's outputs, from the user's inputs and the cured model's `own` outputs."""
-        known = {**given, **own, **self.constants}
+        restored = {name: own[name].reshape(shape) for name, shape in self.merged.items() if name in own}
+        known = {**given, **own, **restored, **self.constants}
         for name, source in self.copies.items():
             known[name] = known[source]
         return {name: known[name] for name in (*own, *self.constants, *self.copies)}
 
     def feeds(self, graph: Graph, given: Tensors) -> dict[str, np.ndarray]:
         """The user's inputs, as the cured model takes them."""
+        given = {name: x.reshape(with_four_axes(x.shape)) if name in self.merged else x for name, x in given.items()}
         cast = {name: given[source].astype(np.float32) for name, source in self.floats.items()}
         return {name: cast[name] if name in cast else given[name] for name in graph.inputs}
 
@@ -164,6 +171,39 @@ def with_float_ends(invariants: Invariants, interface: Interface) -> tuple[onnx.
     sweep(model)
     _drop_inputs(model, set(floats.values()) - {*Graph(model).consumers, *outputs})
     return model, replace(interface, floats=floats)
+
+
+def with_four_axes(shape: Sequence[int]) -> tuple[int, ...]:
+    return 1, math.prod(shape[:-2]), *shape[-2:]
+
+
+def with_merged_axes(invariants: Invariants, interface: Interface) -> tuple[onnx.ModelProto, Interface] | None:
+    """Leave it to the caller to reshape the inputs and outputs of a fixed shape with over four axes."""
+    graph, taken, merged = invariants.graph, names_in(invariants.graph.model), dict(interface.merged)
+    model, inner = _copy(graph.model), {}
+    before, after = list[onnx.NodeProto](), list[onnx.NodeProto]()
+    for value in (*model.graph.input, *model.graph.output):
+        name, is_input = value.name, value.name in graph.inputs
+        shape = invariants.values[name].shape if name in invariants.values and name in invariants.fixed_shapes else ()
+        if len(shape) <= MOST_RANK or is_input == (name in graph.outputs) or 0 in shape:
+            continue
+        inner[name] = next(
+            x for count in itertools.count() if {x := f"{name}_whole{count}", f"{x}_shape"}.isdisjoint(taken)
+        )
+        merged[interface.floats.get(name, name)], sizes = shape, f"{inner[name]}_shape"
+        ends = (name, inner[name]) if is_input else (inner[name], name)
+        model.graph.initializer.append(
+            onnx.numpy_helper.from_array(np.array(shape if is_input else with_four_axes(shape)), sizes)
+        )
+        (before if is_input else after).append(onnx.helper.make_node("Reshape", [ends[0], sizes], [ends[1]]))
+        value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, with_four_axes(shape)))
+    nodes = [*model.graph.node]
+    for node in nodes:
+        rename(node, inner)
+        node.output[:] = [inner.get(name, name) for name in node.output]
+    del model.graph.node[:]
+    model.graph.node.extend([*before, *nodes, *after])
+    return (model, replace(interface, merged=merged)) if inner and model.ir_version >= 4 else None
 
 
 def with_computed_outputs(invariants: Invariants, interface: Interface) -> tuple[onnx.ModelProto, Interface] | None:

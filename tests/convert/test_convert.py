@@ -51,7 +51,10 @@ def shipped(model, target, fresh, **settings):
 @pytest.mark.parametrize("target", ["tflite", "mnn", "ncnn", "openvino"])
 def test_a_healthy_model_ships_as_it_is(target):
     result = shipped(NET, target, {"x": noise(1, 3, 6, 6, seed=5)})
-    assert (result.changes, result.stats.conversions <= 2) == ((), True)
+    # Itself, its operators, and where the stock settings differ, the stock file to time.
+    assert (result.changes, result.stats.conversions <= 2 + (target in ("ncnn", "openvino"))) == ((), True)
+    assert min(each.seconds for each in (result.after, result.stock, result.onnxruntime)) > 0
+    assert result.after.size == sum((result.ship / name).stat().st_size for name in result.package.files)
     assert json.loads((result.folder / "convert.json").read_text())["format"] == 1
     assert ("channel-last" in (result.ship / "README.md").read_text()) == (target == "tflite")
 
@@ -62,6 +65,22 @@ def test_outputs_that_are_inputs_constants_or_duplicates_come_from_run_py():
     result = shipped(build(text, k=noise(2, 3)), "ncnn", {"x": noise(1, 3, 6, 6, seed=5), "n": np.array([7, -2])})
     assert [each["name"] for each in result.package.described["outputs"]] == ["y"]
     assert "constant0.bin" in (result.ship / "README.md").read_text()
+
+
+def test_ends_of_over_four_axes_are_reshaped_by_run_py():
+    model = build("g (float[2,3,2,3,2,2] x) => (float[2,2,3,2,3,2] y) { y = Transpose <perm=[0,4,1,2,3,5]> (x) }")
+    result = shipped(model, "ncnn", {"x": noise(2, 3, 2, 3, 2, 2, seed=5)})
+    assert "leading axes merged" in (result.ship / "README.md").read_text()
+
+
+def test_an_operator_is_written_out_and_then_computed_in_floats():
+    model = build("g (float[3,4] x) => (int64[3,1] y) { y = ArgMax <axis=1, select_last_index=1> (x) }")
+    shipped(model, "ncnn", {"x": np.float32([[1, 2, 2, 0], [5, 5, 5, 5], [-1, -2, -3, -4]])})
+
+
+def test_a_logarithm_of_zero_is_minus_inf():
+    result = bisect_tool.convert(save(build("g (float[16] x) => (float[16] y) { a = Abs (x)  y = Log (a) }")), "ncnn")
+    np.testing.assert_allclose(run_py(result, {"x": np.float32([0, 1] * 8)})["y"], [-np.inf, 0] * 8, atol=1e-6)
 
 
 def test_a_float16_model_computes_in_float32_and_says_its_limit():

@@ -161,7 +161,14 @@ REFUSALS = {
     "odd-erf": ((build("g (float[3] x) => (float[3] y) { n = Neg (x)  y = Erf (n) }"), {"x": noise(3)}), "negated"),
     "sum-as-mean": (dynamic(one("ReduceSum", x(3)), 0), "can vary"),
     "slice-by-rows": (one("Slice", x(5), whole(0), whole(9), whole(0), whole(2)), "do not fill"),
-    "max-of-slices": (one("MaxPool", IMAGE, kernel_shape=[2, 2], dilations=[2, 2]), "dilated"),
+    "max-of-slices": (one("MaxPool", IMAGE, kernel_shape=[2, 2], pads=[1] * 4, dilations=[2, 2]), "dilated"),
+    "zero-apart": (one("Pow", x(3), np.float32(-1)), "not positive"),
+    "rotation-as-matmul": (
+        one(
+            "RotaryEmbedding", *(Fed(np.ones(each, np.float16)) for each in [(1, 1, 2, 4), *[(1, 2, 2)] * 2]), opset=23
+        ),
+        "float32",
+    ),
     "slice-two-axes": (one("Slice", x(5), whole(0), whole(2)), "a fixed number"),
     "reduce-two-axes": (one("ReduceSum", x(2, 3), whole(0, 1)), "several axes"),
     "pad-by-concat": (one("MaxPool", IMAGE, kernel_shape=[2, 2], pads=[1] * 4, dilations=[2, 2]), "dilated"),

@@ -78,3 +78,12 @@ def test_rounding_and_nan_are_no_latent_faults_and_a_second_model_reuses_the_res
     assert [latent(each) for each in results] == [[], []]
     assert "6 operator signatures alone" in results[1].checked.summary
     assert [each.stats.conversions for each in results] == [2, 1]
+
+
+def test_an_inf_that_a_written_out_normalisation_turns_to_nan_is_no_fault():
+    text = """g (float[1,8,6] x) => (float[1,8,6] y) {
+        r = Div (one, x)  c = Conv <kernel_shape=[1], strides=[1]> (r, w)  mean = ReduceMean <axes=[1]> (c)
+        d = Sub (c, mean)  square = Mul (d, d)  variance = ReduceMean <axes=[1]> (square)  spread = Sqrt (variance)
+        n = Div (d, spread)  y = Erf (n) }"""
+    result = diagnose(build(text, one=np.float32(1), w=noise(8, 8, 1)), "mnn", inputs={"x": noise(1, 8, 6) + 5})
+    assert result.verdict == "match" and ("c",) not in [each.nodes for each in result.latent]

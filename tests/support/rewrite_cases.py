@@ -721,9 +721,27 @@ def _strided(d):
 @case("max-of-slices")
 def _dense_pool(d):
     model, feeds = windowed(d, "MaxPool")
-    for each in (each for each in model.graph.node[0].attribute if each.name == "dilations"):
-        each.ints[:] = [1] * len(each.ints)
+    plain = {"dilations": 1} if d.int(0, 1) else {"pads": 0, "ceil_mode": 0}
+    for each in (each for each in model.graph.node[0].attribute if each.name in plain):
+        each.ints[:], each.i = [plain[each.name]] * len(each.ints), 0
+        each.ClearField("i" if each.ints else "ints")
     return model, feeds
+
+
+@case("zero-apart")
+def _with_zeros(d):
+    x = Fed(np.abs(d.floats(d.shape())) * d.int(0, 1))
+    return d.pick(one("Log", x), one("Pow", x, np.float32(d.pick(0.25, 1.5, 3))))
+
+
+@case("rotation-as-matmul")
+def _rotary(d):
+    batch, length, heads, rotated = d.int(1, 2), d.int(1, 4), d.int(1, 3), d.pick(0, 4)
+    x = d.x(d.pick([batch, heads, length, 6], [batch, length, heads * 6]))
+    positions = d.pick(None, d.whole([batch, length], 0, 4))
+    caches = (d.floats([*([batch, length] if positions is None else [5]), (rotated or 6) // 2]) for _ in "cs")
+    settings = {"num_heads": heads, "rotary_embedding_dim": rotated, "interleaved": d.int(0, 1)}
+    return one("RotaryEmbedding", x, *caches, *[positions] * (positions is not None), opset=23, **settings)
 
 
 @case("slice-two-axes")

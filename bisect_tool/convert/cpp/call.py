@@ -104,6 +104,7 @@ def _dim_checks(described: Json, given: Mapping[str, str]) -> Iterator[str]:
 
 def _as_converted(described: Json, x: str, dtype: str) -> str:
     x = x if described["dtype"] == dtype else f"cast<{type_name(described['dtype'])}>({x}.view())"
+    x = f"reshaped({x}, {literal(described['merged'])})" if "merged" in described else x
     x = f"move_axis({x}, 1, -1)" if described["channel_last"] else x
     return f"move_axis({x}, {axis}, 0)" if (axis := batch_axis(described)) else x
 
@@ -112,6 +113,8 @@ def _as_original(described: Json, y: str) -> str:
     y = f"cast<{type_name(described['dtype'])}>({y})"
     y = f"move_axis({y}, 0, {axis})" if (axis := batch_axis(described)) else y
     y = f"move_axis({y}, -1, 1)" if described["channel_last"] else y
+    if "merged" in described:
+        return f"reshaped({y}, {literal(described['shape'])})"
     if "axes" not in described:
         return y
     axes = [-1 if axis is None else axis for axis in described["axes"]]

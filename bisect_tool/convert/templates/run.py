@@ -145,6 +145,7 @@ def cast(value: np.ndarray, type_name: str, what: str, is_whole: bool = False) -
 def as_converted(described: dict[str, Any], value: np.ndarray) -> np.ndarray:
     what = f"The input {described['source']!r}, which the converted file takes as {described['dtype']},"
     value = cast(value, described["dtype"], what, is_whole=value.dtype.kind != "f")
+    value = value.reshape(described.get("merged", value.shape))
     return np.array(np.moveaxis(value, 1, -1) if described["channel_last"] else value, order="C")
 
 
@@ -163,6 +164,7 @@ def as_original(described: dict[str, Any], value: np.ndarray) -> np.ndarray:
         if math.prod(shape) != value.size:
             raise RuntimeError(f"{what} has the shape {list(value.shape)}, which does not tell the original's.")
         value = value.reshape(shape)
+    value = value.reshape(described["shape"]) if "merged" in described else value
     if described["dtype"] == "float16":
         with np.errstate(over="ignore"):  # The original gives Inf there too.
             return np.array(value, np.float16)

@@ -19,7 +19,8 @@ ORDER = """
     plain-quantisation resize-as-gather resize-as-matmul slice-by-rows slice-as-gather split-as-slices
     squeeze-as-reshape tile-as-concat gather-as-slices gather-as-matmul blocks-as-conv flat-concat lp-pool-as-average
     triangle-as-product grid-as-matmul dft-as-matmul stft-as-conv one-hot-by-comparison cumsum-as-matmul
-    det-by-cofactors function-body max-of-slices average-as-conv pool-by-axis plain-kernel transposed-as-conv
+    det-by-cofactors function-body rotation-as-matmul max-of-slices average-as-conv pool-by-axis plain-kernel
+    transposed-as-conv
     flat-elementwise scatter-as-gather scatter-as-matmul moves-as-gather slice-two-axes reduce-two-axes columns-as-conv
     reflected-grid sampling-as-matmul sampling-as-gather einsum-as-matmul einsum-as-sum matmul-as-sum if-as-where
     unrolled float-mask low-rank spare-batch always-finite resize-by-axis window-in-2d stft-as-2d-conv unrolled-loop

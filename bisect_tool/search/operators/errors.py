@@ -78,7 +78,8 @@ def _is_lost_inf(alone: Alone, due: np.ndarray, value: np.ndarray) -> np.ndarray
     if node.op_type not in GROWS_FAST and node not in body.before_compressing:
         largest = min(AS_GOOD_AS_INF, float(np.finfo(due.dtype).max))
         is_lost |= np.isinf(due) & np.isfinite(value) & (value.astype(np.float64) * np.sign(due) >= largest)
-    if node.op_type in MAKING_INF | SUMMING and node not in body.before_absorbing:
+    # A logarithm of zero is common, and has a cure.
+    if node.op_type in (MAKING_INF | SUMMING) - {"Log", "ReduceLogSum"} and node not in body.before_absorbing:
         is_lost |= np.isnan(value) & (np.isinf(due) | (node.op_type in SUMMING))  # Winograd's tiles spread it.
     return is_lost
 

@@ -133,6 +133,12 @@ Tensor<T> move_axis(const Tensor<T>& x, int from, int to) {
   return y;
 }
 
+template <class T>
+Tensor<T> reshaped(Tensor<T> x, const Shape& shape) {
+  fail_unless(count(shape) == x.values.size(), "A tensor has another size than the original's.");
+  return {shape, std::move(x.values)};
+}
+
 // For a runtime that adds or drops axes of size 1. `axes` has, for each of the result's, which of `rank` it is, or -1.
 template <class T>
 Tensor<T> with_axes(Tensor<T> x, const std::vector<int>& axes, size_t rank) {
