@@ -7,12 +7,14 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+
+from bisect_tool.targets.folders import cache_home
 
 VERDICTS = (" MATCH ", " DIVERGES ", " FAILS ", " INCONCLUSIVE ")
 
@@ -60,11 +62,19 @@ def measure(command: Sequence[object], folder: Path, memory: bool = False, **env
     return Measured(time.monotonic() - began, to_verdict, max(samples), code, "".join(lines))
 
 
+@contextmanager
+def cold_cache() -> Iterator[dict[str, str]]:
+    """The variables for a cache that has the targets' environments, and nothing else."""
+    with tempfile.TemporaryDirectory(dir=cache_home()) as folder:
+        Path(folder, "environments").symlink_to(cache_home() / "environments")
+        yield {"BISECT_MODEL_CACHE": folder}
+
+
 def measure_us(model: Path, *arguments: object, memory: bool = False) -> tuple[Measured, dict, int]:
-    """One run with no cached probes. Also returns its report, and the size of its run folder."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "bisect_tool", model, *arguments, "--no-cache", "--out", "run"]
-        measured = measure(command, Path(folder), memory)
+    """One run with a cache that is on and empty. Also returns its report, and the size of its run folder."""
+    with tempfile.TemporaryDirectory() as folder, cold_cache() as cache:
+        command = [sys.executable, "-m", "bisect_tool", model, *arguments, "--out", "run"]
+        measured = measure(command, Path(folder), memory, **cache)
         run = Path(folder) / "run"
         if measured.to_verdict is None:
             sys.exit(measured.output)
