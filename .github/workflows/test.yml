@@ -28,4 +28,4 @@ jobs:
       - run: python -m pip install --constraint requirements-dev.txt --editable ".[dev]"
       - run: bisect-model targets --check --target onnxruntime
       - run: bisect-model targets --check --target ncnn
-      - run: python -m pytest -q tests/targets/test_platforms.py tests/test_stored.py tests/compare tests/fix/test_rewrites.py
+      - run: python -m pytest -q tests/targets/test_platforms.py tests/test_stored.py tests/compare tests/rewrite/test_rules.py

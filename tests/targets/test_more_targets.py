@@ -67,9 +67,11 @@ def test_paddlelite_ships_a_cured_file_with_free_dims_that_its_own_command_makes
 
 
 @pytest.mark.heavy
-def test_a_global_pool_on_paddlelite_ships_with_free_dims():
-    text = "g (float[1,3,h,w] x) => (float[1,3,1,1] y) { a = Relu (x)  y = GlobalAveragePool (a) }"
-    result = bisect_tool.convert(save(build(text, 13)), "paddlelite", inputs={"x": X}, keep_dynamic=True)
+def test_a_convolution_that_keeps_its_first_size_on_paddlelite_ships_with_free_dims():
+    text = """g (float[1,3,h,w] x) => (float[1,8,a,b] y) {
+        y = Conv <kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]> (x, k) }"""
+    model = save(build(text, 13, k=noise(8, 3, 3, 3)))
+    result = bisect_tool.convert(model, "paddlelite", inputs={"x": noise(1, 3, 16, 24)}, keep_dynamic=True)
     assert len({check.shapes["x"] for check in result.checks}) > 1, result.obstacle
 
 
