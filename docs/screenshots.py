@@ -3,7 +3,7 @@
     python examples/make_models.py
     python docs/screenshots.py [tie] [fusion] [drift]
 
-It needs the `dev` extra, and Chromium on the PATH.
+The page of a conversion is always made. It needs the `dev` extra, and Chromium on the PATH.
 """
 
 import asyncio
@@ -74,6 +74,11 @@ def page_picture(page: Page, result: Result) -> bytes:
     return page.screenshot(full_page=True, clip={"x": 0, "y": 0, "width": WIDTH, "height": last["y"] + last["height"]})
 
 
+def conversion_picture(page: Page, folder: Path) -> bytes:
+    page.goto((folder / "report.html").as_uri())
+    return page.screenshot()
+
+
 def save(picture: bytes, name: str) -> None:
     path = DOCS / "images" / f"{name}.png"
     path.parent.mkdir(exist_ok=True)
@@ -83,6 +88,7 @@ def save(picture: bytes, name: str) -> None:
 
 def main(kinds: list[str]) -> None:
     runs = {kind: run(kind) for kind in kinds}
+    conversion = bisect_tool.convert(DOCS.parent / "examples/classifier.onnx", "tflite")
     # Before Playwright starts, because it keeps an event loop of its own running.
     explorers = {kind: asyncio.run(explorer_svg(result)) for kind, (result, _) in runs.items()}
     with sync_playwright() as playwright:
@@ -96,6 +102,7 @@ def main(kinds: list[str]) -> None:
             save(terminal_picture(page, summary_svg(result, command)), f"summary-{kind}")
             save(terminal_picture(page, explorers[kind]), f"explorer-{kind}")
             save(page_picture(page, result), f"page-{kind}")
+        save(conversion_picture(page, conversion.folder), "page-convert")
 
 
 if __name__ == "__main__":
