@@ -139,3 +139,19 @@ def test_abandoned_work_ends(ending):
     background.cancel(task) if ending == "cancel" else background.close()
     background.wait()
     assert (background.running, task.is_done) == ([], False)
+
+
+class CrashesLaterAlone(PlantedTarget):
+    """Its converter dies on the whole model, and its runtime on the node alone."""
+
+    def run(self, job):
+        outcome = super().run(job)
+        is_alone = outcome.failure and len(job.model.graph.node) == 1
+        return replace(outcome, failure=replace(outcome.failure, stage="run")) if is_alone else outcome
+
+
+def test_a_crash_in_the_converter_and_then_in_the_runtime_is_put_down_to_neither():
+    [finding] = search(chain(6), CrashesLaterAlone(failures={"n3": FailureMode.CRASHED})).findings
+    said = " ".join([finding.summary, *(each.text for each in finding.experiments)])
+    assert (finding.summary.startswith("The target crashes on"), "different steps" in said) == (True, True)
+    assert not any(step in said for step in ("converter", "runtime"))

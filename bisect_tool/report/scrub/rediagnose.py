@@ -144,6 +144,8 @@ class _Scrubber:
         self.tolerance = tolerance_of(result)
         # A faint fault passes the tolerance only where a model repeats it. Alone, it needs a finer one.
         error = max((error_of(pair.reference, pair.target, self.tolerance) for pair in pairs), default=0)
+        # Nodes that magnify it in the reproducer may not do so with random values.
+        error = min(error, max((each.error for each in finding.differences), default=0) or error)
         if 0 < error < 10 * self.tolerance.relative and finding.kind in (Kind.OPERATOR, Kind.FUSION):
             self.tolerance = self.tolerance.at(float(f"{max(error / 10, ROUNDING[result.target.precision]):.1g}"))
         names = {name for node in all_nodes(self._model) for name in (node.name, *node.input, *node.output)}
