@@ -50,10 +50,10 @@ def conversion(ours: list, out: Path, floor: float) -> str:
     result = json.loads((out / "converted/convert.json").read_bytes())
     if result["stock"] and result["after"]:
         ratios["latency over the stock file's"].append(result["after"]["seconds"] / result["stock"]["seconds"])
-    latencies = (
+    latencies = (  # Of the shipped file, the stock one, and onnxruntime.
         f"{1000 * result[key]['seconds']:.3g}" if result[key] else "-" for key in ("after", "stock", "onnxruntime")
     )
-    return f"{noted('convert', first, floor)}; {noted('again', again, floor)}; ms shipped, stock, onnxruntime {' '.join(latencies)}"
+    return f"{noted('convert', first, floor)}; {noted('again', again, floor)}; ms: {' '.join(latencies)}"
 
 
 def main() -> None:

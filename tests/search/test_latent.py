@@ -83,7 +83,8 @@ def test_rounding_and_nan_are_no_latent_faults_and_a_second_model_reuses_the_res
 def test_an_inf_that_a_written_out_normalisation_turns_to_nan_is_no_fault():
     text = """g (float[1,8,6] x) => (float[1,8,6] y) {
         r = Div (one, x)  c = Conv <kernel_shape=[1], strides=[1]> (r, w)  mean = ReduceMean <axes=[1]> (c)
-        d = Sub (c, mean)  square = Mul (d, d)  variance = ReduceMean <axes=[1]> (square)  spread = Sqrt (variance)
-        n = Div (d, spread)  y = Erf (n) }"""
+        d = Sub (c, mean)  square = Mul (d, d)  variance = ReduceMean <axes=[1]> (square)
+        more = Add (variance, one)  spread = Sqrt (more)
+        n = Div (d, spread)  after = Conv <kernel_shape=[1], strides=[1]> (n, w)  y = Softplus (after) }"""
     result = diagnose(build(text, one=np.float32(1), w=noise(8, 8, 1)), "mnn", inputs={"x": noise(1, 8, 6) + 5})
-    assert result.verdict == "match" and ("c",) not in [each.nodes for each in result.latent]
+    assert result.verdict == "match" and {("c",), ("after",)}.isdisjoint(each.nodes for each in result.latent)

@@ -177,9 +177,11 @@ def _mod(node: NodeView, r: list[Range]) -> Range:
     return replace(y, nan=is_float and (not a.is_finite or b.nan or has_zero(b)))
 
 
-@_of_finite("Pow")
+@_for("Pow")
 def _pow(node: NodeView, r: list[Range]) -> Range:
     (a, b), base = r, ops.absolute(r[0])
+    if not (a.is_finite and b.is_finite):
+        return _square(a) if b.is_finite and b.low == b.high == 2 else ANYTHING
     if (a.low < 0 and b.fractions) or (b.low < 0 and has_zero(a)) or node.x.dtype.kind != "f":
         return ANYTHING
     with np.errstate(all="ignore"):

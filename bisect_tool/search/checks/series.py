@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
 
 from bisect_tool.compare.judge import Judge, Judgement, worst_of
@@ -29,7 +30,8 @@ from bisect_tool.search.probes.culprit import Culprit
 from bisect_tool.search.probes.prober import Prober
 from bisect_tool.search.result import Answer, Samples
 from bisect_tool.spec import RunSpec
-from bisect_tool.targets.contract import Capability
+from bisect_tool.targets.background import Deferred
+from bisect_tool.targets.contract import Capability, Outcome
 from bisect_tool.text import counted, listed, printable, quoted
 from bisect_tool.thresholds import SAME_FILE
 
@@ -248,11 +250,10 @@ class Checks:
         if inputs and is_slow_to_emulate(prober):
             ready = list(ready)
             chosen = most_at_risk(prober, ready) if prober.target.computes_in_float16 else None
-            yield from self._of_one_size(first, prober, [chosen] if chosen else [])
+            yield from self._by_size(first, prober, [chosen] if chosen else [])
             ready, prober = [x for x in ready if x is not chosen], prober.on(prober.target.changed(on_host=True))
             self.coverage.skipped.append(Evidence(Fact.TOO_SLOW_TO_EMULATE, count=len(ready), total=len(inputs)))
-        for _, group in groupby(ready, lambda each: shapes_of(each.load())):
-            yield from self._of_one_size(first, prober, list(group))
+        yield from self._by_size(first, prober, ready)
         self.judge = own
 
     def _expecting(self, made_up: SoughtInput, session: Session | None) -> list[SoughtInput]:
@@ -263,22 +264,35 @@ class Checks:
             self.coverage.skipped.append(Evidence(Fact.REFERENCE_REFUSES_INPUT, name=made_up.name))
             return []
 
-    def _of_one_size(self, first: Check, prober: Prober, inputs: list[SoughtInput]) -> Iterator[Check]:
-        """All run on one loaded model. One that disagrees is then run alone."""
-        if not inputs:
-            return
+    def _by_size(self, first: Check, prober: Prober, inputs: Iterable[SoughtInput]) -> Iterator[Check]:
+        """Those of one size run on one loaded model, while a spare worker runs the next size."""
+
+        def run(group: list[SoughtInput]) -> list[Outcome]:
+            batch = [each.load() for each in group]
+            like = replace(first.baseline, feeds=batch[0], expected=group[0].expected)
+            return prober.on_sample(batch[0]).run_many(like, batch, caches=True)
+
+        groups = [list(group) for _, group in groupby(inputs, lambda each: shapes_of(each.load()))]
+        runs, ahead = [Deferred(partial(run, group)) for group in groups], prober.target.spare_workers
+        for at, group in enumerate(groups):
+            prober.journal.doing(f"Running the target with {listed(each.name for each in group)}")
+            for each in runs[at : at + 1 + ahead] if ahead and runs[1:] else ():
+                prober.target.background.start(each)
+            yield from self._of_one_size(first, prober, group, runs[at].result())
+
+    def _of_one_size(
+        self, first: Check, prober: Prober, inputs: list[SoughtInput], outcomes: list[Outcome]
+    ) -> Iterator[Check]:
+        """One that disagrees is run again alone."""
         journal, batch = self.first.journal, [each.load() for each in inputs]
         size = size_text(batch[0], self._specs)
-        journal.doing(f"Running the target with {listed(each.name for each in inputs)}")
-        like = replace(first.baseline, feeds=batch[0], expected=inputs[0].expected)
-        outcomes = prober.on_sample(batch[0]).run_many(like, batch, caches=True)
         for place, (each, feeds, outcome) in enumerate(zip(inputs, batch, outcomes, strict=True)):
             if outcome.failure and each.is_resized and not self.first.can(Capability.CONVERTS):
                 # The user may have meant their file for one size.
                 self.coverage.skipped.append(Evidence(Fact.FILE_REFUSES_SIZE, detail=size))
                 continue
             title = f"the same file at {size}" if each.is_resized else f"the same file with {each.name}"
-            probe = replace(like, feeds=feeds, expected=each.expected, result=outcome)
+            probe = replace(first.baseline, feeds=feeds, expected=each.expected, result=outcome)
             check = replace(first, baseline=probe, judge=self.judge)
             self.coverage.made_up.append(each.name)
             self.coverage.sizes[size] = None

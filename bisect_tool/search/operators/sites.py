@@ -163,14 +163,9 @@ class Body:
         for node in reversed(self.graph.nodes):
             after = (each for each in self.graph.consumers_of(node) if not self.graph.is_static(each))
             passing = (each for each in after if each.op_type in readers or each.op_type not in stops)
-            if any(each.op_type in readers or (each in found and not self._centres(each)) for each in passing):
+            if any(each.op_type in readers or (each in found and not _centres(self.graph, each)) for each in passing):
                 found.add(node)
         return found
-
-    def _centres(self, node: Node) -> bool:
-        """x - mean(x), with which a normalisation that is written out makes NaN of an Inf, as the operator does."""
-        mean = self.graph.producer.get(node.reads[-1]) if node.op_type == "Sub" else None
-        return mean is not None and mean.op_type == "ReduceMean" and mean.reads[0] == node.reads[0]
 
     @cached_property
     def nan_spoils(self) -> set[str]:
@@ -214,11 +209,19 @@ def _has_source(
         if node is None:
             if not (owner.path and tensor in owner.graph.inputs):  # Of what a loop carries, nothing is known.
                 return True
+        elif makers is MAKING_INF and node.op_type == "Div" and owner.range_of(node.reads[-1]).low > 0:
+            pending.append((owner.owner_of(node.reads[0]), node.reads[0]))  # It only hands its numerator's Inf on.
         elif not node.reads or any(each.op_type in makers for each in walk([node.proto])):
             return True
-        elif past_sums or node.op_type not in SUMMING:
+        elif past_sums or not (node.op_type in SUMMING or _centres(owner.graph, node)):
             pending += [(owner.owner_of(each), each) for each in node.reads]
     return False
+
+
+def _centres(graph: Graph, node: Node) -> bool:
+    """x - mean(x), with which a normalisation that is written out makes NaN of an Inf, as the operator does."""
+    mean = graph.producer.get(node.reads[-1]) if node.op_type == "Sub" else None
+    return mean is not None and mean.op_type == "ReduceMean" and mean.reads[0] == node.reads[0]
 
 
 def _tests_for_nan(node: onnx.NodeProto) -> bool:
