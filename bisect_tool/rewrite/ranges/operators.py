@@ -297,7 +297,8 @@ def _reduced(node: NodeView, r: list[Range]) -> Range:
         return plus(a, between(-RANGE_MARGIN, math.log(count + 1))) if a.is_finite and not has_none else ANYTHING
     if kind == "Mean":  # The sum comes first, and can overflow.
         mean = replace(a | ZERO if has_none else a, fractions=True)
-        return mean if a.is_finite and a.peak <= ORDINARY_MAGNITUDE else ANYTHING
+        beyond = Range(low=0, minus_inf=False) if a.low >= 0 and not a.minus_inf else ANYTHING
+        return mean if a.is_finite and a.peak <= ORDINARY_MAGNITUDE else beyond
     if kind == "L2" and a.peak > ORDINARY_MAGNITUDE:
         return ANYTHING
     y = ops.total(_square(a) if kind == "SumSquare" else a if kind == "Sum" else ops.absolute(a), count)
