@@ -91,7 +91,7 @@ class Cures:
         if _can_fall_back(old) and (_fails_like_an_operator(old) or has_needless_batch(old)):
             return self._kept(_settings(old, converts=False), is_closer)
         if cured := self._kept(self._of_whole_model(old), is_closer):
-            return cured
+            return cured.because(f"Before that, {what_is_wrong(old.wrong.baseline)}.")
         if old.task.options.ships and any(_is_certain(old, each) for each in old.faults):
             return None  # Whatever else a search would find, this fault keeps the model from shipping.
         last = (cure(old) for cure in LAST_RESORTS)
@@ -219,6 +219,7 @@ class Cures:
         yield (tidy := passes.tidy(old))
         yield from (change(tidy if tidy and old.failure else old) for change in passes.PASSES)
         yield passes.without_uncomputed_outputs(old)
+        yield from _settings(old, are_slow=True)
         if not old.failure:  # An operator's errors can be harmless at each node, and not in sum.
             faint = old.exact_prober.rounding * FAINT_ROUNDINGS
             faults = [
@@ -336,7 +337,7 @@ def _applied(variant: Variant, places: Iterable[Place]) -> Applied:
     return frozenset(each for place in places for each in variant.origin_of(place).applied)
 
 
-def _settings(old: Variant, converts: bool = True) -> Iterator[Variant]:
+def _settings(old: Variant, converts: bool = True, are_slow: bool = False) -> Iterator[Variant]:
     """Unless it `converts`, only those of the runtime, which take no new conversion."""
     operators = {node.op_type for node in all_nodes(old.graph.model)}
     for switch in old.target.switches if old.task.options.ships else ():
@@ -344,6 +345,7 @@ def _settings(old: Variant, converts: bool = True) -> Iterator[Variant]:
             len(switch.values) == 1
             and not (switch.for_operators and operators.isdisjoint(switch.for_operators.split()))
             and switch.ships
+            and switch.is_slow is are_slow
             and (converts or not switch.converts)
             and switch.option not in old.target.options
             and (old.graph.has_dynamic_inputs or switch.option != old.target.free_dims_option)

@@ -115,7 +115,8 @@ def free_dim_cures(variant: Variant) -> Iterator[Variant | None]:
         variant.graph.has_dynamic_inputs and wrong and (wrong.stage is Stage.FIRST_SAMPLE or wrong.prober.converted_at)
     ):
         return
-    if SIZES_WORKED_OUT not in variant.changes:
+    may_be_sizes = variant.failure or wrong.prober.converted_at or variant.target.shapes is not Shapes.FOLLOWED
+    if may_be_sizes and all(each.text != SIZES_WORKED_OUT.text for each in variant.changes):
         yield with_sizes_worked_out(variant)
 
     @cache

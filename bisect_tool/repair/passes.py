@@ -71,6 +71,12 @@ def without_nan_guards(variant: Variant) -> Variant | None:
     return at_nodes(dropped or variant, "guarded-softmax") or dropped
 
 
+def erf_written_out(variant: Variant) -> Variant | None:
+    """It ends the same fusion as `erf_apart`, and runs faster: a runtime's own Erf is seldom vectorised."""
+    erfs = [node for node in variant.graph.operators if node.op_type == "Erf"]
+    return None if variant.failure else at_nodes(variant, "formula", erfs)
+
+
 def erf_apart(variant: Variant) -> Variant | None:
     return None if variant.failure else at_nodes(variant, "odd-erf")
 
@@ -209,4 +215,11 @@ def without_uncomputed_outputs(variant: Variant) -> Variant | None:
     return variant.rewritten(found[0], {}, change).noting(interface=found[1])
 
 
-PASSES: tuple[Pass, ...] = (erf_apart, without_nan_guards, in_low_rank, in_floats_alone, with_spare_batch)
+PASSES: tuple[Pass, ...] = (
+    erf_written_out,
+    erf_apart,
+    without_nan_guards,
+    in_low_rank,
+    in_floats_alone,
+    with_spare_batch,
+)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -67,6 +68,12 @@ class Variant:
             vars(new)["_reference"] = self._reference
             if new.limits == self.limits and "invariants" in vars(self):
                 vars(new)["invariants"] = self.invariants
+        return new
+
+    def because(self, reason: str) -> "Variant":
+        """With a reason for its last change, if that has none. All that was worked out still holds."""
+        new, last = copy(self), self.changes[-1]
+        vars(new)["changes"] = (*self.changes[:-1], replace(last, reason=last.reason or reason))
         return new
 
     @property

@@ -44,12 +44,12 @@ def gelu(g: Builder, x: Operand, by_tanh: bool) -> str:
 
 
 def _erf(n: NodeView, g: Builder) -> str:
-    """Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7."""
-    t = g.Div(1, g.Add(g.Mul(g.Abs(n.x), 0.3275911), 1))
-    series = g.Mul(t, 1.061405429)
-    for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
-        series = g.Mul(g.Add(series, coefficient), t)
-    return g.Mul(g.Sign(n.x), g.Sub(1, g.Mul(series, g.Exp(g.Neg(g.Mul(n.x, n.x))))))
+    """tanh(x P(x^2)), with a polynomial fitted to within 6e-8. It rises without bound, so the tails are 1 and -1."""
+    square = g.Mul(n.x, n.x)
+    series = g.Mul(square, 1.58967013e-07)
+    for coefficient in (-5.98580351e-06, 8.97132326e-05, -6.25721149e-04, -1.84382044e-04, 0.102765481):
+        series = g.Mul(g.Add(series, coefficient), square)
+    return g.Tanh(g.Mul(g.Add(series, 1.12837971), n.x))
 
 
 def _round(n: NodeView, g: Builder) -> str:

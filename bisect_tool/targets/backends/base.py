@@ -110,6 +110,8 @@ class Switch:
     """False for an option that only `start` reads, so that the same converted files serve for every value."""
     for_free_dims: bool = False
     """Without it, nodes with free dims go wrong alone for no fault of their own."""
+    is_slow: bool = False
+    """It costs more at run time than the rewrites that cure the same, so `convert` tries those first."""
     for_operators: str = ""
     """It changes nothing in a model with none of these."""
     for_float16: bool = False

@@ -235,6 +235,7 @@ BACKEND = Backend(
             "useGeluApproximation",
             ("0",),
             "is MNNConvert's flag to keep the exact GELU",
+            is_slow=True,
             for_operators="Erf Gelu BiasGelu",
         ),
         Switch(
