@@ -215,10 +215,10 @@ RISING: dict[str, tuple[Callable[[np.float64], float], float, float]] = {
 
 def _through(function: Callable[[np.float64], float], a: Range, low: float, high: float, error: float = 0) -> Range:
     with np.errstate(all="ignore"):
-        y = ops.spanning(float(function(np.float64(x))) for x in ops.ends(a))
+        y = ops.spanning(float(function(np.float64(x))) for x in ops.ends(replace(a, nan=False)))
     if y.nan:  # The ends of its domain are not among those tried.
         return Range(low, high, minus_inf=low == -math.inf, plus_inf=high == math.inf)
-    return replace(y, low=max(y.low - error, low), high=min(y.high + error, high))
+    return replace(y, low=max(y.low - error, low), high=min(y.high + error, high), nan=a.nan)
 
 
 @_for(" ".join(RISING))
