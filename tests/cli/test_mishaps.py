@@ -43,7 +43,7 @@ def start(model, *arguments):
 
 
 def after_baseline(run):
-    assert "baseline" in run.stderr.readline()
+    assert any("baseline" in line for line in iter(run.stderr.readline, ""))
     return run
 
 

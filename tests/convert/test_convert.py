@@ -139,13 +139,13 @@ def test_scores_that_were_divided_by_a_constant_can_be_masked():
     assert shipped(model, "ncnn", fresh, inputs=inputs).changes
 
 
-def test_a_setting_is_preferred_to_a_rewrite():
+def test_a_rewrite_is_preferred_to_a_setting_that_slows_the_model():
     steps = "d = Div (x, root)  e = Erf (d)  a = Add (e, one)  m = Mul (x, a)  g = Mul (m, half)  y = Sub (g, x)"
     numbers = {"root": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}
     model = build(f"g (float[4,64] x) => (float[4,64] y) {{ {steps} }}", **numbers)
     result = shipped(model, "mnn", {"x": noise(4, 64, seed=3)}, tolerance=2e-5)
-    assert [each.kind for each in result.changes] == ["setting"]
-    assert "--useGeluApproximation=0" in result.package.commands[0]
+    assert [each.kind for each in result.changes] == ["rewrite"]
+    assert "useGeluApproximation" not in result.package.commands[0]
 
 
 def test_a_model_is_narrowed_only_if_allowed_and_then_refuses_other_inputs():

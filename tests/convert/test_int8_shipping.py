@@ -1,6 +1,7 @@
 """`convert --precision int8`: real samples, a part of them held out, and outputs judged by their use."""
 
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -190,7 +191,8 @@ def test_the_summary_gives_size_accuracy_and_latency_before_and_after_in_float16
     said = " ".join(done.stdout.split())
     assert (done.returncode, "same outputs" in said) == (0, False), said
     assert "100.0% for the original, and 100.0% now, on 40 samples" in said
-    assert (said.count("in float32, and"), "do not rule out" in said) == (2, True)
+    assert len(re.findall(r"against [\d.]+ \w+ in float32", said)) == 2  # Size and latency.
+    assert "do not rule out" in said
 
 
 @pytest.mark.parametrize(

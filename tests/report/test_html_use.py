@@ -36,7 +36,7 @@ def test_a_second_fault_is_shown_with_and_without_all(visit, case):
 def test_a_match_says_what_it_covers_and_what_it_does_not(visit):
     page = visit(run_of(one_branch))
     expect(page.locator("h1")).to_contain_text("gives the same outputs")
-    expect(page.locator("#checked")).to_contain_text(re.compile("fp32, 1 sample, 1 size .* a second call"))
+    expect(page.locator("#checked")).to_contain_text(re.compile("fp32 on this .*, 1 sample, 1 size .* a second call"))
     expect(page.locator("#verdict")).to_contain_text("Not checked: the other branch of 'y'")
 
 

@@ -1,5 +1,6 @@
 """Small graphs written as ONNX text, and ways to run them."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -51,8 +52,11 @@ def diagnose(model, target, **arguments):
 
 
 def command(*arguments, **settings):
+    """Without the lines that fill a silence, which come and go with the machine's speed."""
     line = [sys.executable, "-m", "bisect_tool", *map(str, arguments)]
-    return subprocess.run(line, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=600, **settings)
+    done = subprocess.run(line, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=600, **settings)
+    done.stderr = re.sub(r"(?m)^ *[\d.]+ s  working  .*\n", "", done.stderr)
+    return done
 
 
 def blamed(result):

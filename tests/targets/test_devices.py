@@ -192,7 +192,7 @@ def test_addresses():
         "ssh", "::1", "pi", "22", "~/v/bin/python"
     )
     for text in ("board", "ssh://-oProxyCommand=x", "ssh://-l@board", "adb:-d", "ssh://a b", "adb,python=", "adb,x=1"):
-        with pytest.raises(UsageError, match="Expected adb"):
+        with pytest.raises(UsageError, match="Expected arm, arm:CPU, adb"):
             parse_address(text)
 
 

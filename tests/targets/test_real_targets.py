@@ -55,11 +55,11 @@ def test_fp16_says_what_was_really_narrowed(target):
         assert any("fp16" in warning for warning in result.warnings)
 
 
-def test_tflite_drops_the_alpha_of_elu_and_a_harmless_one_is_noted_apart():
+def test_tflite_drops_the_alpha_of_elu_and_a_harmless_one_is_a_site_too():
     middle = "healed = Elu <alpha=0.5> (a)  relu = Relu (healed)  less = Sub (relu, half)  b = Elu <alpha=0.25> (less)"
     result = diagnose(around(middle, half=np.float32(0.5)), "tflite")
     assert blamed(result) == [("operator", ["b"])]
-    assert [finding.nodes for finding in result.harmless] == [("healed",)]
+    assert (sorted(result.findings[0].sites), result.harmless) == ([("b",), ("healed",)], ())
     assert "ignores alpha=0.25" in causes(result, "attribute")[0]
     assert "factor of 4" in causes(result, "pattern")[0]
     assert_reproduces(result, "tflite")
