@@ -91,3 +91,13 @@ def test_types_names_and_added_outputs_are_those_of_run_py(target):
     Path("call0/in_past.npy").write_bytes(Path("call0/in_mask.npy").read_bytes())
     done = subprocess.run(["./run", SHIP, "call0"], capture_output=True, text=True)
     assert (done.returncode, "must be an array of the type i8" in done.stderr) == (1, True)
+
+
+def test_merged_axes_are_those_of_run_py():
+    model = build("g (float[1,6,2,3] x) => (float[1,6,3,2] y) { y = Transpose <perm=[0,1,3,2]> (x) }")
+    interface = Interface(merged={"x": (1, 2, 3, 2, 3), "y": (1, 2, 3, 3, 2)})
+    original = build("g (float[1,2,3,2,3] x) => (float[1,2,3,3,2] y) { y = Transpose <perm=[0,1,2,4,3]> (x) }")
+    good, merged = {"x": noise(1, 2, 3, 2, 3)}, {"x": noise(1, 6, 2, 3)}
+    with packed(model, "openvino", merged, interface=interface, original=(original, good)) as folder:
+        assert_same(folder, [good, merged], 1)
+        np.testing.assert_array_equal(folder.run(good)[0]["y"], good["x"].swapaxes(3, 4))
