@@ -38,7 +38,9 @@ def _of_fixed_sizes(task: Task, samples: Sequence[Tensors]) -> Iterator[Task]:
     fixed = (with_fixed_sizes(task.graph, task.interface, samples, only_batch) for only_batch in choices)
     for model, interface in {str(each[1].sizes): each for each in fixed if each}.values():
         sizes = listed(f"{quoted(name)} {shape_text(shape)}" for name, shape in interface.sizes.items())
-        yield task.with_model(model, interface, Change("narrowing", f"Free dims are fixed: it takes only {sizes}."))
+        keeps_free_dims = any(None in shape for shape in interface.sizes.values())
+        what = "Some free dims are fixed, and each ? stays free" if keeps_free_dims else "Free dims are fixed"
+        yield task.with_model(model, interface, Change("narrowing", f"{what}: it takes only {sizes}."))
 
 
 def _outline(sample: Tensors) -> Tensors:
