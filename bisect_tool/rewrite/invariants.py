@@ -97,7 +97,8 @@ class Invariants:
         if proves(within):
             return within
         types = {name: dtype for name in self.graph.inputs if (dtype := self.scope().type_of(name)[0])}
-        return widest_limits(proves, within, self.must_accept, types) if self.must_accept else None
+        counts = types.keys() & {node.proto.input[0] for node in self.graph.nodes if node.op_type == "Loop"}
+        return widest_limits(proves, within, self.must_accept, types, counts) if self.must_accept else None
 
 
 class BodyInvariants:

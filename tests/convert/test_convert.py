@@ -201,10 +201,24 @@ def test_a_max_pool_that_stops_at_a_large_value_is_cured_where_a_mask_gets_there
     shipped(model, "mnn", {"x": noise(1, 3, 6, 5), "mask": np.float32([[[[-1e9, -1e9, 0, 0, 0]]]])}, inputs=sample)
 
 
-def test_an_inf_that_the_runtime_loses_is_refused_and_never_passed_on():
-    model = build("g (float[4,8] x, float[4,8] z) => (float[4,8] y) { y = Div (x, z) }")
-    result = shipped(model, "ncnn", {"x": noise(4, 8, seed=1), "z": noise(4, 8, seed=2)})
-    got = run_py(result, {"x": np.ones((4, 8), np.float32), "z": np.zeros((4, 8), np.float32)})
+def test_a_loop_that_the_runtime_cannot_skip_keeps_its_count_free_from_one_on():
+    model = build(
+        """g (int64 n, float[2] x) => (float[2] y, float[N,2] all) {
+            y, all = Loop (n, yes, x) <body = b (int64 i, bool c, float[2] v) => (bool more, float[2] w, float[2] s) {
+                more = Identity (c)  f = Cast <to=1> (i)  w = Add (v, f)  s = Neg (w) }> }""",
+        yes=np.array(True),
+    )
+    inputs = {"n": np.array(5), "x": noise(2)}
+    result = shipped(model, "mnn", {"n": np.array(3), "x": noise(2, seed=1)}, inputs=inputs)
+    assert "at least 1" in run_py(result, {**inputs, "n": np.array(0)})
+
+
+@pytest.mark.parametrize("divisor", ["1,4,8,8", "1,4,1,1"])
+def test_an_inf_that_the_runtime_loses_is_refused_and_never_passed_on(divisor):
+    model = build(f"g (float[1,4,8,8] x, float[{divisor}] z) => (float[1,4,8,8] y) {{ y = Div (x, z) }}")
+    shape = [int(size) for size in divisor.split(",")]
+    result = shipped(model, "ncnn", {"x": noise(1, 4, 8, 8, seed=1), "z": noise(*shape, seed=2)})
+    got = run_py(result, {"x": np.ones((1, 4, 8, 8), np.float32), "z": np.zeros(shape, np.float32)})
     assert "division by zero" in got if isinstance(got, str) else np.isposinf(got["y"]).all()  # It depends on the CPU.
 
 

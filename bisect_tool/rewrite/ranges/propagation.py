@@ -96,19 +96,19 @@ class Ranges:
         """What a Loop or a Scan hands to its body is finite, if it starts so and each iteration keeps it so."""
         outer, node = body.holder()
         names, outputs = list(body.graph.inputs), [each.name for each in body.graph.model.graph.output]
-        guesses = {name: self._given(body, name) for name in names}
-        carried = _carried(node, body)
+        certain = {name: self._given(body, name) for name in names}
+        carried, guesses = _carried(node, body), dict(certain)
         for name, given in zip(names, node.input, strict=True) if carried is not None else ():
             start = self._found(outer, given) if given else Range()
             if node.op_type == "Loop" and name == names[0]:
-                guesses[name] &= Range(0, max(start.high, 0))
+                guesses[name] = certain[name] = certain[name] & Range(0, max(start.high, 0))
             elif start.is_finite and (body.type_of(name)[0] or np.dtype(bool)).kind == "f":
                 guesses[name] &= replace(UNBOUNDED | start, empty=start.empty)
         self._known.update(((body, name), guess) for name, guess in guesses.items())
         if not all(self._found(body, outputs[back]) <= guesses[names[at]] for at, back in (carried or {}).items()):
             for key in [key for key in self._known if key[0].path[: len(body.path)] == body.path]:
                 del self._known[key]
-            self._known.update(((body, name), self._given(body, name)) for name in names)
+            self._known.update(((body, name), each) for name, each in certain.items())
 
     def _computed(self, body: Body, node: Node, name: str) -> Range:
         (dtype, sizes), view = body.type_of(name), NodeView(node.proto, body)

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,15 +13,23 @@ BOUNDS = [0, *(2**power for power in range(63))]
 
 
 def widest_limits(
-    proves: Callable[[Limits], bool], within: Limits, must_accept: Limits, types: Mapping[str, np.dtype]
+    proves: Callable[[Limits], bool],
+    within: Limits,
+    must_accept: Limits,
+    types: Mapping[str, np.dtype],
+    counts: Collection[str] = (),
 ) -> Limits | None:
-    """It starts from the samples' ranges, and gives back all it can. Bounds are 0 or powers of two if those will do."""
+    """It starts from the samples' ranges, and gives back all it can. Bounds are 0 or powers of two if those will do.
+
+    `counts` are the inputs that a limit may keep from zero.
+    """
     widest = {name: within.get(name, Range.of_type(types[name])) for name in types if name in must_accept}
-    # No limit rules out zero or fractions, whatever the samples hold.
+    # No other limit rules out zero or fractions, whatever the samples hold.
     zero = Range(0, 0, nan=False, minus_inf=False, plus_inf=False, empty=False)
     limits = {**within, **{name: (must_accept[name] | zero) & each for name, each in widest.items()}}
     if not proves(limits):
-        return None
+        positive = {name: widest[name] & Range(low=1) for name in counts if must_accept.get(name, zero).low >= 1}
+        return widest_limits(proves, {**within, **positive}, must_accept, types) if positive else None
 
     def take(changes: Limits) -> None:
         if proves({**limits, **changes}):

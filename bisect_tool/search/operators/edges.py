@@ -187,10 +187,14 @@ class _Drafts:
             yield draft("true and false", self.flags, self._among(np.array([0.0, 1.0])), None)
         if self.only_moves:
             return
-        yield draft("zeros", numbers, self._among(np.zeros(1)), Range(low=1 / AS_GOOD_AS_INF))
+        # In each input by itself too: 0 / 0 is NaN anyway, and hides what becomes of 1 / 0.
+        for names in [numbers, *([name] for name in numbers if numbers[1:])]:
+            words, family, feeds, needs = draft("zeros", names, self._among(np.zeros(1)), Range(low=1 / AS_GOOD_AS_INF))
+            others = self._feeds([name for name in numbers if name not in names], self._between(0, 4)) or feeds
+            yield words, family, feeds and others and {**others, **{name: feeds[name] for name in names}}, needs
         knees = self._knees()
-        largest = max((self.own[name].size for name in numbers), default=1)
-        for turn in range(min(math.ceil(knees.size / max(largest, 1)), MOST_DRAWS)):
+        smallest = min((self.own[name].size for name in numbers), default=1)
+        for turn in range(min(math.ceil(knees.size / max(smallest, 1)), MOST_DRAWS)):
             yield draft("whole numbers and halves", numbers, self._among(knees, turn, with_ends=True), None)
         for low, high in ((0, SMALLEST_EDGE), (-SMALLEST_EDGE, 0)):
             yield draft("values near zero", self.floats, self._between(low, high), None)
@@ -333,7 +337,7 @@ class _Drafts:
                     words,
                     Family.VALUES,
                     {**self.own, name: value},
-                    None if node.op_type == "If" else {name: Range(2)},
+                    None if node.op_type == "If" else {name: Range(int(given) + 1)},
                 )
 
     def _sizes(self, values: Tensors) -> Iterator[Draft]:
