@@ -89,7 +89,7 @@ class Cures:
         ):
             return cured
         if _can_fall_back(old) and (_fails_like_an_operator(old) or has_needless_batch(old)):
-            return self._kept(_settings(old, converts=False), is_closer)
+            return self._kept(chain(*(_settings(old, False, slow) for slow in (False, True))), is_closer)
         if cured := self._kept(self._of_whole_model(old), is_closer):
             return cured.because(f"Before that, {what_is_wrong(old.wrong.baseline)}.")
         if old.task.options.ships and any(_is_certain(old, each) for each in old.faults):
@@ -113,11 +113,15 @@ class Cures:
     def _of_operators(self, old: Variant) -> Candidates:
         if not (faults := old.faults):
             return
-        for new in _settings(old):
-            self._budget.spend(f"Trying {new.changes[-1].text}")
-            problems = (old.task.operators.problem(new.exact_prober, each, each.alone.model) for each in faults)
-            if not any(problems) and new.passed[0] > Stage.FIRST_SAMPLE:
-                yield new
+
+        def curing_all(settings: Iterable[Variant]) -> Candidates:
+            for new in settings:
+                self._budget.spend(f"Trying {new.changes[-1].text}")
+                problems = (old.task.operators.problem(new.exact_prober, each, each.alone.model) for each in faults)
+                if not any(problems) and new.passed[0] > Stage.FIRST_SAMPLE:
+                    yield new
+
+        yield from curing_all(_settings(old))
         start = (passes.tidy(old) if old.prober.baseline().failure else None) or old
         harmless = {each.signature for each in old.faults_alone} - {each.signature for each in faults}
 
@@ -134,6 +138,7 @@ class Cures:
             if fewer.interface.floats != start.interface.floats and any(x.failure for x in faults_of(fewer)):
                 break  # With no integers left, the whole model may well run: a lookup is refused only alone.
         yield from reversed(steps[1:])
+        yield from curing_all(_settings(old, are_slow=True))
         faults = faults_of(start)
         for fault in faults:
             small, applied = self._search.of_operator(start.exact_prober, fault), _applied(start, fault.places)

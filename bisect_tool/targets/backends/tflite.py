@@ -275,7 +275,7 @@ BACKEND = Backend(
     ship=ship,
     options=OPTIONS,
     switches=(
-        Switch("resolver", ("builtin",), "runs LiteRT without XNNPACK", converts=False),
+        Switch("resolver", ("builtin",), "runs LiteRT without XNNPACK", converts=False, is_slow=True),
         Switch("resolver", ("reference",), "runs LiteRT's slow reference kernels", ships=False, converts=False),
         Switch("simplify", ("false",), "skips onnxsim: onnx2tf --not_use_onnxsim"),
         Switch("input_layout", ("onnx",), "keeps the inputs in the ONNX layout: onnx2tf -kat NAME", for_free_dims=True),
