@@ -2,16 +2,18 @@
 
 Each model has one real fault two thirds of the way in. MNN 3.6.1 gives Mod the wrong sign, and a product overflows
 in fp16: a survey shows both. onnxruntime 1.31.1 computes Transpose(A) @ v as A @ v, which hides when watched.
+The jobs that end in -cured run `convert` on a chain in which every tenth node is such a Mod.
 """
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
 import peers
-from measure import Measured, answer_of, measure, measure_us
+from measure import Measured, answer_of, cold_cache, measure, measure_us
 from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_tensor_value_info
 from onnx.numpy_helper import from_array
 
@@ -65,6 +67,22 @@ def floor_of(model: Path, target: str, shape: tuple[int, int], output: str) -> M
     return measure(command, model.parent, memory=True)
 
 
+def convert_with_a_tenth_cured(length: int) -> str:
+    def node(at: int) -> onnx.NodeProto:
+        if at % 10 == 5:
+            return make_node("Mod", [f"t{at}", "m"], [f"t{at + 1}"], f"n{at}", fmod=1)
+        return make_node("Neg", [f"t{at}"], [f"t{at + 1}"], f"n{at}")
+
+    ends = ([make_tensor_value_info(name, onnx.TensorProto.FLOAT, (8, 8))] for name in ("t0", f"t{length}"))
+    graph = make_graph(list(map(node, range(length))), "chain", *ends, [from_array(np.float32(0.25), "m")])
+    with tempfile.TemporaryDirectory() as folder, cold_cache() as cache:
+        onnx.save(make_model(graph, ir_version=8, opset_imports=[make_opsetid("", 17)]), Path(folder, "model.onnx"))
+        command = [sys.executable, "-m", "bisect_tool", "convert", "model.onnx", "--target", MNN]
+        measured = measure(command, Path(folder), memory=True, **cache)
+    return f"{measured.seconds:6.1f} s to exit {measured.code}, {measured.peak_bytes / 1e6:5.0f} MB"
+
+
+CURED = {f"{n}-nodes-cured": n for n in (250, 1000, 4000)}
 JOBS = {
     **{f"{n}-nodes": (n, (8, 8), FP16, 0, ["--precision", "fp16"]) for n in (400, 4000, 40000)},
     **{f"{n}-nodes-hidden": (n, (8, 8), HIDDEN, 0, []) for n in (400, 4000, 40000)},
@@ -75,8 +93,11 @@ JOBS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", help=f"default: all of {', '.join(JOBS)}")
-    for name in parser.parse_args().jobs or JOBS:
+    parser.add_argument("jobs", nargs="*", help=f"default: all of {', '.join([*JOBS, *CURED])}")
+    for name in parser.parse_args().jobs or [*JOBS, *CURED]:
+        if name in CURED:
+            print(f"{name:<20} {convert_with_a_tenth_cured(CURED[name])}", flush=True)
+            continue
         length, shape, target, matrices, flags = JOBS[name]
         with tempfile.TemporaryDirectory() as folder:
             model = Path(folder) / "model.onnx"
