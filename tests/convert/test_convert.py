@@ -213,6 +213,11 @@ def test_a_loop_that_the_runtime_cannot_skip_keeps_its_count_free_from_one_on():
     assert "at least 1" in run_py(result, {**inputs, "n": np.array(0)})
 
 
+def test_a_remainder_is_right_in_the_values_that_do_not_fill_a_register():
+    model = build("g (float[1,4,H,W] x) => (float[1,4,H,W] y) { y = Mod <fmod=1> (x, two) }", two=np.float32(2))
+    shipped(model, "ncnn", {"x": np.full((1, 4, 7, 5), 2, np.float32)}, inputs={"x": noise(1, 4, 8, 8)})
+
+
 @pytest.mark.parametrize("divisor", ["1,4,8,8", "1,4,1,1"])
 def test_an_inf_that_the_runtime_loses_is_refused_and_never_passed_on(divisor):
     model = build(f"g (float[1,4,8,8] x, float[{divisor}] z) => (float[1,4,8,8] y) {{ y = Div (x, z) }}")

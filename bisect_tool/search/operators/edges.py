@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 
@@ -187,15 +188,7 @@ class _Drafts:
             yield draft("true and false", self.flags, self._among(np.array([0.0, 1.0])), None)
         if self.only_moves:
             return
-        # In each input by itself too: 0 / 0 is NaN anyway, and hides what becomes of 1 / 0.
-        for names in [numbers, *([name] for name in numbers if numbers[1:])]:
-            words, family, feeds, needs = draft("zeros", names, self._among(np.zeros(1)), Range(low=1 / AS_GOOD_AS_INF))
-            others = self._feeds([name for name in numbers if name not in names], self._between(0, 4)) or feeds
-            yield words, family, feeds and others and {**others, **{name: feeds[name] for name in names}}, needs
-        knees = self._knees()
-        smallest = min((self.own[name].size for name in numbers), default=1)
-        for turn in range(min(math.ceil(knees.size / max(smallest, 1)), MOST_DRAWS)):
-            yield draft("whole numbers and halves", numbers, self._among(knees, turn, with_ends=True), None)
+        yield from self._zeros_and_knees()
         for low, high in ((0, SMALLEST_EDGE), (-SMALLEST_EDGE, 0)):
             yield draft("values near zero", self.floats, self._between(low, high), None)
         numbers = self.floats if self.grows else numbers  # For integers, the size of the results counts too.
@@ -203,6 +196,28 @@ class _Drafts:
             yield draft(f"values above {low:g}", numbers, self._between(low, high), Range(high=low))
             yield draft(f"values below {-low:g}", numbers, self._between(-high, -low), Range(low=-low))
             yield draft("large values of both signs", numbers, self._between(-high, high), Range(-low, low))
+
+    def _zeros_and_knees(self) -> Iterator[Draft]:
+        numbers = [*self.integers, *self.floats]
+        # In each input by itself too: 0 / 0 is NaN anyway, and hides what becomes of 1 / 0.
+        for names in [numbers, *([name] for name in numbers if numbers[1:])]:
+            feeds = self._feeds(names, self._among(np.zeros(1)))
+            others = self._feeds([name for name in numbers if name not in names], self._between(0, 4))
+            feeds = {**others, **{name: feeds[name] for name in names}} if feeds and others else feeds
+            yield "zeros", Family.VALUES, feeds, dict.fromkeys(names, Range(low=1 / AS_GOOD_AS_INF))
+        knees = self._knees()
+        smallest = min((self.own[name].size for name in numbers), default=1)
+        for turn in range(min(math.ceil(knees.size / max(smallest, 1)), MOST_DRAWS)):
+            feeds = self._feeds(numbers, self._among(knees, turn, with_ends=True))
+            yield "whole numbers and halves", Family.VALUES, feeds, None
+
+    def _in_last_lanes(self, small: Tensors | None) -> Iterator[Draft]:
+        """The values that do not fill a SIMD register go through other kernels, which may divide less exactly."""
+        if small and self.floats and any(node.op_type in roles.DIVIDING for node in self.alone.nodes):
+            drafts = copy(self)
+            drafts.own = dict(small)
+            for words, _, feeds, needs in drafts._zeros_and_knees():
+                yield f"{words}, at an odd size", Family.SIZES, feeds, needs
 
     def _huge_floats(self) -> Iterator[Draft]:
         is_periodic = any(node.op_type in roles.PERIODIC for node in self.alone.nodes)
@@ -370,6 +385,7 @@ class _Drafts:
         for lanes in LANES:
             new = {dim: packed(sizes[dim], lanes) for dim in others}
             yield f"sizes that {lanes} divides", Family.SIZES, resized(new), None
+        yield from self._in_last_lanes(resized({dim: 3 if dim is others[-1] else 1 for dim in others}))
         # ONNX does not define a window that is larger than its input.
         kernel = node.attribute("kernel_shape", [1])
         least = (max(kernel) - 1) * max(node.attribute("dilations", [1])) + 1 - min(node.attribute("pads", [0])) * 2

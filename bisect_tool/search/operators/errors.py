@@ -100,9 +100,11 @@ def _is_as_good(alone: Alone, edge: Edge, name: str, value: np.ndarray, nudged: 
     wide, got = due.astype(np.float64), value.astype(np.float64)
     is_good = np.isfinite(wide) & (np.abs(wide) >= largest) & (got * np.sign(wide) >= largest)
     is_good |= np.isnan(wide) & ((got == _stand_in(alone, name)) | (node not in alone.site.body.nan_matters))
+    # A remainder jumps at the multiples of its divisor, and a whole number or a half has no last bits to lose.
+    is_exact = node.op_type == "Mod" and len(alone.nodes) == 1 and inputs[node.proto.input[0]] % 0.5 == 0
     for each in nudged:
         moved = np.abs(each - wide)
-        is_good |= np.isfinite(moved) & (np.abs(got - wide) * AS_FAR <= moved)
+        is_good |= np.logical_not(is_exact) & np.isfinite(moved) & (np.abs(got - wide) * AS_FAR <= moved)
     return is_good
 
 

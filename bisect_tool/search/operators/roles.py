@@ -60,6 +60,7 @@ SQUASHING = _named("Atan Erf HardSigmoid Sigmoid Softmax Tanh")
 # They make an Inf, or a NaN, out of finite values of an ordinary size.
 MAKING_INF = _named("Atanh Cosh Div Exp Log Pow Reciprocal ReduceLogSum ReduceProd Sinh")
 MAKING_NAN = MAKING_INF | _named("Acos Acosh Asin LogSoftmax Mod ReduceMean Softmax Sqrt")
+DIVIDING = _named("Div Mod Pow Reciprocal")
 SCATTERING = _named("Scatter ScatterElements ScatterND")
 RECURRENT = _named("GRU LSTM RNN")
 
