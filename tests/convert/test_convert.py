@@ -182,8 +182,14 @@ def test_what_cannot_be_cured_leaves_the_rest_cured_and_a_tail_can_be_cut():
     np.testing.assert_allclose(names["outputs"][0], run_reference(onnx.load(model), feeds)["y"], atol=1e-6)
 
 
-def test_a_fault_that_the_sample_hides_is_cured_in_a_few_nodes():
+@pytest.mark.parametrize("target", ["mnn", "openvino"])
+def test_a_remainder_is_exact_just_below_a_multiple_of_its_divisor(target):
     model = build("g (float[4,6] x) => (float[4,6] y) { y = Mod <fmod=1> (x, m) }", m=np.float32(0.3))
+    shipped(model, target, {"x": np.arange(24, dtype=np.float32).reshape(4, 6) / 2}, inputs={"x": np.abs(noise(4, 6))})
+
+
+def test_a_fault_that_the_sample_hides_is_cured_in_a_few_nodes():
+    model = build("g (float[4,6] x) => (float[4,6] y) { y = Mod <fmod=1> (x, m) }", m=np.float32(0.25))
     result = shipped(model, "mnn", {"x": noise(4, 6, seed=1)}, inputs={"x": np.abs(noise(4, 6))})
     assert len(onnx.load(result.ship / "model.onnx").graph.node) <= 5
     assert "negative values" in result.changes[0].reason
