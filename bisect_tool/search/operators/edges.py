@@ -213,7 +213,7 @@ class _Drafts:
 
     def _in_last_lanes(self, small: Tensors | None) -> Iterator[Draft]:
         """The values that do not fill a SIMD register go through other kernels, which may divide less exactly."""
-        if small and self.floats and any(node.op_type in roles.DIVIDING for node in self.alone.nodes):
+        if small:
             drafts = copy(self)
             drafts.own = dict(small)
             for words, _, feeds, needs in drafts._zeros_and_knees():
@@ -385,7 +385,8 @@ class _Drafts:
         for lanes in LANES:
             new = {dim: packed(sizes[dim], lanes) for dim in others}
             yield f"sizes that {lanes} divides", Family.SIZES, resized(new), None
-        yield from self._in_last_lanes(resized({dim: 3 if dim is others[-1] else 1 for dim in others}))
+        if self.floats and any(each.op_type in roles.DIVIDING for each in alone.nodes):
+            yield from self._in_last_lanes(resized({dim: 3 if dim is others[-1] else 1 for dim in others}))
         # ONNX does not define a window that is larger than its input.
         kernel = node.attribute("kernel_shape", [1])
         least = (max(kernel) - 1) * max(node.attribute("dilations", [1])) + 1 - min(node.attribute("pads", [0])) * 2

@@ -160,10 +160,13 @@ class Body:
 
     def _before(self, readers: frozenset[str], stops: frozenset[str]) -> set[Node]:
         found: set[Node] = set()
+
+        def passes_on(node: Node) -> bool:
+            return node in found and node.op_type not in stops and not _centres(self.graph, node)
+
         for node in reversed(self.graph.nodes):
             after = (each for each in self.graph.consumers_of(node) if not self.graph.is_static(each))
-            passing = (each for each in after if each.op_type in readers or each.op_type not in stops)
-            if any(each.op_type in readers or (each in found and not _centres(self.graph, each)) for each in passing):
+            if any(each.op_type in readers or passes_on(each) for each in after):
                 found.add(node)
         return found
 
