@@ -79,6 +79,7 @@ PACKING = 8  # and keep their remainder by this, since runtimes choose kernels b
 MOST_ALONE_WEIGHTS = 2**23  # With more, one node takes about as long to convert as its model.
 MOST_TOGETHER = 24  # Signatures in one conversion. With more, one of them usually fails, and all must be halved.
 MOST_TOGETHER_ELEMENTS = 2**21  # As many still run about as fast as a converted model loads.
+MOST_BRIEF_ELEMENTS = 2**16  # Of inputs. With no more, a node with no body takes milliseconds in the reference.
 MOST_SLOW_CONVERSIONS = 4  # For latent faults, on a target where each may take a minute.
 
 # Single experiments of the search
@@ -163,7 +164,7 @@ HELD_OUT_SHARE = 1 / 4
 MOST_LABELLED_SAMPLES = 2000  # Of --data. With --max-drop, up to half are tuned on: a point is then ten samples.
 LEAST_LEAD_OVER_GUESSING = 0.1  # Of what guessing gets wrong. Labels in another order leave a model with less.
 TIMED_RUNS = 15  # The fastest counts: the first few are slow, and so are those that other work disturbs.
-TIMED_SECONDS = 0.15  # After which there are no more of those, once a second one has run.
+TIMED_SECONDS = 0.15  # After which there are no more of those, once one has run on a warm model.
 HARDLY_SMALLER = 0.9  # Of the size in float32. Then most weights were not narrowed, or the graph outweighs them.
 SAMPLES_SHOWING_USE = 4  # Of an output, such as whether its rows add up to 1.
 LEAST_CLASSES = 10  # Unless its name or a Softmax says so. A shorter row of both signs can be a pose or a box.

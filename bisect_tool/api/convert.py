@@ -1,6 +1,7 @@
 """`convert`: cure a model, convert it, and deliver files that are shown to be right."""
 
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,8 +16,8 @@ from bisect_tool.convert.ship_check import ShipCheck
 from bisect_tool.convert.summary import begun, declined, shipped, with_changes
 from bisect_tool.errors import UsageError
 from bisect_tool.graph.files import save_model
-from bisect_tool.graph.model import Graph
 from bisect_tool.progress import Progress
+from bisect_tool.reference.runtime import Reference
 from bisect_tool.repair.loop import OUT_OF_TIME, Repaired, repair
 from bisect_tool.repair.result import Obstacle
 from bisect_tool.repair.task import Options, Task
@@ -78,7 +79,7 @@ def _converted(run: OpenRun, options: Options, out: Path | None) -> Conversion:
         return new_folder(out, f"{run.spec.model.stem}-{run.launched.choice.backend.name}", RESULT).absolute()
 
     if run.precision == "int8":
-        _run_once(run, run.graph)
+        _run_once(run, lambda: run.reference(run.samples[0].load()))
         if why_not := why_not_int8(run):
             write_conversion_reports(result := replace(declined(run, why_not), folder=folder()))
             return result
@@ -87,7 +88,7 @@ def _converted(run: OpenRun, options: Options, out: Path | None) -> Conversion:
         write_conversion_reports(result := replace(earlier, stats=run.journal.stats()))
         return result
     task = Task.of(run, options, finding_of)
-    _run_once(run, task.graph)
+    _run_once(run, lambda: task.reference)
     result = replace(result, folder=folder())
     check = (Int8Check if run.split else LabelledCheck)(result.folder / ".unchecked", result.folder / BESIDE)
     try:
@@ -107,10 +108,10 @@ def _converted(run: OpenRun, options: Options, out: Path | None) -> Conversion:
     return result
 
 
-def _run_once(run: OpenRun, graph: Graph) -> None:
+def _run_once(run: OpenRun, reference: Callable[[], Reference]) -> None:
     """A model that the reference cannot run leaves no folder."""
     with suppress(OutOfTime), run.journal.keeping_time():
-        run.reference(run.samples[0].load(), graph).outputs  # noqa: B018
+        reference().outputs  # noqa: B018
 
 
 def _check(spec: RunSpec) -> None:

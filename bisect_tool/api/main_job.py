@@ -94,7 +94,7 @@ class MainJob:
             if not (self.launched.is_started or run.graph.has_dynamic_inputs):
                 run.reference(self.feeds).outputs  # noqa: B018  # A model that cannot run has no use for an install.
             self.diagnosis = run.diagnosis()
-            self.diagnosis.run().find_latent()
+            self.diagnosis.run_with_latent()
         except ReferenceFailure as failure:
             hint = "\nThe inputs were generated. Give real ones with --input, or set --shape and --range."
             raise SetupError(f"{failure}{hint if random else ''}") from None

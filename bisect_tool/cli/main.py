@@ -8,10 +8,10 @@ from typing import NoReturn
 
 import typer
 
-from bisect_tool.cli.allocator import reuse_freed_memory
 from bisect_tool.cli.signals import INTERRUPTED, asked_to_stop, catch_endings, exit_now
 from bisect_tool.cli.streams import prepare_streams
 from bisect_tool.errors import NO_SPACE, OUT_OF_MEMORY, SHORT_WRITE, BisectError, UsageError, is_out_of_memory
+from bisect_tool.targets.worker.serve import reuse_freed_memory
 from bisect_tool.text import printable
 
 # Each is a file in this folder with an `app`. Only the one that is asked for is imported.

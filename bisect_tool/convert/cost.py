@@ -10,7 +10,8 @@ from bisect_tool.reference.runtime import time_optimised
 from bisect_tool.repair.variant import Variant
 from bisect_tool.search.probes.journal import OutOfTime
 from bisect_tool.search.probes.prober import Prober
-from bisect_tool.targets.contract import Job, Latency, spec_of
+from bisect_tool.targets.background import Deferred
+from bisect_tool.targets.contract import Latency, Loading
 from bisect_tool.targets.converter import Converter
 from bisect_tool.thresholds import TIMED_RUNS, TIMED_SECONDS
 
@@ -43,21 +44,16 @@ def stock_prober(variant: Variant) -> Prober | None:
     return None if first.prober.has_failed else first.prober.on(stock)
 
 
-def convert_stock_ahead(variant: Variant) -> None:
+def load_stock_ahead(variant: Variant) -> None:
     if (stock := stock_prober(variant)) and stock is not variant.prober and variant.target.spare_workers:
-        stock.convert_beside()
-
-
-def job_of(prober: Prober) -> Job:
-    outputs = [spec_of(*each) for each in prober.reference.outputs.items()]
-    return prober.bounded(Job(prober.graph.model, prober.reference.feeds, outputs))
+        stock.target.background.start(Deferred(lambda: stock.baseline(work_ahead=False)))
 
 
 def _cost(prober: Prober | None, files: Sequence[str]) -> Cost | None:
     """An emulator's times say nothing of a phone's."""
     if prober is None:
         return None
-    target, job = prober.target.changed(on_host=True), job_of(prober)
+    target, job = prober.target.changed(on_host=True), replace(prober.whole_job(), loading=Loading.SHARED)
     assert isinstance(target, Converter)
     with suppress(SetupError):
         if job.timeout > 0 and isinstance(latency := target.time(job, TIMED_RUNS, TIMED_SECONDS), Latency):

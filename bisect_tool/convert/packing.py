@@ -30,6 +30,7 @@ from bisect_tool.search.probes.prober import Prober
 from bisect_tool.targets.backends.base import MODEL_FILE
 from bisect_tool.targets.contract import Job, spec_of
 from bisect_tool.targets.converter import Converter
+from bisect_tool.targets.folders import link_or_copy
 from bisect_tool.targets.worker.process import BACKENDS_FOLDER, Json
 from bisect_tool.thresholds import LONGEST_AXIS, ORDINARY_MAGNITUDE
 
@@ -128,7 +129,7 @@ def _copy(source: Path, names: Iterable[str], folder: Path) -> tuple[str, ...]:
     found = tuple(name for name in names if (source / name).exists())
     for name in found:
         folder.mkdir(parents=True, exist_ok=True)
-        (shutil.copytree if (source / name).is_dir() else shutil.copyfile)(source / name, folder / name)
+        (shutil.copytree if (source / name).is_dir() else link_or_copy)(source / name, folder / name)
     return found
 
 

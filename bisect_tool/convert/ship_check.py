@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 
 from bisect_tool.compare.judge import Judge, Judgement, worst_of
 from bisect_tool.compare.tolerance import Tolerance
-from bisect_tool.convert.cost import convert_stock_ahead
+from bisect_tool.convert.cost import load_stock_ahead
 from bisect_tool.convert.packing import TAIL, pack
 from bisect_tool.convert.preprocessing import preprocessing_of
 from bisect_tool.convert.result import Accuracy, Comparison, Package, Top1
@@ -31,6 +32,7 @@ from bisect_tool.search.checks.coverage import Sought
 from bisect_tool.search.checks.float16 import is_slow_to_emulate
 from bisect_tool.search.diagnosis import EarnedTie
 from bisect_tool.search.result import Answer
+from bisect_tool.targets.background import Background, Deferred
 from bisect_tool.targets.contract import LEAST_TIMEOUT, allowance_for
 from bisect_tool.targets.converter import Converter
 from bisect_tool.text import listed, quoted, shape_text
@@ -47,6 +49,7 @@ class Case:
     title: str
     feeds: Tensors
     expected: Tensors
+    """Empty until the reference has run."""
     is_made_up: bool
 
 
@@ -72,10 +75,9 @@ class ShipCheck:
         run, self.passed = variant.task.run, None
         _require_evidence(variant)
         package = self._packed(variant)
-        convert_stock_ahead(variant)
-        cases = list(_cases(variant))
+        load_stock_ahead(variant)
         run.journal.doing("Running the converted files with run.py")
-        ran = self._ran(variant, cases)
+        ran = self._ran(variant, _inputs(variant))
         ties = list(variant.diagnosis.ties)
         judged = [_judged(variant, *each, ties) for each in ran]
         if off := [case for (case, _), (judgement, _) in zip(ran, judged, strict=True) if not judgement.agrees]:
@@ -116,14 +118,20 @@ class ShipCheck:
         facts = (_losing_inf(variant), preprocessing_of(variant.task.run))
         return pack(variant.prober, variant.enforced, original, sample, variant.enforced_limits, *where, *facts)
 
-    def _ran(self, variant: Variant, cases: list[Case]) -> list[tuple[Case, Tensors]]:
-        """Without the made-up inputs that run.py refuses, which lie outside its promise."""
+    def _ran(self, variant: Variant, inputs: list[Case]) -> list[tuple[Case, Tensors]]:
+        """Without the made-up inputs that the reference or run.py refuses, which lie outside the promise."""
         run, target, ran = variant.task.run, variant.target, list[tuple[Case, Tensors]]()
         assert isinstance(target, Converter)
         timeout = run.spec.probe_timeout or LEAST_TIMEOUT + allowance_for(variant.graph.model)
-        feeds, most = [_given(variant, each.feeds) for each in cases], 1 if is_slow_to_emulate(variant.prober) else None
-        results = run_folder(target, self.folder, feeds[:most], timeout, run.journal)
-        results += run_folder(target.changed(on_host=True), self.folder, feeds[len(results) :], timeout, run.journal)
+        feeds, most = [_given(variant, x.feeds) for x in inputs], 1 if is_slow_to_emulate(variant.prober) else None
+        with closing(Background()) as helper:
+            helper.start(expecting := Deferred(lambda: list(_with_expected(variant, inputs))))
+            results = run_folder(target, self.folder, feeds[:most], timeout, run.journal)
+            on_host = target.changed(on_host=True)
+            results += run_folder(on_host, self.folder, feeds[len(results) :], timeout, run.journal)
+            cases = expecting.result()
+        if len(cases) < len(inputs):  # What the reference refuses may have spoilt the calls after it.
+            return self._ran(variant, cases)
         for case, result in zip(cases, results, strict=True):
             if not isinstance(result, Failed | Refused):
                 ran.append((case, result))
@@ -142,25 +150,32 @@ def judge_of(variant: Variant) -> Judge:
     return run.judge
 
 
-def _cases(variant: Variant) -> Iterator[Case]:
+def _inputs(variant: Variant) -> list[Case]:
     task, run = variant.task, variant.task.run
-    session = run.reference({}, task.original).session()
     random = np.random.default_rng([run.spec.seed, len(variant.rejected)])
-    own = task.samples[:: -(-len(task.samples) // MOST_SAMPLES_SHIP_CHECKED)]
+    first, *own = task.samples[:: -(-len(task.samples) // MOST_SAMPLES_SHIP_CHECKED)]
     unseen = islice(varied(task.graph, task.extremes[0], random, variant.limits), UNSEEN_INPUTS)
-    inputs = [
-        *(("generated" if run.source.generated else "yours", each.load(), False, None) for each in own),
-        *((x.name, x.load(), True, x.expected if x.graph is task.original else None) for x in variant.sought.inputs),
-        *((each.name, each.load(), True, None) for each in variant.rejected),
-        *((UNSEEN, feeds, True, None) for feeds in unseen),
-        ("the first again, as the last call", task.extremes[0], False, None),
+    title = "generated" if run.source.generated else "yours"
+    known = task.reference.outputs if task.graph is task.original else {}
+    return [
+        Case(title, first.load(), known, False),
+        *(Case(title, each.load(), {}, False) for each in own),
+        *(Case(x.name, x.load(), x.expected if x.graph is task.original else {}, True) for x in variant.sought.inputs),
+        *(Case(each.name, each.load(), {}, True) for each in variant.rejected),
+        *(Case(UNSEEN, feeds, {}, True) for feeds in unseen),
+        Case("the first again, as the last call", task.extremes[0], known, False),
     ]
-    for title, feeds, is_made_up, known in inputs:
+
+
+def _with_expected(variant: Variant, inputs: list[Case]) -> Iterator[Case]:
+    run = variant.task.run
+    session = run.reference({}, variant.task.original).session()
+    for case in inputs:
         run.journal.check_clock()
         try:
-            yield Case(title, feeds, known or session(_given(variant, feeds)), is_made_up)
+            yield replace(case, expected=case.expected or session(_given(variant, case.feeds)))
         except ReferenceFailure:
-            if not is_made_up:
+            if not case.is_made_up:
                 raise
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 MAPPED_BYTES = 2**18
-RESULTS = "results.npy"
+RESULTS = "results.bin"
 
 
 def default_memory() -> int:

@@ -55,6 +55,9 @@ def _loaded(
     options.log_severity_level, options.intra_op_num_threads = 4, threads
     if not optimises:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.execution_order = (
+            onnxruntime.ExecutionOrder.PRIORITY_BASED
+        )  # A Shape runs at once, and frees its input.
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if data_folder:
@@ -87,9 +90,16 @@ def time_optimised(graph: Graph, feeds: Tensors, threads: int, runs: int, second
 
 
 def load_reference(
-    model: onnx.ModelProto | Serialised, data_folder: Path | None = None, threads: int = 0, packs: bool = True
+    model: onnx.ModelProto | Serialised,
+    data_folder: Path | None = None,
+    threads: int = 0,
+    packs: bool = True,
+    is_brief: bool = False,
 ) -> Session:
-    """`run_reference`, for many inputs. Unless it `packs` external weights for speed, it uses them where they lie."""
+    """`run_reference`, for many inputs. Unless it `packs` external weights for speed, it uses them where they lie.
+
+    If each run `is_brief`, none gets a thread for Ctrl-C's sake, which would take longer than the run.
+    """
     session = _loaded(model, data_folder, threads, packs)
     names = list(dict.fromkeys(output.name for output in session.get_outputs() if output.type in READABLE))
 
@@ -100,7 +110,7 @@ def load_reference(
             with _as_failure():
                 return session.run(names, given, run_options) if names else []
 
-        values = interruptibly(compute, run_options)
+        values = compute() if is_brief else interruptibly(compute, run_options)
         return {name: np.asarray(value) for name, value in zip(names, values, strict=True) if value is not None}
 
     return run
@@ -210,6 +220,11 @@ class Reference:
         """Compute `outputs`, then as much of `values` as there is time for."""
         outputs = self.outputs
         while self._values is None and not until():
+            with holding(self._lock):
+                self._run_next_window(outputs)
+
+    def _run_next_window(self, outputs: Tensors) -> None:
+        if self._values is None:
             nodes = self.graph.nodes[self._done : self._done + self._stride]
             computed = self._run_window(nodes, self._store)
             for name, value in computed.items():

@@ -37,7 +37,7 @@ from bisect_tool.search.probes.culprit import Culprit
 from bisect_tool.search.probes.wording import what_is_wrong
 from bisect_tool.search.result import Answer, Kind
 from bisect_tool.targets.backends.base import Shapes
-from bisect_tool.targets.contract import FailureMode
+from bisect_tool.targets.contract import FailureMode, Switch
 from bisect_tool.thresholds import (
     FAINT_ROUNDINGS,
     LARGE_MODEL,
@@ -89,7 +89,7 @@ class Cures:
         ):
             return cured
         if _can_fall_back(old) and (_fails_like_an_operator(old) or has_needless_batch(old)):
-            return self._kept(chain(*(_settings(old, False, slow) for slow in (False, True))), is_closer)
+            return self._kept(_settings(old, lambda each: not each.converts), is_closer)
         if cured := self._kept(self._of_whole_model(old), is_closer):
             return cured.because(f"Before that, {what_is_wrong(old.wrong.baseline)}.")
         if old.task.options.ships and any(_is_certain(old, each) for each in old.faults):
@@ -121,7 +121,7 @@ class Cures:
                 if not any(problems) and new.passed[0] > Stage.FIRST_SAMPLE:
                     yield new
 
-        yield from curing_all(_settings(old))
+        yield from curing_all(_settings(old, lambda each: not each.is_slow))
         start = (passes.tidy(old) if old.prober.baseline().failure else None) or old
         harmless = {each.signature for each in old.faults_alone} - {each.signature for each in faults}
 
@@ -138,7 +138,7 @@ class Cures:
             if fewer.interface.floats != start.interface.floats and any(x.failure for x in faults_of(fewer)):
                 break  # With no integers left, the whole model may well run: a lookup is refused only alone.
         yield from reversed(steps[1:])
-        yield from curing_all(_settings(old, are_slow=True))
+        yield from curing_all(_settings(old, lambda each: each.is_slow))
         faults = faults_of(start)
         for fault in faults:
             small, applied = self._search.of_operator(start.exact_prober, fault), _applied(start, fault.places)
@@ -219,12 +219,7 @@ class Cures:
             return
         if old.wrong.stage is Stage.SECOND_CALL and old.target.reset_option and old.task.options.ships:
             yield old.with_setting(old.target.reset_option, "true", "clears the runtime's state before each call")
-        yield from _settings(old)
-        yield from free_dim_cures(old)
-        yield (tidy := passes.tidy(old))
-        yield from (change(tidy if tidy and old.failure else old) for change in passes.PASSES)
-        yield passes.without_uncomputed_outputs(old)
-        yield from _settings(old, are_slow=True)
+        yield from _settings(old, lambda each: not (each.converts or each.is_slow))
         if not old.failure:  # An operator's errors can be harmless at each node, and not in sum.
             faint = old.exact_prober.rounding * FAINT_ROUNDINGS
             faults = [
@@ -232,6 +227,13 @@ class Cures:
             ]
             for op_type in dict.fromkeys(each.nodes[0].op_type for each in faults):
                 yield self._rewritten(old, [each for each in faults if each.nodes[0].op_type == op_type], depth=0)
+        # No experiment points at any of the rest, and each takes a conversion of the whole model.
+        yield from _settings(old, lambda each: each.converts and not each.is_slow)
+        yield from free_dim_cures(old)
+        yield (tidy := passes.tidy(old))
+        yield from (change(tidy if tidy and old.failure else old) for change in passes.PASSES)
+        yield passes.without_uncomputed_outputs(old)
+        yield from _settings(old, lambda each: each.is_slow)
 
     def _of_culprit(self, old: Variant) -> Variant | None:
         journal = old.task.run.journal
@@ -342,16 +344,14 @@ def _applied(variant: Variant, places: Iterable[Place]) -> Applied:
     return frozenset(each for place in places for each in variant.origin_of(place).applied)
 
 
-def _settings(old: Variant, converts: bool = True, are_slow: bool = False) -> Iterator[Variant]:
-    """Unless it `converts`, only those of the runtime, which take no new conversion."""
+def _settings(old: Variant, is_wanted: Callable[[Switch], bool]) -> Iterator[Variant]:
     operators = {node.op_type for node in all_nodes(old.graph.model)}
     for switch in old.target.switches if old.task.options.ships else ():
         if (
             len(switch.values) == 1
             and not (switch.for_operators and operators.isdisjoint(switch.for_operators.split()))
             and switch.ships
-            and switch.is_slow is are_slow
-            and (converts or not switch.converts)
+            and is_wanted(switch)
             and switch.option not in old.target.options
             and (old.graph.has_dynamic_inputs or switch.option != old.target.free_dims_option)
         ):

@@ -131,7 +131,9 @@ def _begin(variant: Variant, may_assume: bool) -> bool:
     target, operators = variant.target, {node.op_type for node in variant.graph.operators}
     is_doubtful = may_assume and any(is_known_as_refused(target, each) for each in operators)
     if not is_doubtful:
-        variant.prober.convert_beside()
+        variant.prober.start_calls()
+        if variant.task.options.ships:
+            variant.sought  # noqa: B018  # It needs no worker, and the operators do.
     faults = variant.faults_alone
     if is_doubtful and (refusal := known_refusal(target, faults)):
         variant.prober.assume(refusal)

@@ -1,10 +1,10 @@
 """The one search for a rewrite: plans are tried on a small model that shows the fault."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice, zip_longest
+from itertools import chain, islice, pairwise, zip_longest
 
 import onnx
 
@@ -36,7 +36,7 @@ from bisect_tool.search.operators.edges import Family
 from bisect_tool.search.probes.culprit import Culprit
 from bisect_tool.search.probes.prober import Prober
 from bisect_tool.search.probes.wording import what_is_wrong
-from bisect_tool.targets.contract import FailureMode, Job, spec_of
+from bisect_tool.targets.contract import FailureMode
 from bisect_tool.thresholds import MOST_HANGS, MOST_OTHER_PLANS, MOST_PLAN_DEPTH, MOST_SECOND_STEPS
 
 MANY = 2**31  # For a plan that limits the inputs, which no gain in speed is worth.
@@ -63,6 +63,13 @@ class Reproducer:
         return apply_plan(
             plan, self.invariants_of(self.start.model, self.start.limits), self.start.sites, self.invariants_of
         )
+
+    def in_turn(self, plans: Iterable[tuple[Plan, Planned]]) -> Iterator[tuple[Plan, Planned]]:
+        """The same, while a spare worker converts the next."""
+        for current, upcoming in pairwise(chain(plans, [None])):
+            if upcoming:
+                self.prober.convert_beside(upcoming[1].model, self.feeds)
+            yield from [current] if current else []
 
     def prober_of(self, model: onnx.ModelProto) -> Prober:
         return self.prober.around(Graph(model, self.prober.graph.data_folder), self.feeds, self.prober.tolerance)
@@ -133,8 +140,7 @@ class RewriteSearch:
 
         def on_cpu(plan: Plan) -> int:
             prober = small.prober_of((planned := small.after(plan)).model)
-            job = Job(planned.model, small.feeds, [spec_of(*each) for each in prober.reference.outputs.items()])
-            return prober.target.left_to_cpu(prober.bounded(job)) if planned.limits == small.start.limits else MANY
+            return prober.target.left_to_cpu(prober.whole_job()) if planned.limits == small.start.limits else MANY
 
         if (first := next(plans, None)) and small.prober.target.has_gpu_rules:
             with suppress(Declined, ReferenceFailure):
@@ -166,7 +172,8 @@ class RewriteSearch:
         waiting = list(self._steps(small, (), small.start, applied))
         for is_exact in (True, False):
             failed, now = [], [each for each in waiting if (each[1].limits == small.start.limits) is is_exact]
-            for plan, planned in sorted(now, key=lambda each: small.dearness(each[0])) if now[1:] else now:
+            now = sorted(now, key=lambda each: small.dearness(each[0])) if now[1:] else now
+            for plan, planned in small.in_turn(now):
                 if cures(plan, planned):
                     yield plan
                 elif not plan[1:]:
@@ -182,7 +189,7 @@ class RewriteSearch:
             if depth and small.may_be_fusion:
                 turns = zip_longest(*(self._steps(small, *each, applied) for each in failed))
                 pairs = islice(filter(None, (pair for turn in turns for pair in turn)), MOST_SECOND_STEPS)
-                yield from (plan for plan, planned in pairs if cures(plan, planned))
+                yield from (plan for plan, planned in small.in_turn(pairs) if cures(plan, planned))
 
     def _steps(self, small: Reproducer, plan: Plan, start: Planned, applied: Applied) -> Iterator[tuple[Plan, Planned]]:
         """`plan`, which led to `start`, with each further step that applies."""

@@ -14,6 +14,7 @@ from bisect_tool.inputs.limits import Limits, Range, sample_ranges, usual_limits
 from bisect_tool.inputs.roles import ANY_DATA, roles_of
 from bisect_tool.inputs.samples import Arrays, Sample
 from bisect_tool.inputs.sizes import Resizer
+from bisect_tool.reference.runtime import Reference
 from bisect_tool.repair.result import Change, Cut
 from bisect_tool.rewrite.interface import Interface
 from bisect_tool.rewrite.invariants import Invariants
@@ -97,6 +98,11 @@ class Task:
         return kept
 
     @cached_property
+    def reference(self) -> Reference:
+        """On the first sample."""
+        return self.run.reference(self.extremes[0], self.graph)
+
+    @cached_property
     def must_accept(self) -> Limits:
         return sample_ranges(self.extremes)
 
@@ -118,7 +124,7 @@ class Task:
         graph = self.graph
         if not (graph.has_dynamic_inputs and any(node.op_type in WINDOWED for node in graph.nodes)):
             return {}
-        sizes = SymbolicSizes(Invariants(graph, self.run.reference(self.extremes[0], graph).values, self.limits))
+        sizes = SymbolicSizes(Invariants(graph, self.reference.values, self.limits))
         least = {axis: min(size, *self.sizes_along(axis)) for axis, size in least_sizes(sizes, [*graph.inputs]).items()}
         return {axis: size for axis, size in least.items() if size > 1}
 
@@ -139,9 +145,8 @@ class Task:
         if (key := frozenset(limits.items())) not in self._sought:
             run = self.run
             run.journal.doing("Seeking inputs that differ in kind from the sample")
-            reference = run.reference(self.extremes[0], self.graph)
             kinds = {"values": run.precision != "int8", "sizes": Capability.RESIZES in run.target.capabilities}
-            self._sought[key] = seek_inputs(reference, self.tuning, limits, **kinds)
+            self._sought[key] = seek_inputs(self.reference, self.tuning, limits, **kinds)
         return self._sought[key]
 
 

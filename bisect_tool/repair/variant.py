@@ -130,7 +130,10 @@ class Variant:
 
     @cached_property
     def _reference(self) -> Reference:
-        return self.task.run.reference(self.feeds(self.task.extremes[0]), self.graph)
+        task = self.task
+        if self.graph is task.graph:
+            return task.reference
+        return task.run.reference(self.feeds(task.extremes[0]), self.graph)
 
     @cached_property
     def invariants(self) -> Invariants:

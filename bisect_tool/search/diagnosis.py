@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
+from typing import Any
 
 from bisect_tool.compare.choices import choice_of
 from bisect_tool.compare.judge import Judge
@@ -19,7 +20,7 @@ from bisect_tool.search.checks.series import Checks
 from bisect_tool.search.checks.traced_size import traced_size
 from bisect_tool.search.evidence.facts import Evidence, Fact
 from bisect_tool.search.explain.loop import SearchLoop
-from bisect_tool.search.operators.latent import Latent, latent_faults
+from bisect_tool.search.operators.latent import Latent, latent_faults, screened
 from bisect_tool.search.probes.culprit import Culprit
 from bisect_tool.search.probes.probe import Probe
 from bisect_tool.search.probes.prober import Prober
@@ -31,6 +32,7 @@ from bisect_tool.search.survey.inner_tensors import best_survey
 from bisect_tool.search.survey.misread import replay_of
 from bisect_tool.search.survey.replay import Replay
 from bisect_tool.spec import RunSpec
+from bisect_tool.targets.background import Deferred
 from bisect_tool.targets.contract import Capability
 from bisect_tool.thresholds import MOST_CHECKS_SEARCHED
 
@@ -75,6 +77,7 @@ class Diagnosis:
     _severity: int = field(default=-1, init=False)
     """Of `shown`."""
     _all_checked: bool = field(default=False, init=False)
+    _screened: Deferred[Any] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self._tolerance = self.first.tolerance
@@ -130,13 +133,19 @@ class Diagnosis:
             self.noise = noise_ranking(self.replay)[1]
         return self
 
-    def find_latent(self) -> None:
-        """After `run`, unless that found a fault: run each operator alone at its edges. The verdict stays as it is."""
-        prober = self.checks.first
-        is_sound = self.checks.plain and self._severity <= NOISE and not self._other
-        if is_sound and prober.can(Capability.CONVERTS) and prober.target.precision == "fp32":
-            with prober.journal.keeping_time():
-                self.latent = latent_faults(prober)
+    def run_with_latent(self) -> None:
+        """`run`, and unless that finds a fault, each operator alone at its edges. Those do not change the verdict."""
+        target = self.first.target
+        if not (self.first.can(Capability.CONVERTS) and target.precision == "fp32"):
+            self.run()
+            return
+        ahead = self._screened = Deferred(lambda: screened(replace(self.checks.first, tolerance=self._tolerance)))
+        self.checks.once_first_is_past = lambda: target.background.start(ahead) if target.spare_workers else None
+        self.run()
+        if self.checks.plain and self._severity <= NOISE and not self._other:
+            with self.first.journal.keeping_time():
+                self.latent = latent_faults(self.checks.first, *ahead.result())
+        target.background.cancel(ahead)
 
     @property
     def is_right(self) -> bool:
@@ -205,6 +214,8 @@ class Diagnosis:
                 return check
             if not tie:
                 searched += 1
+                if self._screened and check.baseline.failure:  # The search needs the workers, and no more will follow.
+                    self.first.target.background.cancel(self._screened)
                 check = self._explained(check)
                 tie = self._as_tie(check)
             self._searching = None

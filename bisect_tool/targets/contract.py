@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from enum import Flag, StrEnum, auto
+from enum import Enum, Flag, StrEnum, auto
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
@@ -27,12 +27,23 @@ __all__ = [
     "FailureMode",
     "Job",
     "Latency",
+    "Loading",
     "Outcome",
     "Switch",
     "Target",
     "TensorSpec",
     "spec_of",
 ]
+
+
+class Loading(Enum):
+    """Which loaded model a job runs on. Loading a large one takes longer than ten calls of it."""
+
+    OWN = auto()
+    KEPT = auto()
+    """A fresh one, which may stay loaded afterwards."""
+    SHARED = auto()
+    """One that was kept after inputs of the same shapes, if there is one. The calls before must not matter."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,7 @@ class Job:
     """Inputs of other sizes than `feeds`, which are all that the converter sees."""
     earlier: Sequence[Mapping[str, np.ndarray]] | None = None
     """Calls of the same loaded model before the one that counts."""
+    loading: Loading = Loading.OWN
     caches_many: bool = False
     """Whether `run_many` may use the cache, which a data set would fill."""
     serialised: Serialised | None = None
@@ -230,7 +242,7 @@ class Target(ABC):
         return 0
 
     def time(self, job: Job, runs: int, seconds: float | None = None) -> Latency | Failure:
-        """With `seconds`, the runs end once they have taken as long, but not before the second."""
+        """With `seconds`, the runs end once they have taken as long, but not before the model is warm."""
         return UNAVAILABLE
 
 

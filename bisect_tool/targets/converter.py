@@ -19,9 +19,10 @@ from bisect_tool.graph.protos import declared_shape, with_weights
 from bisect_tool.graph.serialised import Serialised
 from bisect_tool.graph.slicing import Tensors
 from bisect_tool.graph.tensors import RESULTS, FileTensors, TemporaryFolder, save_tensors
+from bisect_tool.inputs.sizes import shapes_of
 from bisect_tool.targets.backends.base import MODEL_FILE, YES_OR_NO, Backend, Fallback, Int8, Shipping, Switch
 from bisect_tool.targets.cache import ProbeCache
-from bisect_tool.targets.contract import Capability, Failure, FailureMode, Job, Latency, Outcome, Target
+from bisect_tool.targets.contract import Capability, Failure, FailureMode, Job, Latency, Loading, Outcome, Target
 from bisect_tool.targets.conversions import Conversion, Conversions
 from bisect_tool.targets.environments import install_quantiser
 from bisect_tool.targets.folders import size_of
@@ -35,6 +36,7 @@ from bisect_tool.targets.twin import twin_job
 from bisect_tool.targets.worker import log_excerpt
 from bisect_tool.targets.worker.pool import LONG_MODEL, WorkerPool
 from bisect_tool.targets.worker.process import LOG, OUTSIDE_DEATHS, Json
+from bisect_tool.targets.worker.serve import append
 from bisect_tool.text import printable
 from bisect_tool.thresholds import SAMPLES_A_TIMEOUT
 
@@ -92,7 +94,7 @@ class Converter(Target):
                 self.capabilities |= Capability.KEEPS_FLOAT
         self.biases: Tensors = {}
         """What the quantiser gets in place of the model's weights of these names."""
-        self._asked_ahead = ""
+        self._asked_ahead: set[str] = set()
         self._rounded: tuple[onnx.ModelProto, object, Serialised] | None = None
         self._overflows: bool | None = None
         self._conversions_of_checks = 0
@@ -188,7 +190,7 @@ class Converter(Target):
         request, key = self._request(job)
         if self.cache and self.cache.has(hash_of(self._identity, key)):
             return False
-        self._asked_ahead = key
+        self._asked_ahead.add(key)
         self.pool.expect(nodes=len(job.model.graph.node))
         return "words" not in self._converted(job, request, key).answer
 
@@ -224,7 +226,7 @@ class Converter(Target):
         # Nor may a missing driver. A survey is as quick to run again, and writing it to disk slows all that follows.
         if self.cache and not (passing or answer.get("fallback") or size_of(results.path) > MOST_CACHED_BYTES):
             self.cache.store(key, answer, results.path)
-            if self._asked_ahead == artifact_key:  # Next time, its result may well be in the cache.
+            if artifact_key in self._asked_ahead:  # Next time, its result may well be in the cache.
                 marker = TemporaryFolder(self.worker.scratch)
                 self.cache.store(hash_of(self._identity, artifact_key), {}, marker.path)
         return answer
@@ -238,7 +240,8 @@ class Converter(Target):
         else:
             answer = self._uncached(whole, samples, results)
         if answer.get("stage") == "run" and len(samples) > 1:  # One sample's failure is not the others'.
-            return [outcome for sample in samples for outcome in self.run_many(job, [sample])]
+            alone = replace(job, loading=Loading.OWN)
+            return [outcome for sample in samples for outcome in self.run_many(alone, [sample])]
         return [_outcome(answer, results, number) for number in range(len(samples))]
 
     def remember(self, question: str, answer: list[Any]) -> None:
@@ -367,6 +370,9 @@ class Converter(Target):
             self._conversions.forget(key)
             return {**conversion.answer, "conversions": conversions, "traced": None}
         request = {**request, "stage": "run", "results": str(results / RESULTS)}
+        if job.loading is not Loading.OWN and self.pool.keeps_loaded:
+            about = [request[each] for each in ("outputs", "inner", "settings")], shapes_of(job.feeds)
+            request |= {"load": hash_of(conversion.folder.path.name, *about), "goes_on": job.loading is Loading.SHARED}
         answer = self._ask(request, samples, conversion.folder.path, job.timeout)
         conversions, notes = conversions + answer.get("conversions", 0), conversion.answer["notes"]
         caveats = [self.backend.caveat] if self.backend.caveat else []
@@ -404,10 +410,11 @@ class Converter(Target):
         }
 
     def _ask(self, request: Json, samples: Sequence[Tensors], folder: Path, timeout: float) -> Json:
-        with self.pool.borrow() as worker:
-            stem = f"feed{worker.log.name.removeprefix(LOG)}"  # Another worker may be running the same folder.
-            inputs = [save_tensors(sample, folder / f"{stem}-{number}") for number, sample in enumerate(samples)]
-            request = {**request, "inputs": inputs, "folder": str(folder)}
+        with self.pool.borrow(request.get("load", ""), request.get("goes_on", False)) as worker:
+            feeds = f"feeds{worker.log.name.removeprefix(LOG)}"  # Another worker may be running the same folder.
+            with (folder / feeds).open("wb") as file:
+                inputs = [{name: append(file, value) for name, value in sample.items()} for sample in samples]
+            request = {**request, "feeds": feeds, "inputs": inputs, "folder": str(folder)}
             worker.wait_until_ready()
             with worker.log.open("a+b") as log:
                 log.write(f"--- {request['stage']}: {len(request['outputs'])} output(s)\n".encode())

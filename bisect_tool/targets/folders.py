@@ -47,6 +47,15 @@ def _remove_abandoned(parent: Path) -> None:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
+def link_or_copy(source: Path, destination: Path) -> None:
+    """For a scratch file that nothing writes to again."""
+    destination.unlink(missing_ok=True)
+    try:
+        destination.hardlink_to(source)
+    except OSError:  # They are on two disks, or on one without links.
+        shutil.copyfile(source, destination)
+
+
 def size_of(folder: Path) -> int:
     total = 0
     for file in folder.rglob("*"):

@@ -1,9 +1,8 @@
 """What a match promises, as a series: every sample, a second call, sought inputs, steps and stock settings."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import groupby
 
 from bisect_tool.compare.judge import Judge, Judgement, worst_of
@@ -28,10 +27,10 @@ from bisect_tool.search.evidence.facts import Evidence, Fact
 from bisect_tool.search.explain.loop import SearchLoop
 from bisect_tool.search.probes.culprit import Culprit
 from bisect_tool.search.probes.prober import Prober
+from bisect_tool.search.probes.side_by_side import each_in_turn
 from bisect_tool.search.result import Answer, Samples
 from bisect_tool.spec import RunSpec
-from bisect_tool.targets.background import Deferred
-from bisect_tool.targets.contract import Capability, Outcome
+from bisect_tool.targets.contract import Capability, Loading, Outcome
 from bisect_tool.text import counted, listed, printable, quoted
 from bisect_tool.thresholds import SAME_FILE
 
@@ -68,6 +67,8 @@ class Checks:
     judge: Judge
     sought: Sought | None = None
     """By default, those within the samples' own range are sought."""
+    once_first_is_past: Callable[[], None] = lambda: None
+    """Called if the series goes on after the samples, which makes it likely to be run to its end."""
     coverage: Coverage = field(default_factory=Coverage)
     plain: Check | None = None
     """The first call on the worst sample, which a match is reported on."""
@@ -76,7 +77,7 @@ class Checks:
 
     def __post_init__(self) -> None:
         self._specs = input_specs(self.first.graph)
-        self._stage, self._stock_type = Stage.FIRST_SAMPLE, ""
+        self._stage, self._stock_type, self._is_loaded_twice = Stage.FIRST_SAMPLE, "", False
 
     def __iter__(self) -> Iterator[Check]:
         self.first.journal.model_nodes = len(self.first.graph.nodes)
@@ -85,10 +86,9 @@ class Checks:
         if self.first.can(Capability.CONVERTS) and fixable_nodes(self.first.graph):
             yield from self._fix_draws()
         later = LaterChecks(self.first, self.spec)
+        self._is_loaded_twice = not later.stock and self.first.target.spare_workers > 0  # For two calls, side by side.
         self.first.journal.doing(f"Running {self.first.target.title} on the target")
-        self.first.baseline(
-            once_converted=lambda: later.start([later.stock, later.second_call if self.sought else None])
-        )
+        self.first.baseline(once_converted=lambda: later.start([later.stock or later.second_call]))
         self._allow_for_stock_file()
         first = self.plain = self._measured(self.first, self.samples[0].name, self.first.target.title)
         if not first.agrees:
@@ -108,15 +108,16 @@ class Checks:
             self._stage = Stage.OTHER_SAMPLES
             yield from self._other_samples(first)
         elif not first.agrees:
-            later.start([later.second_call])  # It is needed if the search finds only a tie, or rounding.
             yield first
-        later.start([later.stock])
+        self.once_first_is_past()
+        later.start([later.second_call, later.stock])
         yield from self._simulated_float16(first)
         if self.first.can(Capability.RUNS_AGAIN):
+            sought = self._sought()  # While the second call runs.
             self._stage = Stage.SECOND_CALL
             yield from self._second_call(first, later.second_call, "a second call")
             self._stage = Stage.SOUGHT_INPUTS
-            yield from self._sought_inputs(first)
+            yield from self._sought_inputs(first, *sought)
             yield from self._steps(first)
         if later.stock:
             self._stage = Stage.STOCK
@@ -232,28 +233,30 @@ class Checks:
         if not (check.agrees or is_known):
             yield check
 
-    def _sought_inputs(self, first: Check) -> Iterator[Check]:
+    def _sought(self) -> tuple[Sought, list[SoughtInput]]:
+        """With those of its inputs that this target is run on."""
         prober, resizes = self.first, self.first.can(Capability.RESIZES)
-        if free_dims(prober.reference.feeds, self._specs) and not resizes:
-            self.coverage.skipped.append(Evidence(Fact.ONE_SIZE_A_CONVERSION))
         # Made-up values leave the range that int8 was calibrated on.
         values = prober.target.precision != "int8"
         if (sought := self.sought) is None:
             prober.journal.doing("Seeking inputs that differ in kind from the sample")
             limits = usual_limits(prober.graph, [prober.reference.feeds])
             sought = seek_inputs(prober.reference, self.samples, limits, only_within=True, values=values, sizes=resizes)
-        self.coverage.sought, own = sought, self.judge
-        self.judge = replace(own, skips_nan=True)
         inputs = [each for each in sought.inputs if values or each.is_resized]
         session = prober.reference.session() if any(each.graph is not prober.graph for each in inputs) else None
-        ready: Iterable[SoughtInput] = (x for each in inputs for x in self._expecting(each, session))
+        return sought, [x for each in inputs for x in self._expecting(each, session)]
+
+    def _sought_inputs(self, first: Check, sought: Sought, inputs: list[SoughtInput]) -> Iterator[Check]:
+        prober, own, total = self.first, self.judge, len(inputs)
+        if free_dims(prober.reference.feeds, self._specs) and not prober.can(Capability.RESIZES):
+            self.coverage.skipped.append(Evidence(Fact.ONE_SIZE_A_CONVERSION))
+        self.coverage.sought, self.judge = sought, replace(own, skips_nan=True)
         if inputs and is_slow_to_emulate(prober):
-            ready = list(ready)
-            chosen = most_at_risk(prober, ready) if prober.target.computes_in_float16 else None
+            chosen = most_at_risk(prober, inputs) if prober.target.computes_in_float16 else None
             yield from self._by_size(first, prober, [chosen] if chosen else [])
-            ready, prober = [x for x in ready if x is not chosen], prober.on(prober.target.changed(on_host=True))
-            self.coverage.skipped.append(Evidence(Fact.TOO_SLOW_TO_EMULATE, count=len(ready), total=len(inputs)))
-        yield from self._by_size(first, prober, ready)
+            inputs, prober = [x for x in inputs if x is not chosen], prober.on(prober.target.changed(on_host=True))
+            self.coverage.skipped.append(Evidence(Fact.TOO_SLOW_TO_EMULATE, count=len(inputs), total=total))
+        yield from self._by_size(first, prober, inputs)
         self.judge = own
 
     def _expecting(self, made_up: SoughtInput, session: Session | None) -> list[SoughtInput]:
@@ -270,15 +273,16 @@ class Checks:
         def run(group: list[SoughtInput]) -> list[Outcome]:
             batch = [each.load() for each in group]
             like = replace(first.baseline, feeds=batch[0], expected=group[0].expected)
-            return prober.on_sample(batch[0]).run_many(like, batch, caches=True)
+            loading = Loading.OWN if group[0].is_resized else Loading.SHARED
+            return prober.on_sample(batch[0]).run_many(like, batch, caches_many=True, loading=loading)
 
         groups = [list(group) for _, group in groupby(inputs, lambda each: shapes_of(each.load()))]
-        runs, ahead = [Deferred(partial(run, group)) for group in groups], prober.target.spare_workers
-        for at, group in enumerate(groups):
+        if len(groups) == 1 and groups[0][1:] and not groups[0][0].is_resized and self._is_loaded_twice:
+            groups = [groups[0][: (half := len(groups[0]) // 2)], groups[0][half:]]
+        outcomes = each_in_turn(prober, run, groups)
+        for group in groups:
             prober.journal.doing(f"Running the target with {listed(each.name for each in group)}")
-            for each in runs[at : at + 1 + ahead] if ahead and runs[1:] else ():
-                prober.target.background.start(each)
-            yield from self._of_one_size(first, prober, group, runs[at].result())
+            yield from self._of_one_size(first, prober, group, next(outcomes))
 
     def _of_one_size(
         self, first: Check, prober: Prober, inputs: list[SoughtInput], outcomes: list[Outcome]

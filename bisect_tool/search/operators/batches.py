@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import onnx
@@ -15,7 +16,7 @@ from bisect_tool.search.operators.errors import Compared, compared
 from bisect_tool.search.probes.halving import in_halves
 from bisect_tool.search.probes.probe import Probe, is_refused
 from bisect_tool.search.probes.prober import Prober
-from bisect_tool.search.probes.side_by_side import in_turn
+from bisect_tool.search.probes.side_by_side import each_in_turn, in_turn
 from bisect_tool.targets.contract import Outcome
 from bisect_tool.text import listed, printable
 from bisect_tool.thresholds import MOST_TOGETHER, MOST_TOGETHER_ELEMENTS
@@ -57,13 +58,15 @@ def screen(
     batches = _batches(trials)
     batches = batches[: int(min(most_conversions, len(batches)))]
 
-    def attempt(batches: list[list[Trial]]) -> Iterator[Probe]:
-        return in_turn(prober, (_Batch(prober, batch).probe({}) for batch in batches))
+    def screened(trials: list[Trial]) -> Probe:
+        batch = _Batch(prober, trials)
+        if not (first := batch.probe({})).failure:
+            batch.run_edges(first, give_up)
+        return first
 
+    attempt = partial(each_in_turn, prober, screened)
     for batch, first in in_halves(batches, attempt, is_refused, most_conversions - len(batches) - 1):
-        if not first.failure:
-            _Batch(prober, batch).run_edges(first, give_up)
-        elif len(batch) == 1:
+        if first.failure and len(batch) == 1:
             batch[0].errors[batch[0].edges[0]], batch[0].probes[batch[0].edges[0]] = math.inf, first
 
 
@@ -120,7 +123,7 @@ class _Batch:
         rounds = self._rounds(*(each for each in Family if each is not Family.ORDINARY and not each.resizes))
         samples = [self._joined(edges, "feeds") for edges in rounds]
         for edges, outcome in zip(
-            rounds, self.prober.run_many(first, samples, caches=True) if rounds else (), strict=True
+            rounds, self.prober.run_many(first, samples, caches_many=True) if rounds else (), strict=True
         ):
             if outcome.failure:
                 self._run_apart(edges)
@@ -142,7 +145,7 @@ class _Batch:
         """A run that fails is tried again with half of the models at their edges, which takes no new conversion."""
 
         def attempt(groups: list[list[Trial]]) -> Iterator[Probe]:
-            return (self.probe({trial: edges[trial] for trial in group}) for group in groups)
+            return in_turn(self.prober, (self.probe({trial: edges[trial] for trial in group}) for group in groups))
 
         for group, probe in in_halves([list(edges)], attempt, is_refused):
             self._record({trial: edges[trial] for trial in group}, probe.outcome)

@@ -22,6 +22,7 @@ from bisect_tool.thresholds import (
     HUGE_EDGE,
     LANES,
     LARGEST_EDGE,
+    MOST_BRIEF_ELEMENTS,
     MOST_DRAWS,
     MOST_SETTINGS,
     SMALLEST_EDGE,
@@ -78,7 +79,8 @@ HUGE_MAGNITUDES: tuple[tuple[float, float], ...] = ((LARGEST_EDGE, 2**23), (2**2
 
 
 def session_of(alone: Alone) -> Session:
-    return load_reference(alone.part.model, alone.site.body.graph.data_folder, threads=1, packs=False)
+    is_brief = not alone.has_body and sum(each.size for each in alone.part.feeds.values()) <= MOST_BRIEF_ELEMENTS
+    return load_reference(alone.part.model, alone.site.body.graph.data_folder, 1, packs=False, is_brief=is_brief)
 
 
 def edges_of(alone: Alone, resizes: bool) -> list[Edge]:

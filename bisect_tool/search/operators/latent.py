@@ -28,10 +28,16 @@ class Latent:
     """Each with the reason."""
 
 
-def latent_faults(prober: Prober) -> Latent:
-    """For the prober of a model that is right on its sample."""
+def screened(prober: Prober) -> tuple[OperatorChecks, Invariants]:
+    """The part of `latent_faults` that takes the time. It records no step, so it can be done beside other checks."""
     check = OperatorChecks(math.inf if prober.target.converts_quickly else MOST_SLOW_CONVERSIONS)
     invariants = Invariants(prober.graph, prober.values, usual_limits(prober.graph, [prober.reference.feeds]))
+    check.unchecked(prober, invariants)
+    return check, invariants
+
+
+def latent_faults(prober: Prober, check: OperatorChecks, invariants: Invariants) -> Latent:
+    """For the prober of a model that is right on its sample."""
     alike: dict[object, list[OperatorFault]] = defaultdict(list)
     for suspect in check.faults(prober, invariants):
         if fault := check.in_context(prober, suspect):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from bisect_tool.graph.slicing import Slice, Tensors, cut, expose
 from bisect_tool.graph.tensors import LazyTensors
 from bisect_tool.inputs.sizes import shapes_of
 from bisect_tool.inputs.specs import InputSpec
+from bisect_tool.inputs.values import rolled
 from bisect_tool.reference.interrupt import holding
 from bisect_tool.reference.runtime import Reference, ReferenceFailure, layered, run_reference
 from bisect_tool.search.probes.journal import Journal, OutOfTime
@@ -30,6 +32,7 @@ from bisect_tool.targets.contract import (
     Failure,
     FailureMode,
     Job,
+    Loading,
     Outcome,
     Target,
     allowance_for,
@@ -87,10 +90,28 @@ class Prober:
         """Whether the baseline has run, and gave no outputs."""
         return bool(self._baseline and self._baseline.failure)
 
-    def convert_beside(self) -> None:
-        """Start on the model's conversion, where that can go on while the reference works."""
-        job = self.bounded(Job(self.graph.model, self.reference.feeds, ()))
-        if self.target.works_beside and self._baseline is None:
+    @cached_property
+    def second_call(self) -> "Prober":
+        """The same after a call on other values."""
+        return replace(self, earlier=self.reference.on(rolled(self.graph, self.reference.feeds)))
+
+    def start_calls(self) -> None:
+        """Start on the first and the second call, where those can go on while the reference works."""
+        background = self.target.background
+
+        def start_second() -> bool:
+            if self.target.spare_workers:
+                background.start(Deferred(lambda: second.baseline(work_ahead=False)))
+            return True
+
+        if self.target.works_beside:
+            second = self.second_call
+            background.start(Deferred(lambda: self.baseline(False, start_second)))
+
+    def convert_beside(self, model: onnx.ModelProto, feeds: Tensors) -> None:
+        """Start on a conversion that is likely to be needed, if there is a spare worker."""
+        job = self.bounded(Job(model, feeds, ()))
+        if self.target.spare_workers:
             self.target.background.start(Deferred(lambda: self.target.convert_ahead(job)))
 
     def assume(self, failure: Failure) -> None:
@@ -174,13 +195,17 @@ class Prober:
             expected = self.reference.outputs
             if unreadable := listed(quoted(name) for name in graph.outputs if name not in expected):
                 raise SetupError(f"Only tensors of numbers can be compared, and {unreadable} is none.")
-            outcome = self.run(self._job(graph.model, feeds, expected))
+            loading = Loading.OWN if self.converted_at else Loading.KEPT
+            outcome = self.run(replace(self._job(graph.model, feeds, expected), loading=loading))
             finished.set()
             helper.wait()
         finally:
             finished.set()
             helper.close()
         return Probe(graph.operators, graph.model, feeds, self.reference.outputs, outcome, self.tolerance)
+
+    def whole_job(self) -> Job:
+        return self.bounded(self._job(self.graph.model, self.reference.feeds, self.reference.outputs))
 
     def whole_model_on(self, feeds: Tensors) -> Probe:
         """The target on its own `feeds`, set against the reference on its."""
@@ -268,10 +293,10 @@ class Prober:
             self._slowest = max(self._slowest, time.monotonic() - began)
         return outcome
 
-    def run_many(self, like: Probe, samples: Sequence[Tensors], caches: bool = False) -> list[Outcome]:
-        """The probe's model on other inputs of the same shapes."""
+    def run_many(self, like: Probe, samples: Sequence[Tensors], **settings: Any) -> list[Outcome]:
+        """The probe's model on other inputs of the same shapes, with these `Job` settings."""
         self.journal.check_clock()
-        job = replace(self._job(like.model, like.feeds, like.expected), caches_many=caches)
+        job = replace(self._job(like.model, like.feeds, like.expected), **settings)
         outcomes = self.target.run_many(self.bounded(job), samples)
         self.journal.cached_probes += outcomes[0].cached
         self.journal.count(outcomes[0].conversions, len(like.model.graph.node))

@@ -20,6 +20,7 @@ __all__ = [
 
 CONVERTER_SAID = "The converter said: "  # Begins a note that quotes a complaint of a converter that went on.
 MODEL_FILE = "model.onnx"
+LARGE_FILE = 2**24  # Bytes. A smaller model is converted on the usual heap, on which memory faults depend.
 WEIGHTS_ALONE = "none"  # The calibration method that finds no ranges, and so leaves all but the weights in float.
 WINDOWS_CRASHES = 0xC0000000  # Exit codes from here up stand for what signals do elsewhere.
 
@@ -78,6 +79,10 @@ class Task:
     """Set it if a GPU, delegate or provider was asked for, and the CPU ran some nodes in its place."""
     computed_in: str = ""
     """Set it to `bf16` if the runtime chose that by itself."""
+
+    @property
+    def is_large(self) -> bool:
+        return sum(file.stat().st_size for file in self.folder.glob(f"{MODEL_FILE}*")) > LARGE_FILE
 
 
 # A tensor's name and its value. A second value for an inner tensor is another layout that fits as well.

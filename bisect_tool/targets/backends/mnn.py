@@ -10,6 +10,7 @@ import math
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -110,7 +111,9 @@ def convert(task: Task) -> None:
         if unknown := [flag for flag in flags if f"--{flag}" not in usage]:
             raise ValueError(f"MNNConvert has no flag --{unknown[0]}.")
     command, *quantise = _commands(task)
-    on_a_new_thread(_tools.mnnconvert, command)
+    # A new thread's heap gives large blocks back at once, which makes a large model three times as slow.
+    mnnconvert = _tools.mnnconvert if task.is_large else partial(on_a_new_thread, _tools.mnnconvert)
+    mnnconvert(command)
     if _keeps_some_weights(task) and Path(BITS).exists():  # The first conversion has listed each layer's bits there.
         listed, kept = json.loads(Path(BITS).read_text(encoding="utf-8")), _op_names(task.keep_float)
         for layer in (each for algo in listed["algo"] for each in algo["quantParams"].get("layer", ())):
@@ -118,7 +121,7 @@ def convert(task: Task) -> None:
                 weights["bits"] = 0
         Path(BITS).write_text(json.dumps(listed), encoding="utf-8")
         Path(ARTIFACT).unlink(missing_ok=True)
-        on_a_new_thread(_tools.mnnconvert, command)
+        mnnconvert(command)
     if not Path("float.mnn" if quantise else ARTIFACT).exists():  # It returns True whatever happens.
         raise RuntimeError("The converter wrote no model.")
     if quantise:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
@@ -53,6 +54,7 @@ OPTIONS = {
     "any other": "a field of ncnn.Option, such as use_winograd_convolution=false",
 }
 PARAM, WEIGHTS, USAGE = "model.ncnn.param", "model.ncnn.bin", "model_ncnn.py"
+UNUSED_FILES = ("pnnxbin", "pnnxonnx")  # Flags for two further copies of the weights.
 KEEPER = "ncnn_float32.py"
 # Those that can hold or pass on a square or a sum, and then those with weights, which cost most in float32.
 LAYERS = """BinaryOp Reduction UnaryOp Split Reshape Permute Eltwise CumulativeSum Pooling Softmax LayerNorm RMSNorm
@@ -107,7 +109,8 @@ def load() -> None:
 def convert(task: Task) -> None:
     for file, value in _traced_inputs(task).items():
         np.save(file, value)
-    done = subprocess.run([_program(), *_arguments(task)], stderr=subprocess.PIPE, encoding="utf-8", errors="replace")
+    command = [_program(), *_arguments(task), *(f"{each}={os.devnull}" for each in UNUSED_FILES)]
+    done = subprocess.run(command, stderr=subprocess.PIPE, encoding="utf-8", errors="replace")
     print(done.stderr, end="", file=sys.stderr, flush=True)
     # pnnx exits 0 with what it could not convert left in the file, and only these lines say why.
     complaints = list(dict.fromkeys(COMPLAINT.findall(done.stderr)))[:MOST_COMPLAINTS]

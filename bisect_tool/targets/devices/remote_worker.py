@@ -112,7 +112,7 @@ class RemoteWorker:
         folder = Path(request["folder"])
         sent = {**request, "folder": ".", "results": RESULTS}
         files = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*") if file.is_file()}
-        for key in ("inputs", "calibration", "traced"):
+        for key in ("calibration", "traced"):
             sent[key] = [{name: Path(file).name for name, file in sample.items()} for sample in request.get(key, ())]
             files |= {Path(file).name: Path(file) for sample in request.get(key, ()) for file in sample.values()}
         (folder / REQUEST).write_text(json.dumps(sent), encoding="utf-8")
@@ -145,10 +145,10 @@ class RemoteWorker:
             if ending.code:
                 raise RuntimeError(f"{Path(self._command(steps)[0]).name} ended with exit code {ending.code}.")
 
-        task, samples = serve.task_of(base, request)
+        loaded = serve.Loaded(serve.task_of(base, request))
         try:
             start = lambda task: recipe.runner(recipe.commands_of(steps_of, task), execute)  # noqa: E731
-            return serve.run(start, task, samples, request)
+            return serve.run(start, loaded, request)
         except _Ended as ended:
             return ended.args[0]
         except (RuntimeError, ValueError, EOFError) as error:  # The last two are numpy's, for an unreadable file.

@@ -19,13 +19,14 @@ LOOK_SECONDS = 0.25  # A look goes through all of the system's processes, which 
 class MemoryCap:
     """For one piece of work on `files`."""
 
-    def __init__(self, files: Iterable[Path]) -> None:
+    def __init__(self, files: Iterable[Path], idle: int | None = None) -> None:
+        """`idle` is a process that holds another model, and so had another cap."""
         try:
             given = parse_size(os.environ.get(CAP_VARIABLE) or "0")
         except ValueError as error:
             raise UsageError(f"{CAP_VARIABLE}: {error}") from None
         self.bytes = given or max(LEAST_MEMORY_CAP, MEMORY_CAP_PER_BYTE * sum(map(_size_of, files)))
-        self._next_look = 0.0
+        self._next_look, self._idle = 0.0, idle
 
     def is_exceeded_by(self, pid: int) -> bool:
         """By the process or by one of its children. A sum would count a fork's shared pages twice."""
@@ -33,12 +34,19 @@ class MemoryCap:
             self._next_look = time.monotonic() + LOOK_SECONDS
             with suppress(psutil.Error):
                 parent = psutil.Process(pid)
-                return any(each.memory_info().rss > self.bytes for each in (parent, *parent.children(recursive=True)))
+                family = (each for each in (parent, *parent.children(recursive=True)) if each.pid != self._idle)
+                return any(_resident(each) > self.bytes for each in family)
         return False
 
     @property
     def excess_text(self) -> str:
         return f"It was ended for taking over {size_text(self.bytes)} of memory. {CAP_VARIABLE}=SIZE sets another cap."
+
+
+def _resident(process: psutil.Process) -> int:
+    with suppress(psutil.Error):  # The child of the request before may just be going.
+        return process.memory_info().rss
+    return 0
 
 
 def _size_of(file: Path) -> int:

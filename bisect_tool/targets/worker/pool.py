@@ -1,11 +1,10 @@
 """A target's workers. More than one is started only when requests overlap."""
 
 import os
-import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from bisect_tool.reference.interrupt import POLL_SECONDS, check_limits
 from bisect_tool.targets.background import Background, Deferred
@@ -26,15 +25,17 @@ class WorkerPool:
         self._starts_slowly, self._most_spare, self._busy_seconds = starts_slowly, 0, 0.0
         self.background, self._starting = Background(), Background()
         self._spares: list[WorkerProcess] = []
-        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
-        self._idle.put(first)
-        self._lock = threading.Lock()
+        self._idle, self._loads = [first], dict[Worker, str]()
+        self._lock = threading.Condition()
+        self.keeps_loaded = False
+        """Whether there is memory for a worker to keep a model loaded."""
 
     def allow_spares(self, memory: int, weights: int) -> None:
         """As many as there are cores for, and `memory` for with a model of this many `weights`."""
         if self._make_spare:
             fitting = memory // (WORKER_BYTES + WORKER_BYTES_A_WEIGHT * weights)
             self._most_spare = min(os.cpu_count() or 1, MOST_WORKERS, fitting + 1) - 1
+            self.keeps_loaded = fitting > 0
 
     @property
     def can_have_spares(self) -> bool:
@@ -54,21 +55,38 @@ class WorkerPool:
             self._add_spare()
 
     @contextmanager
-    def borrow(self) -> Iterator[Worker]:
-        """The first that is ready: one that is busy now may be so before a new one has started."""
-        if self._idle.empty():
-            self._add_spare()
-        while True:
+    def borrow(self, load: str = "", goes_on: bool = False) -> Iterator[Worker]:
+        """The first that is ready: one that is busy now may be so before a new one has started.
+
+        With a `load`, the worker will keep that model loaded. It `goes_on` with one that has it already.
+        """
+        with self._lock:
+            if not self._idle:
+                self._add_spare()
+            while not self._idle:
+                check_limits()
+                self._lock.wait(POLL_SECONDS)
             check_limits()
-            with suppress(queue.Empty):
-                worker = self._idle.get(timeout=POLL_SECONDS)
-                break
+            holders = (each for each in self._idle if goes_on and self._loads.get(each) == load)
+            worker = next(holders, None) or (min(self._idle, key=self._load_order) if load else self._idle[-1])
+            self._idle.remove(worker)
+            if load:
+                self._loads = {each: its for each, its in self._loads.items() if each is not worker} | {worker: load}
         began = time.monotonic()
         try:
             yield worker
         finally:
             self._busy_seconds += time.monotonic() - began
-            self._idle.put(worker)
+            self._put_back(worker)
+
+    def _load_order(self, worker: Worker) -> int:
+        """The latest load is the likeliest to be needed again."""
+        return list(self._loads).index(worker) if worker in self._loads else -1
+
+    def _put_back(self, worker: Worker) -> None:
+        with self._lock:
+            self._idle.append(worker)
+            self._lock.notify()
 
     def _add_spare(self) -> None:
         with self._lock:
@@ -78,7 +96,7 @@ class WorkerPool:
 
         def enlist() -> None:
             spare.wait_until_ready()
-            self._idle.put(spare)
+            self._put_back(spare)
 
         self._starting.start(Deferred(enlist))
 

@@ -99,6 +99,8 @@ class WorkerProcess:
         self._process: subprocess.Popen[str] | None = None
         self._environment: Json | None = None
         self._ready = self._killed_at_start = False
+        self._kept: tuple[str, int | None] = "", None
+        """The name of the load that it keeps, and the process that has it."""
         self._start()
 
     def environment(self) -> Json:
@@ -116,7 +118,7 @@ class WorkerProcess:
 
     def ask(self, request: Json, timeout: float) -> Json:
         """The worker's answer, or `died` with its exit code, or `hung`."""
-        cap = MemoryCap(Path(request["folder"]).iterdir())
+        cap = MemoryCap(Path(request["folder"]).iterdir(), None if self._goes_on(request) else self._kept[1])
         self.wait_until_ready()
         assert self._process and self._process.stdin
         with suppress(OSError):  # Its death shows as the end of its answers.
@@ -127,9 +129,14 @@ class WorkerProcess:
         except BaseException:
             self.stop()  # Its answer would be taken for the next request's.
             raise
+        if "kept" in answer:
+            self._kept = request["load"], answer.pop("kept")
         if self._process is None:
             self._start()  # Now, so that it loads while we think, and is there to clean up if we are killed.
         return answer
+
+    def _goes_on(self, request: Json) -> bool:
+        return request.get("goes_on", False) and request["load"] == self._kept[0]
 
     def stop(self) -> None:
         process, self._process = self._process, None

@@ -24,6 +24,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
@@ -31,6 +32,8 @@ Json = dict[str, Any]
 HERE = Path(__file__).resolve().parent
 PACKAGE = "bisect_backends"
 MAPPED_BYTES = 2**20
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # In <malloc.h>.
+LARGEST_KEPT = 2**28  # Bytes. Larger blocks go back to the system at once, where another process may need them.
 ANSWER = "answer.json"
 RUNS_ONLY = "BISECT_MODEL_RUNS_ONLY"  # Set where the runtime is installed without its converter.
 INNERMOST_FRAMES = 3  # Further out, a converter's functions are the same for every operator.
@@ -65,11 +68,14 @@ def main() -> None:
         send({"broken": words_of(error)})
         return
     send({"ready": True})
+    children = Children(backend)
     for line in requests:
         request = json.loads(line)
         os.lseek(2, 0, os.SEEK_END)  # On Windows, the log is not handed down in append mode.
         in_worker = request["stage"] == "convert" and backend.converts_in_worker
-        send((serve if in_worker else serve_in_child)(backend, request))
+        # Windows has no fork, and the libraries of macOS do not survive one.
+        can_fork = sys.platform == "linux" and not os.environ.get("BISECT_MODEL_NO_FORK")
+        send(children.serve(request) if can_fork and not in_worker else serve(backend, request))
     leave(scratch)
 
 
@@ -151,50 +157,127 @@ def leave(scratch: Path) -> None:
     os._exit(1)
 
 
-def serve_in_child(backend: Any, request: Json) -> Json:
-    """A faulty kernel can corrupt memory without dying. In a forked child it cannot spoil later probes."""
-    # Windows has no fork, and the libraries of macOS do not survive one.
-    if sys.platform != "linux" or os.environ.get("BISECT_MODEL_NO_FORK"):
-        return serve(backend, request)
-    reader, writer = os.pipe()
-    child = os.fork()
-    if child == 0:
-        try:
-            with suppress(OSError):  # If a garbage shape takes all memory, the system should end this and no other.
-                Path("/proc/self/oom_score_adj").write_text("1000")
-            with os.fdopen(writer, "w", encoding="utf-8") as pipe:
-                json.dump(serve(backend, request), pipe)
+def reuse_freed_memory() -> None:
+    """glibc asks the system for fresh pages for each large block, and the first touch of those is slow."""
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT)
+        mallopt(M_TRIM_THRESHOLD, 2 * LARGEST_KEPT)
+        mallopt(M_ARENA_MAX, 1)  # A thread's own arena holds no block over 64 MB.
+
+
+@dataclass
+class Loaded:
+    """A converted model in its runtime."""
+
+    task: Any
+    runner: Any = None
+
+
+class Child:
+    """A fork of the worker. Its later requests are for the model that it loaded for the first."""
+
+    def __init__(self, backend: Any, request: Json) -> None:
+        (their_requests, requests), (answers, their_answers) = os.pipe(), os.pipe()
+        self.load, self.pid = request.get("load"), os.fork()
+        for unused in (their_requests, their_answers) if self.pid else (requests, answers):
+            os.close(unused)
+        if not self.pid:
+            try:
+                self._serve(backend, request, os.fdopen(their_requests, "rb"), os.fdopen(their_answers, "wb"))
+            finally:
+                os._exit(0)
+        self.requests, self.answers = os.fdopen(requests, "wb"), os.fdopen(answers, "rb")
+
+    @staticmethod
+    def _serve(backend: Any, request: Json, requests: BinaryIO, answers: BinaryIO) -> None:
+        with suppress(OSError):  # If a garbage shape takes all memory, the system should end this and no other.
+            Path("/proc/self/oom_score_adj").write_text("1000")
+        loaded = Loaded(task_of(sys.modules[f"{PACKAGE}.base"], request))
+        if request["stage"] == "convert" and loaded.task.is_large:
+            reuse_freed_memory()
+        while request:
+            answer = serve(backend, request, loaded)
             flush_output()
-        finally:
-            os._exit(0)
-    os.close(writer)
-    with os.fdopen(reader, encoding="utf-8") as pipe:
-        answer = pipe.read()
-    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    return json.loads(answer) if answer and not code else {"died": code}
+            write_line(answers, answer)
+            request = read_line(requests)
+
+    def end(self) -> None:
+        """Nobody waits while its memory is freed."""
+        os.kill(self.pid, signal.SIGKILL)
+        self.answers.close()
+        with suppress(BrokenPipeError):
+            self.requests.close()
 
 
-def task_of(base: Any, request: Json) -> tuple[Any, list[Json]]:
+class Children:
+    """A faulty kernel can corrupt memory without dying. In a forked child it cannot spoil later probes.
+
+    The child of a run that names its `load` stays, for a request with the same name that `goes_on` with it.
+    """
+
+    def __init__(self, backend: Any) -> None:
+        self._backend, self._ended = backend, list[int]()
+        self._kept: Child | None = None
+
+    def serve(self, request: Json) -> Json:
+        self._ended = [pid for pid in self._ended if not os.waitpid(pid, os.WNOHANG)[0]]
+        if (kept := self._kept) and request.get("load"):
+            if request["load"] == kept.load and request["goes_on"]:
+                with suppress(BrokenPipeError):
+                    write_line(kept.requests, request)
+                    if "places" in (answer := read_line(kept.answers)):
+                        return {**answer, "kept": kept.pid}
+            self._kept = None  # A failure counts only on a fresh load.
+            self._end(kept)
+        child = Child(self._backend, request)
+        answer = read_line(child.answers)
+        if child.load and "places" in answer:
+            self._kept = child
+            return {**answer, "kept": child.pid}
+        if not answer:
+            with child.requests, child.answers:
+                return {"died": os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])}
+        self._end(child)
+        return answer
+
+    def _end(self, child: Child) -> None:
+        child.end()
+        self._ended.append(child.pid)
+
+
+def write_line(pipe: BinaryIO, message: Json) -> None:
+    pipe.write(json.dumps(message).encode() + b"\n")
+    pipe.flush()
+
+
+def read_line(pipe: BinaryIO) -> Json:
+    """Empty if the writer has gone."""
+    line = pipe.readline()
+    return json.loads(line) if line.endswith(b"\n") else {}
+
+
+def task_of(base: Any, request: Json) -> Any:
     outputs, inner = (
         [base.TensorSpec(**{**spec, "shape": tuple(spec["shape"])}) for spec in request[key]]
         for key in ("outputs", "inner")
     )
-    samples = [read_all(files) for files in request["inputs"]]
-    task = base.Task(
+    return base.Task(
         Path(request["folder"]).absolute(),
-        samples[0],
+        read_sample(request, request["inputs"][0]),
         outputs,
         inner,
         calibration=[read_all(files) for files in request.get("calibration", ())],
         traced=[read_all(files) for files in request.get("traced", ())],
         **request["settings"],
     )
-    return task, samples
 
 
-def serve(backend: Any, request: Json) -> Json:
+def serve(backend: Any, request: Json, loaded: Loaded | None = None) -> Json:
     base = sys.modules[f"{PACKAGE}.base"]
-    task, samples = task_of(base, request)
+    loaded = loaded or Loaded(task_of(base, request))
+    task = loaded.task
+    task.extra_conversions = 0
     answer: Json = {}
     home = Path.cwd()
     os.chdir(task.folder)
@@ -204,7 +287,7 @@ def serve(backend: Any, request: Json) -> Json:
         elif request["stage"] == "ship":
             answer["shipping"] = vars(backend.ship(task))
         else:
-            answer = run(backend.start, task, samples, request)
+            answer = run(backend.start, loaded, request)
     except base.Died as death:
         answer["died"] = -death.args[0]
     except base.Unfit as fault:
@@ -219,17 +302,20 @@ def serve(backend: Any, request: Json) -> Json:
     return {**answer, "notes": task.notes, "conversions": task.extra_conversions, **placement}
 
 
-def run(start: Callable[[Any], Any], task: Any, samples: list[Json], request: Json) -> Json:
+def run(start: Callable[[Any], Any], loaded: Loaded, request: Json) -> Json:
+    task, is_warm = loaded.task, loaded.runner is not None
     for _ in range(request["warmups"]):
         exhaust(start(task)(task.inputs))
     began = time.perf_counter()
-    runner = start(task)
+    runner = loaded.runner = loaded.runner or start(task)
     seconds = [time.perf_counter() - began]
+    samples = (read_sample(request, places) for places in request["inputs"])
+    timed = next(samples) if request.get("timed_runs") else None
     for _ in range(request.get("timed_runs", 0)):
         began = time.perf_counter()
-        exhaust(runner(task.inputs))
+        exhaust(runner(timed))
         seconds.append(time.perf_counter() - began)
-        if len(seconds) > 2 and sum(seconds[1:]) > (request.get("timed_seconds") or math.inf):
+        if (is_warm or len(seconds) > 2) and sum(seconds[1:]) > (request.get("timed_seconds") or math.inf):
             break
     if seconds[1:]:
         return {"places": [{}], "seconds": seconds}
@@ -243,16 +329,33 @@ def exhaust(readings: Iterable[Any]) -> None:
 
 
 def write(readings: Iterable[Any], specs: Json, file: BinaryIO) -> dict[str, list[Any]]:
-    """Write the tensors as .npy records, one after another, and return where each one's data lies."""
+    """Write the tensors one after another, and return where each lies."""
     import numpy as np
 
     places: dict[str, list[Any]] = {}
     for name, reading in readings:
-        value = conformed(np.asarray(reading), specs[name])
-        file.write(bytes(-file.tell() % 64))
-        np.save(file, value, allow_pickle=False)
-        places.setdefault(name, []).append((file.tell() - value.nbytes, value.dtype.name, value.shape))
+        places.setdefault(name, []).append(append(file, conformed(np.asarray(reading), specs[name])))
     return places
+
+
+def append(file: BinaryIO, value: Any) -> tuple[int, str, tuple[int, ...]]:
+    """The tensor's place in the file: its offset, type and shape."""
+    if value.dtype.hasobject:
+        raise ValueError("A tensor holds something other than numbers.")
+    file.write(bytes(-file.tell() % 64))
+    file.write(value.ravel().view("u1"))
+    return file.tell() - value.nbytes, value.dtype.str, value.shape
+
+
+def read_sample(request: Json, places: Json) -> Json:
+    import numpy as np
+
+    sample = {name: np.empty(shape, dtype) for name, (_, dtype, shape) in places.items()}
+    with Path(request["folder"], request["feeds"]).open("rb") as file:
+        for name, (offset, _, _) in places.items():
+            file.seek(offset)
+            file.readinto(sample[name].reshape(-1).view("u1").data)
+    return sample
 
 
 def conformed(value: Any, spec: Any) -> Any:

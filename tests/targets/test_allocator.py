@@ -8,7 +8,7 @@ import pytest
 
 TWICE = """
 import resource
-from bisect_tool.cli.allocator import reuse_freed_memory
+from bisect_tool.targets.worker.serve import reuse_freed_memory
 
 reuse_freed_memory()
 for _ in range(2):
