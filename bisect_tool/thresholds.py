@@ -100,6 +100,7 @@ MOST_VALUES_MADE_CONSTANT = 10  # An input this short can be axes or pads, which
 MOST_RANKED = 16  # Nodes whose int8 noise is weighed, each by a run of the reference.
 NODES_NAMED = 5  # Of the contributors to drift or int8 noise. More than a handful points at nothing.
 MOST_HINTS = 4  # Nodes that a converter's message names, each converted alone before bisection begins.
+NODES_AN_OPERATOR = 8  # With fewer, one node of each operator takes nearly as many conversions as bisection.
 SMALL_ENOUGH = 4096  # Input values. A reproducer with no more is not worth a conversion to crop,
 FEW_WEIGHTS = 2**13  # nor one with no more weights than this, which is 32 kB.
 MANY_WEIGHTS = 2**18  # With more, cropping a failing group at once also pays for the experiments that follow.

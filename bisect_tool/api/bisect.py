@@ -68,7 +68,7 @@ def diagnose(
     """`bisect`, for a caller that has a spec. If the cures have been tried already, its reports do not advise them."""
     if out is not None:
         check_free(Path(out))  # Before a model is read or exported, which can take minutes.
-    with open_run(spec, progress, launched) as run:
+    with open_run(spec, progress, launched, converts_as_it_is=not launched) as run:
         from bisect_tool.api.main_job import MainJob
 
         return MainJob(run, out, progress or Progress(), is_beyond_cures).execute()

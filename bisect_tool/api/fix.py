@@ -1,6 +1,9 @@
 """`fix`: rewrite a run's model so that the target agrees."""
 
+from dataclasses import replace
 from pathlib import Path
+
+import onnx
 
 from bisect_tool.errors import UsageError
 from bisect_tool.fix.fixing import fixed
@@ -41,6 +44,7 @@ def fix(
         converting_spec_of(result, model=path, target=target, python=python, device=device, timeout=timeout), progress
     ) as opened:
         repair = fixed(Task.of(opened, Options(cuts_ties=cut_ties), finding_of))
-    if repair.model:
-        write_model(repair.model, Path(output), opened.graph.data_folder)
-    return repair
+        if repair.model:
+            write_model(repair.model, Path(output), opened.graph.data_folder)
+    # The scratch file is gone now.
+    return replace(repair, model=onnx.load(output)) if repair.model and opened.graph.mapped else repair

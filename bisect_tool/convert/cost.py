@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from bisect_tool.convert.result import Conversion, Cost
 from bisect_tool.errors import SetupError
@@ -45,8 +46,12 @@ def stock_prober(variant: Variant) -> Prober | None:
 
 
 def load_stock_ahead(variant: Variant) -> None:
+    def load(stock: Prober) -> None:
+        job = replace(stock.whole_job(), loading=Loading.KEPT)
+        stock.journal.count(stock.target.run_many(job, [job.feeds])[0].conversions, len(job.model.graph.node))
+
     if (stock := stock_prober(variant)) and stock is not variant.prober and variant.target.spare_workers:
-        stock.target.background.start(Deferred(lambda: stock.baseline(work_ahead=False)))
+        stock.target.background.start(Deferred(partial(load, stock)))
 
 
 def _cost(prober: Prober | None, files: Sequence[str]) -> Cost | None:

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path, PurePath
 
 import onnx
@@ -11,9 +12,11 @@ from google.protobuf.message import DecodeError
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from bisect_tool.errors import UsageError, is_out_of_memory
+from bisect_tool.graph.mapped_weights import LOCATION, is_worth_mapping, with_weights_mapped, write_whole
 from bisect_tool.graph.model import Graph
-from bisect_tool.graph.protos import all_graphs, all_nodes, all_tensors
+from bisect_tool.graph.protos import all_graphs, all_nodes, all_tensors, locate
 from bisect_tool.graph.serialised import Serialised
+from bisect_tool.graph.tensors import TemporaryFolder
 from bisect_tool.text import printable, quoted, size_text
 
 MAX_FILE_BYTES = 2**31 - 1  # Protobuf's own limit. Larger models keep their weights in external data.
@@ -24,15 +27,22 @@ BLOBS = "blobs"  # The folder that Hugging Face's cache links each file into.
 COPY_CHUNK_BYTES = 16 * 2**20
 
 
-def load_graph(path: Path) -> Graph:
+def load_graph(path: Path, scratch: Path | None = None) -> Graph:
+    """With `scratch`, large weights are mapped from a file there, which lasts as long as this graph."""
     content = _parse(path)
     model = content.model
     _check_contents(model, path)
     repeated = _clear_repeated_names(model)
     is_as_read = not (repeated or content.external)
-    graph = Graph(model, _read_external_data(model, path) if content.external else None)
-    graph.repeated_names, graph.file_sha256 = repeated, content.sha256
-    graph.serialised = content if is_as_read else graph.serialised
+    folder, mapped = _read_external_data(model, path) if content.external else None, None
+    if scratch and not folder and is_worth_mapping(model):
+        with suppress(OSError):  # A full disk is reported where a report can be written.
+            mapped = TemporaryFolder(scratch)
+            model, folder = with_weights_mapped(model, mapped.path), mapped.path
+    graph = Graph(model, folder)
+    graph.repeated_names, graph.file_sha256, graph.mapped = repeated, content.sha256, mapped
+    graph.serialised = content if is_as_read and model is content.model else graph.serialised
+    graph.serialised.read_from = content.sha256 if is_as_read else ""
     known = {*graph.producer, *graph.inputs, *graph.weights}
     for name in (*graph.consumers, *graph.outputs):
         if name not in known:
@@ -53,6 +63,10 @@ def file_hash(path: Path) -> str:
 def save_model(model: onnx.ModelProto | Serialised, path: Path, data_folder: Path | None = None) -> None:
     """Write a model that stands alone: weights still in `data_folder` are copied to `<name>.data` beside it."""
     content = model if isinstance(model, Serialised) else Serialised(model)
+    if data_folder and content.external == {LOCATION}:
+        with path.open("wb") as file:
+            write_whole(content.model, data_folder, file)
+        return
     if content.external:
         content = Serialised(onnx.load_model_from_string(content.data))
         _copy_external_data(content.model, data_folder or Path(), path.with_name(f"{path.name}.data"))
@@ -112,7 +126,7 @@ def _read_external_data(model: onnx.ModelProto, path: Path) -> Path | None:
         ranges = [_range_in(file, ExternalDataInfo(tensor)) for tensor, file in zip(tensors, files, strict=True)]
         small_model = sum(length for _, length in ranges) <= INLINE_BYTES
         for tensor, file, (offset, length) in zip(tensors, files, ranges, strict=True):
-            _locate(tensor, file.relative_to(folder).as_posix(), offset, length)
+            locate(tensor, file.relative_to(folder).as_posix(), offset, length)
             if small_model or length <= SMALL_TENSOR_BYTES:
                 with file.open("rb") as content:
                     content.seek(offset)
@@ -141,12 +155,6 @@ def _real_file(location: str, model: Path) -> Path:
     return file
 
 
-def _locate(tensor: onnx.TensorProto, location: str, offset: int, length: int) -> None:
-    del tensor.external_data[:]
-    for key, value in (("location", location), ("offset", offset), ("length", length)):
-        tensor.external_data.add(key=key, value=str(value))
-
-
 def _range_in(file: Path, info: ExternalDataInfo) -> tuple[int, int]:
     if not file.is_file():
         raise ValueError(f"{info.location!r} is missing")
@@ -168,4 +176,4 @@ def _copy_external_data(model: onnx.ModelProto, folder: Path, destination: Path)
                 source.seek(offset)
                 for done in range(0, length, COPY_CHUNK_BYTES):
                     sink.write(source.read(min(COPY_CHUNK_BYTES, length - done)))
-            _locate(tensor, destination.name, start, length)
+            locate(tensor, destination.name, start, length)

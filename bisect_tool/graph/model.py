@@ -1,7 +1,6 @@
 """A read-only view of a model: its nodes in running order, and who makes and uses each tensor."""
 
 import heapq
-import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import numpy as np
 import onnx
 
 from bisect_tool.errors import UsageError
+from bisect_tool.graph.mapped_weights import is_mapped, large_weights_of, mapped_array
 from bisect_tool.graph.protos import all_nodes, declared_shape, reads_of, subgraphs_of, walk
 from bisect_tool.graph.serialised import Serialised
 from bisect_tool.text import quoted
@@ -20,7 +20,6 @@ from bisect_tool.text import quoted
 RANDOM_OPS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
-LARGE_WEIGHT = 2**15
 SHAPE_OPS = frozenset({"Shape", "Size"})
 
 
@@ -74,6 +73,8 @@ class Graph:
         self.repeated_names: Sequence[str] = ()
         """Names that several nodes had in the file, and that none has in `model`."""
         self.serialised = Serialised(model)
+        self.mapped: object = None
+        """Keeps the scratch file of the weights, if this graph was read from the user's file."""
         self.file_sha256 = ""
         self.labeller = labeller or Labeller(model)
         graph = model.graph
@@ -116,12 +117,10 @@ class Graph:
     @cached_property
     def large_weights(self) -> dict[str, np.ndarray]:
         """The reference takes them as inputs, which saves three copies for each model that it loads."""
-        declared = {value.name for value in (*self.model.graph.input, *self.model.graph.output)}
+        folder = self.data_folder or Path()
         return {
-            name: onnx.numpy_helper.to_array(each)
-            for name, each in self.initializers.items()
-            if each.data_type == onnx.TensorProto.FLOAT and math.prod(each.dims) >= LARGE_WEIGHT
-            if not (each.external_data or name in declared)
+            each.name: mapped_array(each, folder) if is_mapped(each) else onnx.numpy_helper.to_array(each)
+            for each in large_weights_of(self.model)
         }
 
     @cached_property

@@ -45,6 +45,12 @@ def external_locations(model: onnx.ModelProto) -> frozenset[str]:
     return frozenset(ExternalDataInfo(tensor).location for tensor in all_tensors(model) if uses_external_data(tensor))
 
 
+def locate(tensor: onnx.TensorProto, location: str, offset: int, length: int) -> None:
+    del tensor.external_data[:]
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
+        tensor.external_data.add(key=key, value=str(value))
+
+
 def captures_of(body: onnx.GraphProto) -> list[str]:
     """The values that a body takes from the graphs around it."""
     own = {value.name for value in body.input} | {tensor.name for tensor in body.initializer}

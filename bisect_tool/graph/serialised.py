@@ -14,6 +14,8 @@ class Serialised:
 
     def __init__(self, model: onnx.ModelProto, data: bytes | None = None, sha256: str | None = None) -> None:
         self.model, self._data, self._sha256 = model, data, sha256
+        self.read_from = ""
+        """The hash of the user's file, if a converter may as well be given that."""
 
     @property
     def data(self) -> bytes:

@@ -18,10 +18,15 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def open_run(spec: RunSpec, progress: Progress | None = None, launched: Launch | None = None) -> Iterator["OpenRun"]:
+def open_run(
+    spec: RunSpec, progress: Progress | None = None, launched: Launch | None = None, converts_as_it_is: bool = False
+) -> Iterator["OpenRun"]:
     """Read the model and the inputs, and start the target. A caller with many runs passes one `launch_for` to all."""
     started = monotonic()
     with nullcontext(launched) if launched else launch_for(spec) as running:
+        is_plain = spec.precision in (None, "fp32") and not (spec.given or spec.probe_timeout)
+        if converts_as_it_is and is_plain and spec.model.suffix.lower() == ".onnx":
+            running.convert_early(spec.model, spec.options)
         from bisect_tool.runs.open_run import OpenRun  # Loads onnx and onnxruntime while the worker loads its own.
 
         yield OpenRun(spec, running, progress or Progress(), started)

@@ -82,11 +82,11 @@ def _opened(spec: RunSpec, scratch: Path, announce: Callable[[str], None]) -> So
         return _from_torch(spec, scratch, announce)
     if suffix in MACE_SUFFIXES:
         return _from_mace(spec, scratch)
-    return _from_onnx(spec.model, spec)
+    return _from_onnx(spec.model, spec, scratch)
 
 
-def _from_onnx(path: Path, spec: RunSpec) -> Source:
-    graph = load_graph(path)
+def _from_onnx(path: Path, spec: RunSpec, scratch: Path) -> Source:
+    graph = load_graph(path, scratch)
     specs, given = input_specs(graph), spec.inputs
     if given is None and not spec.data:
         feeds = generate_inputs(graph, specs, spec.shapes, spec.ranges, spec.seed)
@@ -126,7 +126,7 @@ def _from_torch(spec: RunSpec, scratch: Path, announce: Callable[[str], None]) -
     except SetupError as error:
         raise SetupError(f"{str(error).splitlines()[0]}\nRun this again with access to a package index.") from None
     announce(f"Exporting {quoted(spec.model.name)} to ONNX. {RUNS_CODE}")
-    source = _from_onnx(torch.export(python), spec)
+    source = _from_onnx(torch.export(python), spec, scratch)
     note = f"The model was exported by torch {torch.version}. {RUNS_CODE}"
     return replace(source, derived=True, torch=torch, notes=(note,))
 
@@ -139,7 +139,7 @@ def _from_mace(spec: RunSpec, scratch: Path) -> Source:
     shapes = deployment.shapes(specs) | dict(spec.shapes)
     ranges = {each.name: each.limits for each in deployment.inputs if specs[each.name].dtype.kind == "f"}
     settings = {"ranges": ranges | dict(spec.ranges)} if spec.inputs is None else {}
-    source = _from_onnx(deployment.model, replace(spec, shapes=shapes, **settings))  # type: ignore[arg-type]
+    source = _from_onnx(deployment.model, replace(spec, shapes=shapes, **settings), scratch)  # type: ignore[arg-type]
     if source.generated and (data := deployment.validation_data(specs)):
         feeds = source.samples[0].load() | data
         source = replace(source, samples=[Sample("the validation data", lambda: feeds)], generated=False)
@@ -165,4 +165,4 @@ def _with_model(source: Source, model: onnx.ModelProto, scratch: Path) -> Source
     path = Path(tempfile.mkdtemp(dir=scratch)) / "model" / source.path.name  # Runs can share a scratch folder.
     path.parent.mkdir()
     save_model(model, path, source.graph.data_folder)
-    return replace(source, graph=load_graph(path), path=path, derived=True)
+    return replace(source, graph=load_graph(path, scratch), path=path, derived=True)

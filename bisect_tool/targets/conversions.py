@@ -3,13 +3,23 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import IntEnum
 from pathlib import Path
 
 from bisect_tool.graph.tensors import TemporaryFolder
 from bisect_tool.reference.interrupt import holding
 from bisect_tool.targets.worker.process import Json
 
-KEPT = 4  # Of large models, and again of small ones, so that many probes do not push the whole model out.
+
+class Size(IntEnum):
+    """Each has places of its own, so that many probes do not push the whole model out."""
+
+    SMALL = 0
+    LARGE = 1
+    WHOLE = 2
+
+
+KEPT = {Size.SMALL: 8, Size.LARGE: 2, Size.WHOLE: 4}
 
 
 @dataclass
@@ -19,7 +29,7 @@ class Conversion:
     folder: TemporaryFolder
     answer: Json = field(default_factory=dict)
     timeout: float = 0
-    is_large: bool = False
+    size: Size = Size.SMALL
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def uncounted(self) -> int:
@@ -34,11 +44,11 @@ class Conversions:
         self._scratch, self._lock = scratch, threading.Lock()
         self._kept: dict[str, Conversion] = {}
 
-    def get(self, key: str, convert: Callable[[Path], Json], timeout: float, is_large: bool = False) -> Conversion:
+    def get(self, key: str, convert: Callable[[Path], Json], timeout: float, size: Size = Size.SMALL) -> Conversion:
         with self._lock:
             conversion = self._kept.pop(key) if key in self._kept else Conversion(TemporaryFolder(self._scratch))
-            self._kept[key], conversion.is_large = conversion, is_large
-            for old in [name for name, each in self._kept.items() if each.is_large is is_large][:-KEPT]:
+            self._kept[key], conversion.size = conversion, (size := max(size, conversion.size))
+            for old in [name for name, each in self._kept.items() if each.size is size][: -KEPT[size]]:
                 del self._kept[old]
         with holding(conversion.lock):
             if "hung" in conversion.answer and conversion.timeout < timeout:  # A deadline may have cut it short.

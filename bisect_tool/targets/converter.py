@@ -1,7 +1,5 @@
 """A real converter and runtime behind the search's `Target` contract."""
 
-import errno
-import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +10,7 @@ from typing import Any
 
 import onnx
 
-from bisect_tool.errors import NO_SPACE, SetupError, UsageError, says_disk_is_full
+from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.files import file_hash, save_model
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.protos import declared_shape, with_weights
@@ -23,7 +21,8 @@ from bisect_tool.inputs.sizes import shapes_of
 from bisect_tool.targets.backends.base import MODEL_FILE, YES_OR_NO, Backend, Fallback, Int8, Shipping, Switch
 from bisect_tool.targets.cache import ProbeCache
 from bisect_tool.targets.contract import Capability, Failure, FailureMode, Job, Latency, Loading, Outcome, Target
-from bisect_tool.targets.conversions import Conversion, Conversions
+from bisect_tool.targets.conversions import Conversion, Conversions, Size
+from bisect_tool.targets.early import EarlyConversion
 from bisect_tool.targets.environments import install_quantiser
 from bisect_tool.targets.folders import size_of
 from bisect_tool.targets.keys import hash_of, identity_of, weights_hash
@@ -33,16 +32,13 @@ from bisect_tool.targets.quantise.calibration import Calibration, QuantiserRefus
 from bisect_tool.targets.quantise.weights import marks_of, with_int8_weights, with_weights_rounded_to_float16
 from bisect_tool.targets.tracing import two_sizes
 from bisect_tool.targets.twin import twin_job
-from bisect_tool.targets.worker import log_excerpt
+from bisect_tool.targets.worker.asking import ask
 from bisect_tool.targets.worker.pool import LONG_MODEL, WorkerPool
-from bisect_tool.targets.worker.process import LOG, OUTSIDE_DEATHS, Json
-from bisect_tool.targets.worker.serve import append
+from bisect_tool.targets.worker.process import OUTSIDE_DEATHS, Json
 from bisect_tool.text import printable
 from bisect_tool.thresholds import SAMPLES_A_TIMEOUT
 
-CHATTER_BYTES = 2**16
 MOST_CACHED_BYTES = 2**26
-LOW_DISK_BYTES = 2**20
 SEVEN_BITS = (
     "Weights were quantised to 7 bits, because this target's sums overflow with 8, as on x86 without VNNI. "
     "Quantise the model that you ship likewise: onnxruntime calls it reduce_range."
@@ -60,9 +56,10 @@ class Converter(Target):
         precision: str,
         cache: ProbeCache | None = None,
         calibration: Calibration | None = None,
+        early: EarlyConversion | None = None,
     ) -> None:
         """In int8, a model with no `calibration` is calibrated on the inputs that it is run on."""
-        self.backend, self.pool, self.cache = backend, pool, cache
+        self.backend, self.pool, self.cache, self.early = backend, pool, cache, early
         self.worker, self.background = pool.first, pool.background
         self._conversions = Conversions(self.worker.scratch)
         self.options, self.precision, self.calibration = dict(options), precision, calibration
@@ -286,7 +283,7 @@ class Converter(Target):
                 self._conversions.forget(key)
             else:
                 asked = {**request, "stage": "ship", "traced": conversion.answer.get("traced", [])}
-                answer = self._ask(asked, [job.feeds], conversion.folder.path, job.timeout)
+                answer = ask(self.backend, self.pool, asked, [job.feeds], conversion.folder.path, job.timeout)
             if answer.get("died") not in OUTSIDE_DEATHS:
                 break
         if words := answer.get("words"):
@@ -373,7 +370,7 @@ class Converter(Target):
         if job.loading is not Loading.OWN and self.pool.keeps_loaded:
             about = [request[each] for each in ("outputs", "inner", "settings")], shapes_of(job.feeds)
             request |= {"load": hash_of(conversion.folder.path.name, *about), "goes_on": job.loading is Loading.SHARED}
-        answer = self._ask(request, samples, conversion.folder.path, job.timeout)
+        answer = ask(self.backend, self.pool, request, samples, conversion.folder.path, job.timeout)
         conversions, notes = conversions + answer.get("conversions", 0), conversion.answer["notes"]
         caveats = [self.backend.caveat] if self.backend.caveat else []
         is_ours = request["settings"]["precision"] == "int8" and not job.converted
@@ -382,10 +379,13 @@ class Converter(Target):
         return {**answer, "conversions": conversions, "notes": caveats + notes + answer.get("notes", [])}
 
     def _converted(self, job: Job, request: Json, key: str) -> Conversion:
-        is_large = len(job.model.graph.node) >= LONG_MODEL
-        return self._conversions.get(key, lambda folder: self._convert(job, request, folder), job.timeout, is_large)
+        is_whole = job.serialised is job.content
+        size = Size.SMALL if len(job.model.graph.node) < LONG_MODEL else Size.WHOLE if is_whole else Size.LARGE
+        return self._conversions.get(key, lambda folder: self._convert(job, request, folder), job.timeout, size)
 
     def _convert(self, job: Job, request: Json, folder: Path) -> Json:
+        if self.early and (answer := self.early.moved_to(folder, job.content.read_from, request["settings"])):
+            return {**answer, "conversions": 1, "traced": []}
         save_model(job.content, folder / MODEL_FILE, job.data_folder)
         if job.converted:
             for name, file in self._given_files(job).items():
@@ -404,40 +404,10 @@ class Converter(Target):
             sizes = two_sizes(Graph(job.model, job.data_folder), feeds)
             traced = [save_tensors(each, folder / f"traced-{number}") for number, each in enumerate(sizes)]
         return {
-            **self._ask({**request, "traced": traced}, [feeds], folder, timeout),
+            **ask(self.backend, self.pool, {**request, "traced": traced}, [feeds], folder, timeout),
             "conversions": 1,
             "traced": traced,
         }
-
-    def _ask(self, request: Json, samples: Sequence[Tensors], folder: Path, timeout: float) -> Json:
-        with self.pool.borrow(request.get("load", ""), request.get("goes_on", False)) as worker:
-            feeds = f"feeds{worker.log.name.removeprefix(LOG)}"  # Another worker may be running the same folder.
-            with (folder / feeds).open("wb") as file:
-                inputs = [{name: append(file, value) for name, value in sample.items()} for sample in samples]
-            request = {**request, "feeds": feeds, "inputs": inputs, "folder": str(folder)}
-            worker.wait_until_ready()
-            with worker.log.open("a+b") as log:
-                log.write(f"--- {request['stage']}: {len(request['outputs'])} output(s)\n".encode())
-                log.flush()
-                start = log.tell()
-                answer = worker.ask(request, timeout)
-                log.seek(start)
-                chatter = log.read(CHATTER_BYTES).decode(errors="replace")
-        chatter = log_excerpt.from_programs(chatter) if self.backend.recipe else chatter
-        if "unfit" in answer:
-            raise SetupError(printable(" ".join(log_excerpt.quote(answer["unfit"], chatter).splitlines()), 800))
-        if "hung" in answer:
-            ending = f"There was no answer in {timeout:.0f} s."
-        elif "died" in answer:
-            ending = answer.get("why") or log_excerpt.death(answer["died"])
-        elif "refused" in answer:
-            ending = answer["refused"]
-        else:
-            return answer
-        if says_disk_is_full(ending + chatter) or shutil.disk_usage(log.name).free < LOW_DISK_BYTES:
-            raise OSError(errno.ENOSPC, NO_SPACE)  # No fault of the model's.
-        said = log_excerpt.quote(ending, chatter).replace(request["folder"] + os.sep, "")
-        return {**answer, "stage": request["stage"], "words": said.replace(str(self.worker.scratch), ".")}
 
 
 def _ran_out(said: str) -> bool:

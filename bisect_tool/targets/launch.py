@@ -4,7 +4,7 @@ import json
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ from bisect_tool.targets import environments
 from bisect_tool.targets.backends.base import Int8, Unfit
 from bisect_tool.targets.cache import ProbeCache
 from bisect_tool.targets.devices.address import ARM_CPUS, Address, parse_address
+from bisect_tool.targets.early import EarlyConversion
 from bisect_tool.targets.folders import scratch_folder
 from bisect_tool.targets.packages import runtime_requirements
 from bisect_tool.targets.registry import BACKENDS, TargetChoice, parse_target
@@ -46,6 +47,7 @@ class Launch:
         ready = python or (environments.is_installed(choice) and environments.python_of(choice))
         self._local = self._start(ready) if ready and not self._all_there else None
         self._pool: WorkerPool | None = None
+        self._early: EarlyConversion | None = None
 
     @property
     def is_started(self) -> bool:
@@ -83,12 +85,20 @@ class Launch:
         probes = ProbeCache() if cache and backend.cached and not self._is_remote else None
         if probes:
             self._cleanup.callback(probes.trim)
-        converter = Converter(backend, self.pool(announce), options, precision, probes, calibration)
+        converter = Converter(backend, self.pool(announce), options, precision, probes, calibration, self._early)
         version = converter.version  # Also shows that the worker starts.
         if (self.python or self._all_there) and self.choice.asked_version not in (None, version):
             owner = "the device" if self._all_there else "--python"
             raise UsageError(f"--target asks for {self.choice}, but {owner} has {backend.package} {version}.")
         return converter
+
+    def convert_early(self, model: Path, options: Mapping[str, str]) -> None:
+        """A hint that this ONNX file is about to be converted as it is, in float32."""
+        backend = self.choice.backend
+        with suppress(OSError):
+            is_readable = model.is_file() and 0 < model.stat().st_size < 2**31
+            if is_readable and backend.converts_without_inputs and self.is_started and not self.address:
+                self._early = EarlyConversion(backend, self.pool(lambda _: None), model, options)
 
     def pool(self, announce: Callable[[str], None]) -> WorkerPool:
         """Installs whatever its first worker needs."""

@@ -77,7 +77,7 @@ class Checks:
 
     def __post_init__(self) -> None:
         self._specs = input_specs(self.first.graph)
-        self._stage, self._stock_type, self._is_loaded_twice = Stage.FIRST_SAMPLE, "", False
+        self._stage, self._stock_type = Stage.FIRST_SAMPLE, ""
 
     def __iter__(self) -> Iterator[Check]:
         self.first.journal.model_nodes = len(self.first.graph.nodes)
@@ -86,9 +86,8 @@ class Checks:
         if self.first.can(Capability.CONVERTS) and fixable_nodes(self.first.graph):
             yield from self._fix_draws()
         later = LaterChecks(self.first, self.spec)
-        self._is_loaded_twice = not later.stock and self.first.target.spare_workers > 0  # For two calls, side by side.
         self.first.journal.doing(f"Running {self.first.target.title} on the target")
-        self.first.baseline(once_converted=lambda: later.start([later.stock or later.second_call]))
+        self.first.baseline(once_converted=lambda: later.start([later.second_call if self.sought else later.stock]))
         self._allow_for_stock_file()
         first = self.plain = self._measured(self.first, self.samples[0].name, self.first.target.title)
         if not first.agrees:
@@ -108,6 +107,7 @@ class Checks:
             self._stage = Stage.OTHER_SAMPLES
             yield from self._other_samples(first)
         elif not first.agrees:
+            later.start([] if self.sought else [later.second_call])  # It is needed if the search finds only a tie.
             yield first
         self.once_first_is_past()
         later.start([later.second_call, later.stock])
@@ -277,7 +277,8 @@ class Checks:
             return prober.on_sample(batch[0]).run_many(like, batch, caches_many=True, loading=loading)
 
         groups = [list(group) for _, group in groupby(inputs, lambda each: shapes_of(each.load()))]
-        if len(groups) == 1 and groups[0][1:] and not groups[0][0].is_resized and self._is_loaded_twice:
+        is_loaded_twice = self.sought and prober.target.spare_workers  # The first two calls ran side by side.
+        if is_loaded_twice and len(groups) == 1 and groups[0][1:] and not groups[0][0].is_resized:
             groups = [groups[0][: (half := len(groups[0]) // 2)], groups[0][half:]]
         outcomes = each_in_turn(prober, run, groups)
         for group in groups:

@@ -15,6 +15,7 @@ from bisect_tool.search.bisect.axes import groups_with_axes, refused_axes
 from bisect_tool.search.bisect.topology import Topology
 from bisect_tool.search.evidence.facts import Fact
 from bisect_tool.search.probes.culprit import Culprit, named
+from bisect_tool.search.probes.halving import first_bad
 from bisect_tool.search.probes.probe import Probe
 from bisect_tool.search.probes.prober import Prober
 from bisect_tool.search.probes.rounds import Round
@@ -26,7 +27,7 @@ from bisect_tool.search.reduce.shrink import shrunk
 from bisect_tool.search.result import Answer
 from bisect_tool.targets.contract import Capability, Failure, FailureMode
 from bisect_tool.text import counted, printable
-from bisect_tool.thresholds import MOST_HINTS, MOST_SITE_PROBES, NEIGHBOURHOOD
+from bisect_tool.thresholds import MOST_HINTS, MOST_SITE_PROBES, NEIGHBOURHOOD, NODES_AN_OPERATOR
 
 
 def fails_like(graph: Graph, symptom: Failure, strictly: bool = True) -> Judge:
@@ -80,6 +81,7 @@ class FailureSearch:
         judge = fails_like(prober.graph, symptom)
         topology = Topology(self.round)
         probe = self._from_hints(_hinted(self.round, symptom), topology, judge) if self.hints else None
+        probe = probe or (self._from_operators(judge) if self.hints else None)
         probe = probe or self._from_topology(topology, judge)
         if symptom.how is FailureMode.REFUSED and (probe is None or len(probe.nodes) > MOST_SITE_PROBES):
             judge = fails_like(prober.graph, symptom, strictly=False)
@@ -105,6 +107,23 @@ class FailureSearch:
             return None
         topology.check_shapes(judge)
         return reduce(prober, hinted, before, judge, (), NEIGHBOURHOOD)
+
+    def _from_operators(self, judge: Judge) -> Probe | None:
+        """The first node of each operator, side by side. Those are few and small, where a bisected half is not."""
+        prober, firsts = self.round.prober, dict[str, Node]()
+        for node in (each for each in sorted(self.round.active) if not prober.graph.is_static(each)):
+            firsts.setdefault(node.op_type, node)
+        nodes = list(firsts.values())
+        if len(nodes) * NODES_AN_OPERATOR > len(self.round.active) or prober.hurried:
+            return None
+
+        def ask(count: int, *_: int) -> Answer:
+            return ask_about(prober, prober.alone(nodes[:count]), judge)
+
+        if not nodes or ask(len(nodes)) is not Answer.BAD:
+            return None
+        probe = prober.alone([nodes[first_bad(0, len(nodes), ask)[1] - 1]])
+        return probe if ask_about(prober, probe, judge) is Answer.BAD else None
 
     def _from_topology(self, topology: Topology, judge: Judge) -> Probe | None:
         self.suspects = lambda: topology.suspects

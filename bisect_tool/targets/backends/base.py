@@ -226,6 +226,8 @@ class Backend:
     reads_inner: bool = False
     converts_in_worker: bool = False
     """For a converter in plain Python, which cannot corrupt the worker and is quicker the second time."""
+    converts_without_inputs: bool = False
+    """In fp32, `convert` reads nothing of its task but the model and the options."""
     simulates_fp16: bool = False
     int8: Int8 = Int8.NONE
     calibrations: tuple[str, ...] = ("minmax", "entropy")

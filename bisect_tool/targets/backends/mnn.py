@@ -219,6 +219,7 @@ BACKEND = Backend(
     options=OPTIONS,
     resizes=True,
     side_by_side=True,
+    converts_without_inputs=True,
     int8=Int8.OWN_SELECTIVE,
     calibrations=("entropy", WEIGHTS_ALONE),
     ships_with={"fp16": {"rounding": "nearest"}},

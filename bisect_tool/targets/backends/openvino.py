@@ -150,6 +150,7 @@ BACKEND = Backend(
     options=OPTIONS,
     resizes=True,
     side_by_side=True,
+    converts_without_inputs=True,
     stock=Stock(
         {HINT: "default"}, "compress_to_fp16=False to save_model, and INFERENCE_PRECISION_HINT=f32 to compile_model"
     ),

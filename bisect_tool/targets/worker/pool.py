@@ -50,8 +50,9 @@ class WorkerPool:
     def expect(self, nodes: int) -> None:
         """A model of this many `nodes` is about to be converted."""
         if nodes >= LONG_MODEL and self._most_spare and not self._spares:
-            with self.borrow() as worker:
-                worker.wait_until_ready()
+            if self._idle:  # Its start comes first.
+                with self.borrow() as worker:
+                    worker.wait_until_ready()
             self._add_spare()
 
     @contextmanager
@@ -72,20 +73,21 @@ class WorkerPool:
             self._idle.remove(worker)
             if load:
                 self._loads = {each: its for each, its in self._loads.items() if each is not worker} | {worker: load}
-        began = time.monotonic()
+        began, is_stopped = time.monotonic(), True
         try:
             yield worker
+            is_stopped = False
         finally:
             self._busy_seconds += time.monotonic() - began
-            self._put_back(worker)
+            self._put_back(worker, is_stopped)
 
     def _load_order(self, worker: Worker) -> int:
         """The latest load is the likeliest to be needed again."""
         return list(self._loads).index(worker) if worker in self._loads else -1
 
-    def _put_back(self, worker: Worker) -> None:
+    def _put_back(self, worker: Worker, is_stopped: bool = False) -> None:
         with self._lock:
-            self._idle.append(worker)
+            self._idle.insert(0 if is_stopped else len(self._idle), worker)
             self._lock.notify()
 
     def _add_spare(self) -> None:

@@ -16,7 +16,7 @@ from typing import IO, Any, Protocol
 import psutil
 
 from bisect_tool.errors import SetupError
-from bisect_tool.reference.interrupt import POLL_SECONDS, check_limits
+from bisect_tool.reference.interrupt import POLL_SECONDS, check_limits, holding
 from bisect_tool.targets.folders import cache_home
 from bisect_tool.targets.worker.memory import MemoryCap
 from bisect_tool.text import printable
@@ -99,6 +99,7 @@ class WorkerProcess:
         self._process: subprocess.Popen[str] | None = None
         self._environment: Json | None = None
         self._ready = self._killed_at_start = False
+        self._starting = threading.Lock()
         self._kept: tuple[str, int | None] = "", None
         """The name of the load that it keeps, and the process that has it."""
         self._start()
@@ -106,15 +107,18 @@ class WorkerProcess:
     def environment(self) -> Json:
         """Its Python's version and its packages'. Known before the slow imports are done."""
         while self._environment is None:
-            self._await_start()
+            with holding(self._starting):
+                if self._environment is None:
+                    self._await_start()
         return self._environment
 
     def wait_until_ready(self) -> None:
-        if self._process is None or (self._ready and self._process.poll() is not None):
+        if self._process and self._ready and self._process.poll() is not None:
             self.stop()
-            self._start()
-        while not self._ready:
-            self._await_start()
+        while not (self._process and self._ready):
+            with holding(self._starting):
+                if not (self._process and self._ready):
+                    self._await_start()
 
     def ask(self, request: Json, timeout: float) -> Json:
         """The worker's answer, or `died` with its exit code, or `hung`."""
@@ -188,7 +192,7 @@ class WorkerProcess:
 
     def _start(self) -> None:
         self._answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self._environment, self._ready = None, False
+        self._ready = False
         self.scratch.mkdir(exist_ok=True)
         try:
             with self.log.open("ab") as log:
@@ -209,6 +213,8 @@ class WorkerProcess:
 
     def _await_start(self) -> None:
         """Take one of the two messages that a starting worker sends."""
+        if self._process is None:
+            self._start()
         message = self._receive(START_SECONDS)
         if message.get("died") in OUTSIDE_DEATHS and not self._killed_at_start:
             self._killed_at_start = True
