@@ -171,7 +171,7 @@ class Variant:
         if sought:
             inputs = tuple(replace(each, load=partial(self._loaded, each)) for each in sought.inputs)
             sought = replace(sought, inputs=inputs)
-        return Diagnosis(self.prober, spec, taken, run.criterion, sought=sought, looks_behind_noise=False)
+        return Diagnosis(self.prober, spec, taken, run.criterion, sought=sought, is_for_a_cure=True)
 
     def _loaded(self, sample: Sample) -> Arrays:
         return self.feeds(sample.load())

@@ -62,8 +62,8 @@ class Diagnosis:
     observed: Observed | None = None
     sought: Sought | None = None
     """Inputs that all count as the samples do. Without them it seeks its own, on which only a fault counts."""
-    looks_behind_noise: bool = True
-    """Whether to go on after drift or an unearned tie, in case a later check shows a fault."""
+    is_for_a_cure: bool = False
+    """Then it seeks no fault behind drift or an unearned tie, and does not prove a failure: a cure that works does."""
     shown: Check | None = field(default=None, init=False)
     """Of the checks that disagree, the one to report. It is an earned tie only if all of them are."""
     ties: list[EarnedTie] = field(default_factory=list, init=False)
@@ -231,7 +231,7 @@ class Diagnosis:
             if (severity := _severity(check.culprits[0], tie is not None)) > self._severity:
                 self.shown, self.replay, self._severity = check, check.loop.replay if check.loop else None, severity
             is_fault = severity >= UNEXPLAINED and not check.culprits[0].has(Fact.ONLY_INT8_NOISE)
-            if is_fault or (severity >= UNEARNED_TIE and not self.looks_behind_noise):
+            if is_fault or (severity >= UNEARNED_TIE and self.is_for_a_cure):
                 break
         return None
 
@@ -297,7 +297,7 @@ class Diagnosis:
             for culprit in ours.culprits:
                 culprit.add(Fact.ONLY_FRESH_SAME_OUTPUTS, name=prober.target.title)
             return replace(check, loop=ours.shown.loop)
-        check.explain(self.spec)
+        check.explain(self.spec, proves_failures=not self.is_for_a_cure)
         own = check.culprits[0]
         if fresh and not (own.is_fault and own.probe) and not own.has(Fact.STATE_ADDS_UP):
             ours = self._on_fresh(check, extras=own.kind is Kind.UNEXPLAINED)

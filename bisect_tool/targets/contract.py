@@ -100,6 +100,8 @@ class Failure:
     words: str
     raised_in: tuple[str, ...] = ()
     """The functions in which a converter in Python gave up. Their names often hold the operator's."""
+    suspects: tuple[str, ...] = field(default=(), compare=False)
+    """The outputs that need what the runtime lacks, if the target can tell."""
 
     @property
     def is_unavailable(self) -> bool:

@@ -419,7 +419,9 @@ def _outcome(answer: Json, results: TemporaryFolder, sample: int = 0) -> Outcome
     notes, conversions = tuple(dict.fromkeys(answer.get("notes", ()))), answer["conversions"]
     if "words" in answer:
         how = FailureMode.HUNG if "hung" in answer else FailureMode.CRASHED if "died" in answer else FailureMode.REFUSED
-        failure = Failure(how, answer["stage"], answer["words"], tuple(answer.get("raised_in", ())))
+        failure = Failure(
+            how, answer["stage"], answer["words"], *(tuple(answer.get(x, ())) for x in ("raised_in", "suspects"))
+        )
         return Outcome({}, failure, {}, notes, conversions, cached)
     readings = answer["places"][sample]
     first, second = (

@@ -142,7 +142,7 @@ def test_a_disk_that_fills_inside_a_numpy_write_is_named_as_the_cause(monkeypatc
         raise OSError("1048576 requested and 514016 written")
 
     monkeypatch.setattr(np, "save", cut_short)
-    result = diagnose(faulty(), "mnn")
+    result = diagnose(build("g (float[400,60] x) => (float[400,60] y) { y = Sin (x) }"), "mnn", memory=1000)
     assert (result.verdict, "No space left" in result.reason) == ("inconclusive", True)
 
 
@@ -166,7 +166,7 @@ def test_the_cache_never_serves_another_version_setting_or_input(change):
 
 def test_a_damaged_cache_entry_is_run_again(own_cache):
     first = diagnose(faulty(), "mnn")
-    for file in own_cache.glob("probes/*/results.npy"):
+    for file in own_cache.glob("probes/*/results.bin"):
         file.write_bytes(file.read_bytes()[:-4])
     second = diagnose(faulty(), "mnn")
     assert (second.stats.cached_probes, second.findings) == (first.stats.cached_probes, first.findings)

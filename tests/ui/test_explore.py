@@ -21,7 +21,10 @@ from bisect_tool.ui.explorer.node_list import NodeList
 
 
 def workers():
-    return [each for each in psutil.Process().children(recursive=True) if "serve.py" in " ".join(each.cmdline())]
+    commands = (
+        (each, each.as_dict(["cmdline"])["cmdline"] or ()) for each in psutil.Process().children(recursive=True)
+    )
+    return [each for each, command in commands if "serve.py" in " ".join(command)]
 
 
 def test_a_fusion_opens_on_its_culprit_and_starts_no_target():

@@ -97,12 +97,12 @@ class Check:
         again = replace(self, prober=alone, baseline=alone.baseline(), context=context)
         return self if again.agrees else again
 
-    def explain(self, spec: RunSpec) -> None:
+    def explain(self, spec: RunSpec, proves_failures: bool = True) -> None:
         """Run every experiment that the target's capabilities allow. One that is settled already stays as it is."""
         if self.loop:
             return
         prober, baseline = self.prober, self.baseline
-        loop = self.loop = SearchLoop(spec)
+        loop = self.loop = SearchLoop(spec, proves_failures=proves_failures)
         if not (baseline.failure or baseline.wrong()):
             # The judge objects to a metric or a winner, which the search sees only at a finer tolerance.
             prober.tolerance = prober.tolerance.at(baseline.error / 2)

@@ -30,6 +30,7 @@ class SearchLoop:
     replay: Replay | None = None
     suspects: Callable[[], list[Node]] = list
     """The nodes still in question, if the search is stopped."""
+    proves_failures: bool = True
     _unproved: list[Culprit] = field(default_factory=list)
     _fails: bool = False
 
@@ -86,6 +87,8 @@ class SearchLoop:
             leaves_nothing_to_cut = not culprit.is_fault or culprit.has(Fact.OUTPUTS_CHANGE_WHEN_REPEATED)
             if leaves_nothing_to_cut and culprit.kind is not Kind.TIE:
                 return None
+            if self._fails and self.found and not self.proves_failures:
+                return None
             self._unproved += [] if culprit.proved else [culprit]
             if not self._unproved and not find_all:
                 return None
@@ -133,7 +136,7 @@ class SearchLoop:
             self._unproved.pop().add(fact, **particulars)
 
     def _search_body(self, body: Round) -> tuple[list[Culprit], list[Culprit]]:
-        loop = SearchLoop(self.spec).run(body)
+        loop = SearchLoop(self.spec, proves_failures=self.proves_failures).run(body)
         return loop.ranked(), loop.harmless
 
 

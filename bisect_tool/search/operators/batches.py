@@ -65,9 +65,18 @@ def screen(
         return first
 
     attempt = partial(each_in_turn, prober, screened)
-    for batch, first in in_halves(batches, attempt, is_refused, most_conversions - len(batches) - 1):
+    for batch, first in in_halves(batches, attempt, is_refused, most_conversions - len(batches) - 1, _suspects_in):
         if first.failure and len(batch) == 1:
             batch[0].errors[batch[0].edges[0]], batch[0].probes[batch[0].edges[0]] = math.inf, first
+
+
+def _suspects_in(trials: list[Trial], probe: Probe) -> list[Trial]:
+    outputs = probe.failure.suspects if probe.failure else ()
+    return [trial for place, trial in enumerate(trials) if any(name.startswith(_prefix(place)) for name in outputs)]
+
+
+def _prefix(place: int) -> str:
+    return f"n{place}_"
 
 
 def _batches(trials: Sequence[Trial]) -> list[list[Trial]]:
@@ -93,7 +102,7 @@ def _batches(trials: Sequence[Trial]) -> list[list[Trial]]:
 class _Batch:
     def __init__(self, prober: Prober, trials: list[Trial]) -> None:
         self.prober, self.trials = prober, trials
-        self.prefix = {trial: f"n{place}_" * (len(trials) > 1) for place, trial in enumerate(trials)}
+        self.prefix = {trial: _prefix(place) * (len(trials) > 1) for place, trial in enumerate(trials)}
         first = trials[0].part.model
         model = onnx.ModelProto(ir_version=first.ir_version, opset_import=first.opset_import)
         for trial in trials if len(trials) > 1 else ():

@@ -77,17 +77,22 @@ def in_halves(
     attempt: Callable[[list[list[T]]], Iterable[R]],
     is_refused: Callable[[R], bool],
     retries: float = math.inf,
+    suspects_in: Callable[[list[T], R], list[T]] = lambda batch, result: [],
 ) -> Iterator[tuple[list[T], R]]:
     """Batches with their results. One item that is refused would hide the others, so its batch is tried in halves.
 
+    If a refusal points at some items, each of those is tried alone instead, and the rest together.
     Invariant: each item comes once. It comes with a refusal only if it is alone, or the `retries` are used up.
     """
     while batches:
-        halves = []
+        halves: list[list[T]] = []
         for batch, result in zip(batches, attempt(batches), strict=True):
             if len(batch) > 1 and retries > 0 and is_refused(result):
-                halves += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
-                retries -= 2
+                parts = [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+                if 0 < len(suspects := suspects_in(batch, result)) < retries:
+                    parts = [[each for each in batch if each not in suspects], *([each] for each in suspects)]
+                halves += filter(None, parts)
+                retries -= len(parts)
             else:
                 yield batch, result
         batches = halves

@@ -79,6 +79,8 @@ class Task:
     """Set it if a GPU, delegate or provider was asked for, and the CPU ran some nodes in its place."""
     computed_in: str = ""
     """Set it to `bf16` if the runtime chose that by itself."""
+    suspects: list[str] = field(default_factory=list)
+    """Before raising, set it to the outputs that need what the runtime lacks, if the converted files tell."""
 
     @property
     def is_large(self) -> bool:

@@ -170,7 +170,12 @@ def _blobs(task: Task, names: Collection[str] = ()) -> tuple[list[Blob], list[Bl
 
 def start(task: Task) -> Runner:
     is_theirs = task.given and task.precision == "int8"  # ncnn2int8 makes weights that suit every kernel.
-    net = Runtime(Path(), {"settings": fields_for(task.options, "fp32" if is_theirs else task.precision)}).net
+    try:
+        net = Runtime(Path(), {"settings": fields_for(task.options, "fp32" if is_theirs else task.precision)}).net
+    except RuntimeError:
+        lacking = set() if task.given else _behind_unknown_layers()
+        task.suspects = [spec.name for at, spec in enumerate(task.outputs) if f"out{at}" in lacking]
+        raise
     if _on_vulkan(task.options):
         _note_vulkan(net, task)
     elif task.precision == "fp16" and net.opt.use_fp16_storage and not has_float16():
@@ -193,6 +198,19 @@ def start(task: Task) -> Runner:
                 yield spec.name, _as_in_onnx(value, spec)
 
     return run
+
+
+def _behind_unknown_layers() -> set[str]:
+    """The blobs that need a layer which pnnx could not convert, and so left in the file under its own name."""
+    import ncnn
+
+    blobs: set[str] = set()
+    for line in Path(PARAM).read_text(encoding="utf-8", errors="replace").splitlines():
+        if layer := re.match(r"(\S+)\s+\S+\s+(\d+)\s+(\d+)(.*)", line, re.ASCII):
+            names, inputs = layer[4].split(), int(layer[2])
+            if ncnn.layer_to_index(layer[1]) < 0 or blobs.intersection(names[:inputs]):
+                blobs.update(names[inputs : inputs + int(layer[3])])
+    return blobs
 
 
 def ship(task: Task) -> Shipping:

@@ -294,7 +294,7 @@ def serve(backend: Any, request: Json, loaded: Loaded | None = None) -> Json:
         answer["unfit"] = str(fault)
     except (Exception, SystemExit) as error:
         traceback.print_exc()
-        answer["refused"] = words_of(error)
+        answer |= {"refused": words_of(error), "suspects": task.suspects}
         answer["raised_in"] = [frame.name for frame in traceback.extract_tb(error.__traceback__, -INNERMOST_FRAMES)]
     finally:
         os.chdir(home)
