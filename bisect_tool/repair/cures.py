@@ -227,11 +227,13 @@ class Cures:
             ]
             for op_type in dict.fromkeys(each.nodes[0].op_type for each in faults):
                 yield self._rewritten(old, [each for each in faults if each.nodes[0].op_type == op_type], depth=0)
-        # No experiment points at any of the rest, and each takes a conversion of the whole model.
+            yield passes.erf_written_out(old)  # The same of a Gelu that is several nodes, and so cannot be tried alone.
+        # Nothing points at any of the rest, and each takes a conversion of the whole model.
         yield from _settings(old, lambda each: each.converts and not each.is_slow)
         yield from free_dim_cures(old)
         yield (tidy := passes.tidy(old))
-        yield from (change(tidy if tidy and old.failure else old) for change in passes.PASSES)
+        untried = (each for each in passes.PASSES if old.failure or each is not passes.erf_written_out)
+        yield from (change(tidy if tidy and old.failure else old) for change in untried)
         yield passes.without_uncomputed_outputs(old)
         yield from _settings(old, lambda each: each.is_slow)
 

@@ -142,7 +142,7 @@ def test_a_disk_that_fills_inside_a_numpy_write_is_named_as_the_cause(monkeypatc
         raise OSError("1048576 requested and 514016 written")
 
     monkeypatch.setattr(np, "save", cut_short)
-    result = diagnose(build("g (float[400,60] x) => (float[400,60] y) { y = Sin (x) }"), "mnn", memory=1000)
+    result = diagnose(build("g (float[4000,600] x) => (float[4000,600] y) { y = Sin (x) }"), "mnn", memory=10**7)
     assert (result.verdict, "No space left" in result.reason) == ("inconclusive", True)
 
 
