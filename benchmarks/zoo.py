@@ -29,6 +29,7 @@ def noted(job: str, measured: Measured, floor: float) -> str:
     split = json.loads(measured.output.rpartition(MARK)[2].splitlines()[0])
     split["ours"] = measured.seconds - sum(split.values())
     ratios[job].append(measured.seconds / floor)
+    ratios[f"{job}, if our own work took no time"].append((measured.seconds - split["ours"]) / floor)
     shares[job].append({who: each / floor for who, each in split.items()})
     return f"{job} {measured.seconds:.1f} s, {measured.seconds / floor:.1f} floors"
 

@@ -71,11 +71,10 @@ def convert(
     if unknown := [each for each in allow or () if each.lower() != "tie"]:
         raise UsageError(f"--allow {quoted(unknown[0])} is not available. Expected tie.")
     from bisect_tool.ui.console import make_console
-    from bisect_tool.ui.fix import PHASES
-    from bisect_tool.ui.progress import LiveProgress
+    from bisect_tool.ui.progress import REPAIR_PHASES, LiveProgress
 
     def converted(file: Path, **own: Any) -> "Conversion":
-        with LiveProgress(make_console(stderr=True), phases=PHASES) as progress:
+        with LiveProgress(make_console(stderr=True), phases=REPAIR_PHASES) as progress:
             result = bisect_tool.convert(file, target, progress=progress, **own)
         from bisect_tool.ui.convert import conversion_summary
 

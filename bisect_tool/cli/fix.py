@@ -32,13 +32,13 @@ def fix(
     """
     from bisect_tool.runs.folder import read_run
     from bisect_tool.ui.console import make_console
-    from bisect_tool.ui.fix import PHASES, repair_summary, settings_first
-    from bisect_tool.ui.progress import LiveProgress
+    from bisect_tool.ui.fix import repair_summary, settings_first
+    from bisect_tool.ui.progress import REPAIR_PHASES, LiveProgress
 
     result, screen = read_run(run), make_console()
     if settings := settings_first(result.findings):
         screen.print(settings)
-    with LiveProgress(make_console(stderr=True), phases=PHASES) as progress:
+    with LiveProgress(make_console(stderr=True), phases=REPAIR_PHASES) as progress:
         repair = bisect_tool.fix(
             run,
             output,

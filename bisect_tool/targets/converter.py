@@ -12,6 +12,7 @@ import onnx
 
 from bisect_tool.errors import SetupError, UsageError
 from bisect_tool.graph.files import file_hash, save_model
+from bisect_tool.graph.mapped_weights import LOCATION
 from bisect_tool.graph.model import Graph
 from bisect_tool.graph.protos import declared_shape, with_weights
 from bisect_tool.graph.serialised import Serialised
@@ -61,7 +62,7 @@ class Converter(Target):
         """In int8, a model with no `calibration` is calibrated on the inputs that it is run on."""
         self.backend, self.pool, self.cache, self.early = backend, pool, cache, early
         self.worker, self.background = pool.first, pool.background
-        self._conversions = Conversions(self.worker.scratch)
+        self._conversions, self._saved = Conversions(self.worker.scratch), dict[tuple[str, Path | None], Path]()
         self.options, self.precision, self.calibration = dict(options), precision, calibration
         self.processor, self.widest = Processor.of(self.worker.environment()), backend.precisions[0]
         self.capabilities = Capability.SLICES | Capability.CONVERTS | Capability.RUNS_AGAIN
@@ -82,7 +83,7 @@ class Converter(Target):
             self.capabilities |= Capability.RESIZES
         if backend.stock and precision == "fp32":
             stock = self.stock = Converter(backend, pool, backend.stock.options, "fp16", cache)
-            stock._conversions = self._conversions
+            stock._conversions, stock._saved = self._conversions, self._saved
             stock.title, stock.cure = "the model with the stock settings", backend.stock.cure
         if precision == "int8":
             self.title = "the int8 model"
@@ -167,9 +168,9 @@ class Converter(Target):
 
     def _with_rounded(self, job: Job, how: object, make: Callable[[], onnx.ModelProto]) -> Job:
         """The latest is kept, since one model is run many times."""
-        if not (self._rounded and self._rounded[0] is job.model and self._rounded[1] == how):
-            self._rounded = job.model, how, Serialised(make())
-        return replace(job, model=self._rounded[2].model, serialised=self._rounded[2])
+        if not ((latest := self._rounded) and latest[0] is job.model and latest[1] == how):
+            latest = self._rounded = job.model, how, Serialised(make())
+        return replace(job, model=latest[2].model, serialised=latest[2])
 
     def sums_overflow(self, timeout: float) -> bool:
         """Whether Q/DQ nodes need weights of 7 bits on the processor that runs them."""
@@ -186,6 +187,8 @@ class Converter(Target):
         job = self.prepared(job)
         request, key = self._request(job)
         if self.cache and self.cache.has(hash_of(self._identity, key)):
+            if self.early:
+                self.early.cancel()
             return False
         self._asked_ahead.add(key)
         self.pool.expect(nodes=len(job.model.graph.node))
@@ -383,10 +386,21 @@ class Converter(Target):
         size = Size.SMALL if len(job.model.graph.node) < LONG_MODEL else Size.WHOLE if is_whole else Size.LARGE
         return self._conversions.get(key, lambda folder: self._convert(job, request, folder), job.timeout, size)
 
+    def _save(self, job: Job, file: Path) -> None:
+        """A large model that is converted with other settings gets the file that it had, if that is still there."""
+        is_shared = job.content.external == {LOCATION} and self.backend.side_by_side  # None of those writes to it.
+        key = job.content.sha256, job.data_folder
+        with suppress(KeyError, OSError):
+            file.hardlink_to(self._saved[key])
+            return
+        save_model(job.content, file, job.data_folder)
+        if is_shared:
+            self._saved[key] = file
+
     def _convert(self, job: Job, request: Json, folder: Path) -> Json:
         if self.early and (answer := self.early.moved_to(folder, job.content.read_from, request["settings"])):
             return {**answer, "conversions": 1, "traced": []}
-        save_model(job.content, folder / MODEL_FILE, job.data_folder)
+        self._save(job, folder / MODEL_FILE)
         if job.converted:
             for name, file in self._given_files(job).items():
                 shutil.copyfile(file, folder / name)

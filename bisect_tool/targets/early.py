@@ -38,10 +38,14 @@ class EarlyConversion:
         with suppress(OSError, SetupError):
             is_same = self._is_copied.result() and sha256 == self._hash()
             if is_same and "hung" not in (answer := self._answer.result()):
-                folder.rmdir()
-                self._folder.rename(folder)
+                for file in list(self._folder.iterdir()):
+                    file.replace(folder / file.name)
                 return answer
         return None
+
+    def cancel(self) -> None:
+        if self._unused.acquire(blocking=False):
+            self._pool.background.cancel(self._answer)
 
     def _copy(self) -> bool:
         copy = shutil.copyfile(self._model, self._folder / MODEL_FILE)

@@ -14,7 +14,6 @@ from bisect_tool.text import counted, listed, printable, quoted
 from bisect_tool.ui.tables import Row, badge_line, grid
 
 MOST_ATTEMPTS = 25
-PHASES = ("prepare", "fix", "survey", "bisect", "prove", "ship")  # The steps that show progress.
 
 
 def settings_first(findings: Iterable[Finding]) -> RenderableType | None:

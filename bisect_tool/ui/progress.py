@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 ANSWER_STYLES = {"good": "green", "bad": "red", "untestable": "yellow"}
 # There are dozens of these. They show in the spinner, and report.json keeps them.
 MINOR_PHASES = frozenset({"reduce", "cause"})
+REPAIR_PHASES = ("prepare", "fix", "survey", "bisect", "prove", "ship")  # Those that `fix` and `convert` show.
 FIRST_LINE_SECONDS = 0.5
 LONGEST_SILENCE = 3
 

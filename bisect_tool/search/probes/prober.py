@@ -104,7 +104,7 @@ class Prober:
                 background.start(Deferred(lambda: second.baseline(work_ahead=False)))
             return True
 
-        if self.target.works_beside:
+        if self.target.works_beside and self.target.precision != "int8":  # A quantiser works in this process.
             second = self.second_call
             background.start(Deferred(lambda: self.baseline(False, start_second)))
 
