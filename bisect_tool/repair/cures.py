@@ -351,7 +351,7 @@ def _settings(old: Variant, is_wanted: Callable[[Switch], bool]) -> Iterator[Var
     for switch in old.target.switches if old.task.options.ships else ():
         if (
             len(switch.values) == 1
-            and not (switch.for_operators and operators.isdisjoint(switch.for_operators.split()))
+            and switch.may_change(operators)
             and switch.ships
             and is_wanted(switch)
             and switch.option not in old.target.options

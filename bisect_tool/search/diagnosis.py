@@ -297,7 +297,7 @@ class Diagnosis:
             for culprit in ours.culprits:
                 culprit.add(Fact.ONLY_FRESH_SAME_OUTPUTS, name=prober.target.title)
             return replace(check, loop=ours.shown.loop)
-        check.explain(self.spec, proves_failures=not self.is_for_a_cure)
+        check.explain(self.spec, self.is_for_a_cure)
         own = check.culprits[0]
         if fresh and not (own.is_fault and own.probe) and not own.has(Fact.STATE_ADDS_UP):
             ours = self._on_fresh(check, extras=own.kind is Kind.UNEXPLAINED)

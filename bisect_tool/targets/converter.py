@@ -387,8 +387,11 @@ class Converter(Target):
         return self._conversions.get(key, lambda folder: self._convert(job, request, folder), job.timeout, size)
 
     def _save(self, job: Job, file: Path) -> None:
-        """A large model that is converted with other settings gets the file that it had, if that is still there."""
-        is_shared = job.content.external == {LOCATION} and self.backend.side_by_side  # None of those writes to it.
+        """A large model that is converted with other settings gets the file that it had, if that is still there.
+
+        Only the built-in targets with spare workers are known never to write to it.
+        """
+        is_shared = job.content.external == {LOCATION} and self.backend.side_by_side and self.backend.ship
         key = job.content.sha256, job.data_folder
         with suppress(KeyError, OSError):
             file.hardlink_to(self._saved[key])

@@ -55,6 +55,27 @@ def test_a_second_model_is_cured_before_its_first_conversion_and_to_the_same_fil
     assert warm.stats.conversions < cold.stats.conversions / 2
 
 
+@pytest.mark.parametrize(
+    "gelu", ["g = Gelu (a)", "d = Div (a, r) e = Erf (d) s = Add (e, one) m = Mul (a, s) g = Mul (m, half)"]
+)
+def test_a_gelu_is_cured_with_no_blind_try(gelu):
+    steps = []
+
+    class Listener(bisect_tool.Progress):
+        def step(self, step):
+            steps.append(step.text)
+
+    text = f"g (float[1,8,64] x) => (float[1,8,64] y) {{ a = MatMul (x, w)  {gelu}  y = Sub (g, near) }}"
+    x, w = noise(1, 8, 64), noise(64, 64, scale=0.2)
+    weights = {"w": w, "r": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}
+    near = np.maximum(x @ w, 0)  # What is left is small, so that a faint error shows.
+    result = bisect_tool.convert(
+        save(build(text, 20, near=near, **weights)), "mnn", inputs={"x": x}, progress=Listener()
+    )
+    assert result.ship and [each.kind for each in result.changes] == ["rewrite"]
+    assert not [each for each in steps if each.startswith("no help")]
+
+
 def test_a_setting_that_is_not_needed_is_undone():
     with open_run(RunSpec.of(model=save(NET), target="mnn", inputs=X)) as run:
         variant = Variant.of(Task.of(run, Options(ships=True), finding_of))

@@ -79,6 +79,24 @@ def test_halving_gives_each_item_once_and_isolates_those_that_are_refused(bad, r
     assert sorted(batch for batch, is_refused in full if is_refused) == [[item] for item in sorted(bad)]
 
 
+@given(st.sets(st.integers(0, 19)), st.sets(st.integers(0, 19)))
+def test_suspects_save_halving_and_wrong_ones_hide_nothing(bad, suspects):
+    def tried(named):
+        asked = []
+
+        def attempt(batches):
+            asked.extend(batches)
+            return [not bad.isdisjoint(batch) for batch in batches]
+
+        results = list(in_halves([list(range(20))], attempt, bool, np.inf, lambda batch, _: [*named & set(batch)]))
+        assert sorted(item for batch, _ in results for item in batch) == list(range(20))
+        assert sorted(batch for batch, is_refused in results if is_refused) == [[item] for item in sorted(bad)]
+        return len(asked)
+
+    tried(suspects)
+    assert tried(bad) <= len(bad) + 2
+
+
 def test_a_fault_at_an_edge_has_its_sites_and_the_range_that_rules_it_out():
     model = build("g (float[4,6] x) => (float[4,6] y) { a = Tanh (x)  r = Relu (x)  y = Add (a, r) }")
     prober, invariants = opened(model, faults={"a": ONLY_NEGATIVES})

@@ -52,6 +52,15 @@ def test_a_long_model_is_bisected_mostly_in_windows(place):
     assert result.stats.whole_conversions <= 5  # The model on its own, its first half, and both sides of the cut.
 
 
+@settings(max_examples=8)
+@given(place=st.integers(0, LONG - 1))
+def test_a_refused_operator_is_found_with_no_bisection(place):
+    model = chain(LONG, ["Sin ({})" if at == place else ("Neg ({})", "Abs ({})")[at % 2] for at in range(LONG)])
+    result = search(model, PlantedTarget(failures={f"n{place}": FailureMode.CRASHED}))
+    assert (blamed(result), result.findings[0].proved) == ([("crash", [f"n{place}"])], True)
+    assert "bisect" not in [step.phase for step in result.steps]
+
+
 @settings(max_examples=12)
 @given(place=st.integers(0, 59), hinted=st.integers(0, 59))
 def test_an_error_that_names_an_innocent_node_misleads_nobody(place, hinted):

@@ -97,12 +97,12 @@ class Check:
         again = replace(self, prober=alone, baseline=alone.baseline(), context=context)
         return self if again.agrees else again
 
-    def explain(self, spec: RunSpec, proves_failures: bool = True) -> None:
+    def explain(self, spec: RunSpec, is_for_a_cure: bool = False) -> None:
         """Run every experiment that the target's capabilities allow. One that is settled already stays as it is."""
         if self.loop:
             return
         prober, baseline = self.prober, self.baseline
-        loop = self.loop = SearchLoop(spec, proves_failures=proves_failures)
+        loop = self.loop = SearchLoop(spec, proves_failures=not is_for_a_cure)
         if not (baseline.failure or baseline.wrong()):
             # The judge objects to a metric or a winner, which the search sees only at a finer tolerance.
             prober.tolerance = prober.tolerance.at(baseline.error / 2)
@@ -114,6 +114,8 @@ class Check:
         loop.run(self.round)
         for culprit in loop.found:
             culprit.evidence += self.context
+        if self.stage is Stage.SOUGHT_INPUTS and not is_for_a_cure and all(each.is_noise for each in loop.found):
+            return  # Rounding on a made-up input is set aside, so nobody reads its causes.
         for culprit in self.culprits[: None if spec.find_all else 1]:
             find_causes(culprit, baseline)
             culprit.evidence += [Evidence(fact) for capability, fact in MISSING.items() if not prober.can(capability)]

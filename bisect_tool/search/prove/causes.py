@@ -9,7 +9,7 @@ import onnx
 from bisect_tool.compare.difference import differs
 from bisect_tool.graph.describe import attribute_text
 from bisect_tool.graph.model import Graph
-from bisect_tool.graph.protos import default_opset
+from bisect_tool.graph.protos import all_nodes, default_opset
 from bisect_tool.reference.runtime import ReferenceFailure
 from bisect_tool.search.evidence.facts import Evidence, Fact
 from bisect_tool.search.probes.culprit import Culprit, named
@@ -172,6 +172,8 @@ def _find_switch(culprit: Culprit, probe: Probe, baseline: Probe) -> None:
         return _is_cured(culprit, with_switch(switch, values))
 
     switches = [each for each in prober.target.switches if (each.option in prober.target.options) == each.if_given]
+    operators = {node.op_type for node in all_nodes(probe.model)}
+    switches = [each for each in switches if each.may_change(operators)]
     if not Graph(probe.model).has_dynamic_inputs:
         switches = [each for each in switches if each.option != prober.target.free_dims_option]
     if probe.failure and probe.failure.stage == "convert":

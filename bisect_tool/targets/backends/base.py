@@ -124,6 +124,9 @@ class Switch:
     for_float16: bool = False
     """It is worth trying only where the runtime computes in float16."""
 
+    def may_change(self, operators: Iterable[str]) -> bool:
+        return not self.for_operators or not set(self.for_operators.split()).isdisjoint(operators)
+
 
 @dataclass(frozen=True)
 class Quantiser:
