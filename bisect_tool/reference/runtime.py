@@ -55,9 +55,8 @@ def _loaded(
     options.log_severity_level, options.intra_op_num_threads = 4, threads
     if not optimises:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.execution_order = (
-            onnxruntime.ExecutionOrder.PRIORITY_BASED
-        )  # A Shape runs at once, and frees its input.
+        # So that a Shape runs as soon as it can, and its input is freed.
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if data_folder:

@@ -201,9 +201,8 @@ class Diagnosis:
                     self.checks.coverage.skipped.append(Evidence(Fact.NOT_ALL_SEARCHED, count=MOST_CHECKS_SEARCHED))
                     break
             if self._screened and (check.baseline.failure or check.prober.converted_at):
-                self.first.target.background.cancel(
-                    self._screened
-                )  # Such a one is seldom noise, and needs the workers.
+                # Such a one is seldom noise, and its search needs the workers.
+                self.first.target.background.cancel(self._screened)
             check = check.at_fixed_size() if check.stage in (Stage.OTHER_SAMPLES, Stage.SOUGHT_INPUTS) else check
             is_made_up = check.stage is Stage.SOUGHT_INPUTS and not self.sought
             if is_made_up and self.shown and self._is_more_of_the_same(check):
