@@ -44,6 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         said = str(error) if isinstance(error, OSError) else f"bisect-model has a bug: {error!r}"
         said = f"{NO_SPACE}." if SHORT_WRITE.fullmatch(said) else said
         _fail(OUT_OF_MEMORY if is_out_of_memory(error) else said, INCONCLUSIVE)
+    finally:
+        gc.freeze()  # Python would search all objects for cycles on its way out, which takes a tenth of a second.
     sys.exit(0)
 
 
